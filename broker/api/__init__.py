@@ -1,0 +1,1 @@
+"""One file per request, or per close family of requests."""

@@ -1,0 +1,1 @@
+"""The replicas that this broker holds, and their leadership."""

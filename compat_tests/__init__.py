@@ -1,0 +1,1 @@
+"""Real clients, Spark and Apache Kafka against a running broker."""

@@ -1,0 +1,1 @@
+"""Cluster metadata: the store, the znode layout and the controller's decisions. Private."""

@@ -1,0 +1,1 @@
+"""The `ottla` command. Its Python names are private."""
