@@ -1,0 +1,28 @@
+"""Command lines for Apache Kafka's broker and tools."""
+
+import functools
+import os
+
+from compat_tests.harness.jars import kafka_classpath, resolve
+
+# A small JVM that starts quickly, at the price of peak speed.
+QUICK_JVM = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+
+
+@functools.cache
+def classpath():
+    """Kafka's jars, and a logger, without which Kafka keeps its errors to itself."""
+    return os.pathsep.join([kafka_classpath(), resolve("org.slf4j:slf4j-simple:1.7.36")])
+
+
+def java_command(main_class, *arguments, jvm_options=QUICK_JVM, extra_classpath=()):
+    """The command that runs a class with Kafka's jars, logging warnings to standard error."""
+    return [
+        "java",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        *jvm_options,
+        "-cp",
+        os.pathsep.join([classpath(), *map(str, extra_classpath)]),
+        main_class,
+        *map(str, arguments),
+    ]
