@@ -64,33 +64,53 @@ class SessionLostError(StoreError):
     """The session is over and its ephemeral nodes are gone, or soon will be. Open a new one."""
 
 
+class InvalidPathError(StoreError):
+    """ZooKeeper would not take this path, so neither store does."""
+
+
+class TooLargeError(StoreError):
+    """A multi is over the limits. `recipes.chunked` splits one."""
+
+
 class RefusedError(StoreError):
     """The store refused the operation at `index`, so nothing of the multi was applied."""
+
+    reason = "the operation is not allowed"
 
     def __init__(self, path: str, index: int = 0) -> None:
         super().__init__(path)
         self.path = path
         self.index = index
 
+    def __str__(self) -> str:
+        return f"The metadata store refused {self.path}: {self.reason}."
+
 
 class NoNodeError(RefusedError):
-    pass
+    reason = "the node or its parent does not exist"
 
 
 class NodeExistsError(RefusedError):
-    pass
+    reason = "the node exists already"
 
 
 class BadVersionError(RefusedError):
-    pass
+    reason = "the node has changed since it was read"
 
 
 class NotEmptyError(RefusedError):
-    pass
+    reason = "the node has children"
+
+
+class EphemeralParentError(RefusedError):
+    reason = "an ephemeral node cannot have children"
 
 
 class Store(ABC):
-    """One session with the store. Any number of tasks may use it at once."""
+    """One session with the store. Any number of tasks may use it at once.
+
+    A write whose caller is cancelled may still be applied.
+    """
 
     session_id: int
 

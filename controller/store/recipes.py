@@ -1,0 +1,117 @@
+"""Jobs of several steps, on top of either store."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import trio
+
+from ottla.controller.store.interface import (
+    MAX_MULTI_BYTES,
+    MAX_MULTI_OPERATIONS,
+    Check,
+    Create,
+    Delete,
+    Node,
+    NodeExistsError,
+    NoNodeError,
+    NotEmptyError,
+    Operation,
+    Store,
+    StoreError,
+)
+from ottla.controller.store.validation import child_of, parent_of, size_of, validate_path
+
+_BYTES_PER_RESERVED_CHECK = 1024
+_CONCURRENT_LISTINGS = 32
+
+
+def chunked(operations: Iterable[Operation], reserve: int = 1) -> list[list[Operation]]:
+    """Splits operations, in order, into multis that have room for `reserve` leading checks."""
+    max_operations = MAX_MULTI_OPERATIONS - reserve
+    max_bytes = MAX_MULTI_BYTES - reserve * _BYTES_PER_RESERVED_CHECK
+    chunks: list[list[Operation]] = []
+    used_bytes = 0
+    for operation in operations:
+        size = size_of(operation)
+        if not chunks or len(chunks[-1]) >= max_operations or used_bytes + size > max_bytes:
+            chunks.append([])
+            used_bytes = 0
+        chunks[-1].append(operation)
+        used_bytes += size
+    return chunks
+
+
+async def ensure_paths(store: Store, paths: Iterable[str]) -> None:
+    """Creates the missing nodes and their parents, empty. Others may be doing the same."""
+    # A parent's path is a prefix of its child's, so it sorts first.
+    wanted = sorted({ancestor for path in paths for ancestor in _lineage(path)})
+    while True:
+        nodes = await store.get_many(wanted)
+        missing = [Create(path) for path, node in zip(wanted, nodes, strict=True) if node is None]
+        try:
+            for chunk in chunked(missing, reserve=0):
+                await store.multi(chunk)
+        except (NodeExistsError, NoNodeError):
+            continue
+        return
+
+
+async def delete_tree(store: Store, path: str, guard: Sequence[Check] = ()) -> None:
+    """Deletes a node and all below it, if it exists. Every multi starts with `guard`."""
+    while True:
+        deletes = [Delete(found) for found in reversed(await _subtree(store, path))]
+        try:
+            for chunk in chunked(deletes, reserve=len(guard)):
+                await store.multi([*guard, *chunk])
+        except (NoNodeError, NotEmptyError) as error:
+            if error.index < len(guard):
+                raise
+            continue
+        return
+
+
+async def walk(store: Store, path: str) -> list[tuple[str, Node]]:
+    """`path` and all below it, depth first and sorted by name. Empty if `path` is missing."""
+    paths = await _subtree(store, path)
+    nodes = await store.get_many(paths)
+    return [(found, node) for found, node in zip(paths, nodes, strict=True) if node is not None]
+
+
+def _lineage(path: str) -> Iterator[str]:
+    validate_path(path)
+    while path != "/":
+        yield path
+        path = parent_of(path)
+
+
+async def _subtree(store: Store, root: str) -> list[str]:
+    paths: list[str] = []
+    level = [root]
+    while level:
+        listings = await _list_each(store, level)
+        paths.extend(listings)
+        level = [child_of(path, name) for path, names in listings.items() for name in names]
+    return sorted(paths, key=lambda path: path.split("/"))
+
+
+async def _list_each(store: Store, paths: Sequence[str]) -> dict[str, list[str]]:
+    """The children of those paths that exist, asked for side by side to hide the round trips."""
+    listings: dict[str, list[str]] = {}
+    errors: list[StoreError] = []
+    remaining = iter(paths)
+
+    async def list_remaining() -> None:
+        try:
+            for path in remaining:
+                if (names := await store.children(path)) is not None:
+                    listings[path] = names
+        except StoreError as error:
+            # Raised from here, it would reach the caller inside an ExceptionGroup.
+            errors.append(error)
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(min(len(paths), _CONCURRENT_LISTINGS)):
+            nursery.start_soon(list_remaining)
+    if errors:
+        raise errors[0]
+    return listings
