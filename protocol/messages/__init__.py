@@ -1,0 +1,1 @@
+"""A module for each API, imported only by those who need it."""
