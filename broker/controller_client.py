@@ -1,0 +1,98 @@
+"""A broker's requests to the controller."""
+
+from collections.abc import Mapping, Sequence
+
+import trio
+
+from ottla.controller import commands
+from ottla.controller.active import ActiveController
+from ottla.controller.metadata import ClusterMetadata, MetadataUpdate, Position
+from ottla.protocol.errors import ErrorCode, KafkaError
+
+COMMAND_TIMEOUT_S = 30
+
+
+class ControllerClient:
+    """Each call raises KafkaError, or returns once this broker's metadata shows the change."""
+
+    def __init__(self, metadata: ClusterMetadata) -> None:
+        self._metadata = metadata
+        self._active: ActiveController | None = None
+        self._changed = trio.Event()
+
+    async def create_topic(
+        self,
+        name: str,
+        *,
+        partition_count: int = -1,
+        replication_factor: int = -1,
+        assignment: Sequence[Sequence[int]] | None = None,
+        config: Mapping[str, str] | None = None,
+        validate_only: bool = False,
+    ) -> None:
+        """Takes both counts, with defaults already applied, or each partition's replicas.
+
+        Refuses a name that exists or collides by '.' and '_', more replicas than live brokers,
+        and an assignment that is empty or uneven, or repeats or does not know a broker.
+        """
+        await self.call(
+            commands.CreateTopic(
+                name,
+                partition_count,
+                replication_factor,
+                _frozen(assignment),
+                dict(config or {}),
+                validate_only,
+            )
+        )
+
+    async def create_partitions(
+        self,
+        name: str,
+        total_count: int,
+        *,
+        assignment: Sequence[Sequence[int]] | None = None,
+        validate_only: bool = False,
+    ) -> None:
+        """Refuses an unknown topic, a count that is no increase, and a bad assignment."""
+        await self.call(
+            commands.CreatePartitions(name, total_count, _frozen(assignment), validate_only)
+        )
+
+    async def delete_topic(self, topic_id: bytes) -> None:
+        await self.call(commands.DeleteTopic(topic_id))
+
+    async def alter_config(
+        self, entity_type: str, name: str, changes: Mapping[str, str | None], replace: bool
+    ) -> None:
+        await self.call(commands.AlterConfig(entity_type, name, dict(changes), replace))
+
+    async def call(self, command: commands.Command) -> commands.Outcome:
+        with trio.move_on_after(COMMAND_TIMEOUT_S):
+            outcome = await (await self._controller()).execute(command)
+            while self._metadata.position < outcome.position:
+                await self._changed.wait()
+            return outcome
+        raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "The controller did not answer in time.")
+
+    async def next_updates(self, position: Position) -> list[MetadataUpdate]:
+        """Waits for what follows `position`."""
+        return await (await self._controller()).feed.after(position)
+
+    def set_active(self, controller: ActiveController | None) -> None:
+        self._active = controller
+        self.notify()
+
+    def notify(self) -> None:
+        """The metadata or the controller has changed."""
+        self._changed.set()
+        self._changed = trio.Event()
+
+    async def _controller(self) -> ActiveController:
+        while self._active is None:
+            await self._changed.wait()
+        return self._active
+
+
+def _frozen(assignment: Sequence[Sequence[int]] | None) -> tuple[tuple[int, ...], ...] | None:
+    return None if assignment is None else tuple(tuple(replicas) for replicas in assignment)

@@ -1,0 +1,87 @@
+"""The parts of a running broker, as request handlers reach them."""
+
+import trio
+
+from ottla.broker.controller_client import ControllerClient
+from ottla.broker.groups.coordinator import GroupCoordinator
+from ottla.broker.log.directory import LogDirectory
+from ottla.broker.producer_ids import ProducerIds
+from ottla.broker.replication.partition import Partition
+from ottla.broker.replication.replicas import Replicas
+from ottla.broker.settings import BrokerSettings
+from ottla.controller.metadata import (
+    BROKER_CONFIGS,
+    DEFAULT_ENTITY,
+    OFFSETS_TOPIC,
+    ClusterMetadata,
+    MetadataUpdate,
+    Topic,
+)
+from ottla.controller.store.interface import Store
+from ottla.protocol.errors import ErrorCode, KafkaError
+
+
+class Broker:
+    def __init__(
+        self, settings: BrokerSettings, cluster_id: str, logs: LogDirectory, nursery: trio.Nursery
+    ) -> None:
+        self.node_id = settings.node_id
+        self.cluster_id = cluster_id
+        self.static_settings = settings
+        self.settings = settings
+        """The static settings under those that were changed live."""
+        self.metadata = ClusterMetadata()
+        self.store: Store | None = None
+        """None between sessions."""
+        self.logs = logs
+        self.controller = ControllerClient(self.metadata)
+        self.producer_ids = ProducerIds(self.node_id, self.controller)
+        self.replicas = Replicas(self.node_id, self.metadata, logs, nursery, self._on_role_change)
+        self.groups = GroupCoordinator(self)
+
+    async def apply(self, update: MetadataUpdate) -> None:
+        """Brings this broker in line with the controller's word."""
+        deleted = self.metadata.apply(update)
+        reconfigured = update.is_snapshot or any(
+            change.entity_type == BROKER_CONFIGS for change in update.configs
+        )
+        if reconfigured:
+            self.settings = self.static_settings.with_dynamic(
+                self.metadata.config(BROKER_CONFIGS, DEFAULT_ENTITY),
+                self.metadata.config(BROKER_CONFIGS, str(self.node_id)),
+            )
+        self.replicas.reconcile(update, deleted, self.settings)
+        if deleted:
+            self.groups.on_topics_deleted(deleted)
+        self.controller.notify()
+
+    async def ensure_offsets_topic(self) -> Topic:
+        """Creates the topic on first use, replicated as far as the live brokers allow."""
+        if OFFSETS_TOPIC not in self.metadata.topics:
+            settings = self.settings
+            replicas = min(settings.offsets_topic_replication_factor, len(self.metadata.brokers))
+            try:
+                await self.controller.create_topic(
+                    OFFSETS_TOPIC,
+                    partition_count=settings.offsets_topic_num_partitions,
+                    replication_factor=replicas,
+                    config={
+                        "cleanup.policy": "compact",
+                        "compression.type": "producer",
+                        "segment.bytes": str(settings.offsets_topic_segment_bytes),
+                    },
+                )
+            except KafkaError as error:
+                if error.code != ErrorCode.TOPIC_ALREADY_EXISTS:
+                    raise
+        topic = self.metadata.topics.get(OFFSETS_TOPIC)
+        if topic is None:
+            raise KafkaError(ErrorCode.COORDINATOR_NOT_AVAILABLE, f"{OFFSETS_TOPIC} is not ready.")
+        return topic
+
+    def _on_role_change(self, partition: Partition) -> None:
+        if partition.topic == OFFSETS_TOPIC:
+            if partition.is_leader:
+                self.groups.on_leader(partition)
+            else:
+                self.groups.on_resigned(partition.index)

@@ -1,0 +1,165 @@
+"""The cluster as the controller and every broker know it, and the updates that change it."""
+
+import base64
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+NO_LEADER = -1
+OFFSETS_TOPIC = "__consumer_offsets"
+INTERNAL_TOPICS = frozenset({OFFSETS_TOPIC, "__transaction_state", "__share_group_state"})
+
+TOPIC_CONFIGS = "topics"
+BROKER_CONFIGS = "brokers"
+DEFAULT_ENTITY = "<default>"
+
+
+def new_id() -> bytes:
+    """A random topic or cluster id whose text cannot be taken for a command-line flag."""
+    while True:
+        candidate = os.urandom(16)
+        if not format_id(candidate).startswith("-"):
+            return candidate
+
+
+def format_id(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+def parse_id(text: str) -> bytes:
+    raw = base64.urlsafe_b64decode(text + "==")
+    if len(raw) != 16:
+        raise ValueError(f"{text!r} is not a 22-character id")
+    return raw
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+
+class BrokerInfo(NamedTuple):
+    """A live broker. Its epoch changes each time that it registers."""
+
+    node_id: int
+    epoch: int
+    endpoints: dict[str, Endpoint]
+    rack: str | None = None
+
+
+class PartitionState(NamedTuple):
+    replicas: tuple[int, ...]
+    leader: int
+    leader_epoch: int
+    isr: tuple[int, ...]
+    partition_epoch: int = 0
+
+
+class Topic:
+    __slots__ = ("name", "partitions", "topic_id")
+
+    def __init__(self, name: str, topic_id: bytes) -> None:
+        self.name = name
+        self.topic_id = topic_id
+        self.partitions: list[PartitionState] = []
+
+    @property
+    def is_internal(self) -> bool:
+        return self.name in INTERNAL_TOPICS
+
+
+class TopicChange(NamedTuple):
+    """The partitions of one topic that are new or changed."""
+
+    name: str
+    topic_id: bytes
+    partitions: dict[int, PartitionState]
+
+
+class ConfigChange(NamedTuple):
+    entity_type: str
+    name: str
+    config: dict[str, str]
+
+
+class Position(NamedTuple):
+    """How far into the controllers' updates some metadata is. Later positions compare greater."""
+
+    controller_epoch: int
+    sequence: int
+
+
+class MetadataUpdate(NamedTuple):
+    """A delta on the previous position or, as a snapshot, everything."""
+
+    position: Position
+    controller_id: int
+    is_snapshot: bool = False
+    brokers: tuple[BrokerInfo, ...] | None = None
+    topics: tuple[TopicChange, ...] = ()
+    deleted_topics: tuple[str, ...] = ()
+    configs: tuple[ConfigChange, ...] = ()
+
+
+class ClusterMetadata:
+    def __init__(self) -> None:
+        self.position = Position(0, 0)
+        self.controller_id = NO_LEADER
+        self.brokers: dict[int, BrokerInfo] = {}
+        self.topics: dict[str, Topic] = {}
+        self.topics_by_id: dict[bytes, Topic] = {}
+        self._configs: dict[tuple[str, str], dict[str, str]] = {}
+
+    def config(self, entity_type: str, name: str) -> Mapping[str, str]:
+        return self._configs.get((entity_type, name), {})
+
+    def partition(self, topic_name: str, index: int) -> PartitionState | None:
+        topic = self.topics.get(topic_name)
+        if topic is None or not 0 <= index < len(topic.partitions):
+            return None
+        return topic.partitions[index]
+
+    def apply(self, update: MetadataUpdate) -> list[Topic]:
+        """Returns the topics that the update removed."""
+        self.position = update.position
+        self.controller_id = update.controller_id
+        if update.brokers is not None:
+            self.brokers = {broker.node_id: broker for broker in update.brokers}
+        if update.is_snapshot:
+            kept = {change.topic_id for change in update.topics}
+            removed = [topic for topic in self.topics.values() if topic.topic_id not in kept]
+            self._configs.clear()
+        else:
+            removed = [self.topics[name] for name in update.deleted_topics if name in self.topics]
+        for topic in removed:
+            del self.topics[topic.name], self.topics_by_id[topic.topic_id]
+            self._configs.pop((TOPIC_CONFIGS, topic.name), None)
+        for change in update.topics:
+            self._apply_topic(change)
+        for entity_type, name, config in update.configs:
+            if config:
+                self._configs[entity_type, name] = config
+            else:
+                self._configs.pop((entity_type, name), None)
+        return removed
+
+    def snapshot(self) -> MetadataUpdate:
+        return MetadataUpdate(
+            self.position,
+            self.controller_id,
+            is_snapshot=True,
+            brokers=tuple(self.brokers.values()),
+            topics=tuple(
+                TopicChange(topic.name, topic.topic_id, dict(enumerate(topic.partitions)))
+                for topic in self.topics.values()
+            ),
+            configs=tuple(ConfigChange(*entity, config) for entity, config in self._configs.items()),
+        )
+
+    def _apply_topic(self, change: TopicChange) -> None:
+        topic = self.topics.get(change.name)
+        if topic is None:
+            topic = Topic(change.name, change.topic_id)
+            self.topics[topic.name] = self.topics_by_id[topic.topic_id] = topic
+        for index, state in sorted(change.partitions.items()):
+            topic.partitions[index : index + 1] = [state]

@@ -1,0 +1,3 @@
+def scan(
+    records: bytes | memoryview, count: int, base_timestamp: int, /
+) -> tuple[int, int, int, bool, bool]: ...
