@@ -92,7 +92,6 @@ class _EncoderSource(Source):
                 item = self.local()
                 self._write_length(name, "i", compact)
                 with self.block(f"for {item} in {name}:"):
-                    self.line("pass")  # A struct may have no fields in this version.
                     self._write_value(row.kind, item, label, compact)
             else:
                 self._write_value(row.kind, name, label, compact)

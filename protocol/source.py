@@ -49,8 +49,11 @@ class Source:
     def block(self, head: str) -> Iterator[None]:
         self.step(head)
         self._depth += 1
+        start = len(self._lines)
         yield
         self.flush()
+        if len(self._lines) == start:
+            self.line("pass")  # A struct may have no fields in this version.
         self._depth -= 1
 
     def local(self) -> str:
