@@ -1,0 +1,43 @@
+"""Broker and topic settings: declared once, then parsed, validated and described from that."""
+
+from ottla.broker.settings.broker import BrokerSettings
+from ottla.broker.settings.declaration import SettingError
+from ottla.broker.settings.describe import (
+    ConfigEntry,
+    ConfigSource,
+    ConfigSynonym,
+    describe_broker,
+    describe_cluster_defaults,
+    describe_topic,
+)
+from ottla.broker.settings.flags import listen_overrides
+from ottla.broker.settings.listeners import Listener
+from ottla.broker.settings.load import load_settings
+from ottla.broker.settings.topic import TopicSettings
+from ottla.broker.settings.validate import (
+    inert_broker_settings,
+    inert_topic_settings,
+    validate_broker_overrides,
+    validate_topic_overrides,
+)
+from ottla.broker.settings.values import ConfigType
+
+__all__ = [
+    "BrokerSettings",
+    "ConfigEntry",
+    "ConfigSource",
+    "ConfigSynonym",
+    "ConfigType",
+    "Listener",
+    "SettingError",
+    "TopicSettings",
+    "describe_broker",
+    "describe_cluster_defaults",
+    "describe_topic",
+    "inert_broker_settings",
+    "inert_topic_settings",
+    "listen_overrides",
+    "load_settings",
+    "validate_broker_overrides",
+    "validate_topic_overrides",
+]

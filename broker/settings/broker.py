@@ -1,0 +1,397 @@
+"""The settings of a broker."""
+
+import copy
+import logging
+import os.path
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from ottla.broker.settings.declaration import InvalidValueError, Setting, Settings, declare
+from ottla.broker.settings.listeners import (
+    NO_SECURITY,
+    SECURITY_PROTOCOLS,
+    Listener,
+    advertise,
+    check_listeners,
+    parse_listeners,
+    parse_protocol_map,
+)
+from ottla.broker.settings.topic import TopicSettings
+from ottla.broker.settings.values import (
+    BOOLEAN,
+    INT_MAX,
+    LIST,
+    LONG_MAX,
+    STRING,
+    Kind,
+    int16,
+    int32,
+    int64,
+)
+
+logger = logging.getLogger(__name__)
+
+_MINUTE_MS = 60_000
+_HOUR_MS = 3_600_000
+_FOLDER = LIST.only(
+    lambda folders: len(set(folders) - {""}) == 1 and not folders[0].startswith(('"', "'")),
+    "one folder, without quotes (ottla does not spread its data over several)",
+)
+_RETENTION = "a whole number above 0, or -1 for no limit"
+
+
+def _default_for(topic_name: str, **changes: Any) -> Any:
+    """Declare the fallback of a topic setting. Where there are several, the first set one wins."""
+    inherited = TopicSettings.declared[topic_name]._replace(live=True, default_for=topic_name)
+    return inherited._replace(**changes)
+
+
+def _coarser(topic_name: str, kind: Kind, default: int | None, help: str, scale: int) -> Any:
+    return declare(kind, default, help, default_for=topic_name, scale=scale)
+
+
+class BrokerSettings(Settings):
+    """What applies to one broker. `load_settings` builds it from a file, variables and flags."""
+
+    node_id: int = declare(int32(0), 1, "This broker's id, unique in its cluster.")
+    broker_id: int = declare(int32(-1), 1, "Another name for node.id; -1 leaves it unset.")
+    broker_rack: str | None = declare(STRING, None, "The rack or zone that clients are told of.")
+    log_dirs: tuple[str, ...] = declare(_FOLDER, ("./ottla-data",), "The data folder.")
+    log_dir: tuple[str, ...] = declare(
+        _FOLDER, ("./ottla-data",), "The data folder, if log.dirs is not set."
+    )
+    listeners: list[Listener] = declare(
+        LIST,
+        ("PLAINTEXT://127.0.0.1:9092",),
+        "Where to listen, as NAME://HOST:PORT. No host is every interface; port 0 is a free one.",
+    )
+    advertised_listeners: list[Listener] = declare(
+        LIST,
+        None,
+        "Where clients are told to connect. A listener that is left out gives its own address, "
+        "or the machine's name if it listens on every interface.",
+    )
+    listener_security_protocol_map: str = declare(
+        STRING,
+        ",".join(f"{protocol}:{protocol}" for protocol in SECURITY_PROTOCOLS),
+        "NAME:PROTOCOL for each listener. Those in use must be PLAINTEXT.",
+    )
+    inter_broker_listener_name: str = declare(
+        STRING, None, "The listener for other brokers; if unset, PLAINTEXT or else the first."
+    )
+    security_inter_broker_protocol: str = declare(
+        STRING.only(
+            lambda protocol: protocol.upper() == "PLAINTEXT", f"PLAINTEXT: {NO_SECURITY[:-1]}"
+        ),
+        "PLAINTEXT",
+        "The protocol between brokers.",
+    )
+    authorizer_class_name: str = declare(
+        STRING.only(
+            lambda name: not name,
+            "empty: ottla has no access control yet, and will not serve unprotected in its place",
+        ),
+        "",
+        "Kafka's access control.",
+    )
+    zookeeper_connect: str | None = declare(
+        STRING, None, "ZooKeeper's HOST:PORT,...[/chroot]; if unset, the embedded store is used."
+    )
+    zookeeper_session_timeout_ms: int = declare(
+        int32(1), 18_000, "Silence after which the store takes this broker for dead."
+    )
+    zookeeper_connection_timeout_ms: int = declare(
+        int32(1), None, "Longest wait to reach ZooKeeper; if unset, the session timeout."
+    )
+
+    num_partitions: int = declare(int32(1), 1, "Partitions of a topic created without a count.")
+    default_replication_factor: int = declare(
+        int32(1), 1, "Replicas of a topic created without a replication factor."
+    )
+    auto_create_topics_enable: bool = declare(
+        BOOLEAN, True, "Whether a client creates a missing topic by asking for it."
+    )
+    delete_topic_enable: bool = declare(BOOLEAN, True, "Whether topics can be deleted.")
+
+    socket_request_max_bytes: int = declare(
+        int32(1), 100 << 20, "Largest request; a larger one closes its connection."
+    )
+    socket_send_buffer_bytes: int = declare(
+        int32(-1), -1, "SO_SNDBUF of each connection; -1 lets the system tune it."
+    )
+    socket_receive_buffer_bytes: int = declare(
+        int32(-1), -1, "SO_RCVBUF of each connection; -1 lets the system tune it."
+    )
+    socket_listen_backlog_size: int = declare(
+        int32(1), 50, "Connections that may wait to be accepted."
+    )
+    connections_max_idle_ms: int = declare(
+        int64(), 600_000, "Idle time after which a connection is closed; negative is never."
+    )
+    fetch_max_bytes: int = declare(int32(1024), 55 << 20, "Most record bytes in a Fetch reply.")
+    max_request_partition_size_limit: int = declare(
+        int32(1), 2000, "Most partitions in a DescribeTopicPartitions reply."
+    )
+
+    log_retention_check_interval_ms: int = declare(
+        int64(1), 300_000, "Time between checks for segments that are past retention."
+    )
+    log_initial_task_delay_ms: int = declare(
+        int64(0), 30_000, "Time from the start to the first such check.", internal=True
+    )
+    log_flush_offset_checkpoint_interval_ms: int = declare(
+        int32(0), 60_000, "Time between records of how far each log is synced."
+    )
+    producer_id_expiration_ms: int = declare(
+        int32(1), 24 * _HOUR_MS, "Idle time after which a producer id is forgotten.", live=True
+    )
+    producer_id_expiration_check_interval_ms: int = declare(
+        int32(1), 600_000, "Time between checks for idle producer ids.", internal=True
+    )
+
+    group_initial_rebalance_delay_ms: int = declare(
+        int32(0), 0, "How long an empty group's first rebalance waits for more members."
+    )
+    group_min_session_timeout_ms: int = declare(
+        int32(), 6000, "Shortest session timeout that a member may ask for."
+    )
+    group_max_session_timeout_ms: int = declare(
+        int32(), 1_800_000, "Longest session timeout that a member may ask for."
+    )
+    group_max_size: int = declare(int32(1), INT_MAX, "Most members in a group.")
+    offset_metadata_max_bytes: int = declare(
+        int32(), 4096, "Longest metadata that a committed offset may carry."
+    )
+    offsets_retention_minutes: int = declare(
+        int32(1), 10_080, "How long committed offsets are kept once nobody uses them."
+    )
+    offsets_retention_check_interval_ms: int = declare(
+        int64(1), 600_000, "Time between checks for expired offsets."
+    )
+    offsets_topic_num_partitions: int = declare(
+        int32(1), 50, "Partitions that __consumer_offsets is created with."
+    )
+    offsets_topic_replication_factor: int = declare(
+        int16(1), 3, "Replicas that __consumer_offsets is created with, up to the live brokers."
+    )
+    offsets_topic_segment_bytes: int = declare(
+        int32(1), 100 << 20, "Segment size that __consumer_offsets is created with."
+    )
+    offsets_commit_timeout_ms: int = declare(
+        int32(1), 5000, "Longest wait for a commit to be stored."
+    )
+
+    log_cleaner_enable: bool = declare(BOOLEAN, False, "Whether logs are compacted.", fixed=True)
+    remote_log_storage_system_enable: bool = declare(
+        BOOLEAN, False, "Whether there is tiered storage.", fixed=True
+    )
+
+    log_cleanup_policy: tuple[str, ...] = _default_for("cleanup.policy")
+    log_retention_ms: int | None = _default_for(
+        "retention.ms", kind=int64().only(bool, _RETENTION), default=None
+    )
+    log_retention_minutes: int | None = _coarser(
+        "retention.ms",
+        int32().only(bool, _RETENTION),
+        None,
+        "log.retention.ms in minutes.",
+        _MINUTE_MS,
+    )
+    log_retention_hours: int = _coarser(
+        "retention.ms", int32().only(bool, _RETENTION), 168, "log.retention.ms in hours.", _HOUR_MS
+    )
+    log_retention_bytes: int = _default_for("retention.bytes")
+    log_segment_bytes: int = _default_for("segment.bytes")
+    log_roll_ms: int | None = _default_for("segment.ms", default=None)
+    log_roll_hours: int = _coarser("segment.ms", int32(1), 168, "log.roll.ms in hours.", _HOUR_MS)
+    log_roll_jitter_ms: int | None = _default_for("segment.jitter.ms", default=None)
+    log_roll_jitter_hours: int = _coarser(
+        "segment.jitter.ms", int32(0), 0, "log.roll.jitter.ms in hours.", _HOUR_MS
+    )
+    log_index_size_max_bytes: int = _default_for("segment.index.bytes")
+    log_index_interval_bytes: int = _default_for("index.interval.bytes")
+    log_flush_interval_messages: int = _default_for("flush.messages")
+    log_flush_interval_ms: int | None = _default_for("flush.ms", default=None)
+    log_flush_scheduler_interval_ms: int = _coarser(
+        "flush.ms", int64(0), LONG_MAX, "Stands in for log.flush.interval.ms.", 1
+    )
+    message_max_bytes: int = _default_for("max.message.bytes")
+    min_insync_replicas: int = _default_for("min.insync.replicas")
+    log_message_timestamp_type: str = _default_for("message.timestamp.type")
+    log_message_timestamp_before_max_ms: int = _default_for("message.timestamp.before.max.ms")
+    log_message_timestamp_after_max_ms: int = _default_for("message.timestamp.after.max.ms")
+    compression_type: str = _default_for("compression.type")
+    compression_gzip_level: int = _default_for("compression.gzip.level")
+    compression_lz4_level: int = _default_for("compression.lz4.level")
+    compression_zstd_level: int = _default_for("compression.zstd.level")
+    log_cleaner_delete_retention_ms: int = _default_for("delete.retention.ms")
+    log_cleaner_min_compaction_lag_ms: int = _default_for("min.compaction.lag.ms")
+    log_cleaner_max_compaction_lag_ms: int = _default_for("max.compaction.lag.ms")
+    log_cleaner_min_cleanable_ratio: float = _default_for("min.cleanable.dirty.ratio")
+    log_segment_delete_delay_ms: int = _default_for("file.delete.delay.ms")
+    log_preallocate: bool = _default_for("preallocate")
+    max_decompressed_message_bytes: int = _default_for("max.decompressed.message.bytes")
+    unclean_leader_election_enable: bool = _default_for("unclean.leader.election.enable")
+    log_remote_copy_lag_ms: int = _default_for("remote.copy.lag.ms")
+    log_remote_copy_lag_bytes: int = _default_for("remote.copy.lag.bytes")
+    log_local_retention_ms: int = _default_for("local.retention.ms")
+    log_local_retention_bytes: int = _default_for("local.retention.bytes")
+
+    data_dir: Path
+    static: Mapping[str, str]
+    """The text that the broker was started with, by name."""
+    cluster_defaults: Mapping[str, str]
+    """The live configs of every broker, as far as they apply."""
+    own: Mapping[str, str]
+    """The live configs of this broker alone, as far as they apply."""
+    _static_values: Mapping[str, Any]
+    _topic_defaults: TopicSettings
+
+    def __init__(self, given: Mapping[str, str] | None = None) -> None:
+        """`given` is text under declared names. Raises SettingError."""
+        static = dict(given or {})
+        values = {name: setting.default for name, setting in self.declared.items()}
+        for name, text in static.items():
+            if name not in self.declared:
+                raise InvalidValueError(name, "", "There is no such broker setting.")
+            values[name] = self.declared[name].parse(text)
+        _settle_identity(values, static)
+        _settle_listeners(values)
+        _check_order(values, static, "group.min.session.timeout.ms", "group.max.session.timeout.ms")
+        _check_order(
+            values, static, "log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"
+        )
+        self._assign({"static": MappingProxyType(static), "_static_values": values})
+        self._layer({}, {})
+
+    def with_dynamic(
+        self, cluster_defaults: Mapping[str, str], own: Mapping[str, str]
+    ) -> "BrokerSettings":
+        """These live configs over the static settings, in place of any earlier live configs."""
+        layered = copy.copy(self)
+        layered._layer(_usable(cluster_defaults), _usable(own))
+        return layered
+
+    def for_topic(self, overrides: Mapping[str, str]) -> TopicSettings:
+        """A topic's settings. What was stored may come from anywhere, so it never raises."""
+        if not overrides:
+            return self._topic_defaults
+        values = {name: self._topic_defaults.value_of(name) for name in TopicSettings.declared}
+        for name, text in overrides.items():
+            setting = TopicSettings.declared.get(name)
+            if setting is None:
+                _warn_once(f"Ignoring the stored topic setting {name!r}, which is unknown.")
+            elif _is_valid(setting, text):
+                values[name] = setting.parse(text)
+        return TopicSettings(values)
+
+    def _layer(self, cluster_defaults: Mapping[str, str], own: Mapping[str, str]) -> None:
+        values = dict(self._static_values)
+        for name, text in {**cluster_defaults, **own}.items():
+            if name in self.declared:
+                values[name] = self.declared[name].parse(text)
+        self._assign(values)
+        self._assign(
+            {
+                "cluster_defaults": MappingProxyType(cluster_defaults),
+                "own": MappingProxyType(own),
+                "_topic_defaults": _topic_defaults(values),
+            }
+        )
+
+
+def _fallbacks() -> dict[str, list[Setting]]:
+    fallbacks: dict[str, list[Setting]] = {}
+    for setting in BrokerSettings.declared.values():
+        if setting.default_for:
+            fallbacks.setdefault(setting.default_for, []).append(setting)
+    return fallbacks
+
+
+FALLBACKS: Mapping[str, list[Setting]] = _fallbacks()
+"""For a topic setting, the broker settings that give its default, strongest first."""
+
+
+def _topic_defaults(values: Mapping[str, Any]) -> TopicSettings:
+    defaults = {}
+    for name, fallbacks in FALLBACKS.items():
+        setting = next(s for s in fallbacks if values[s.name] is not None)
+        value = values[setting.name]
+        defaults[name] = value if setting.scale == 1 else value * setting.scale
+    defaults["retention.ms"] = max(defaults["retention.ms"], -1)
+    return TopicSettings(defaults)
+
+
+def _settle_identity(values: dict[str, Any], static: Mapping[str, str]) -> None:
+    if "broker.id" in static and values["broker.id"] != -1:
+        if "node.id" in static and values["node.id"] != values["broker.id"]:
+            reason = f"It must equal node.id, which is {values['node.id']}, or be left out."
+            raise InvalidValueError("broker.id", static["broker.id"], reason)
+        values["node.id"] = values["broker.id"]
+    values["broker.id"] = values["node.id"]
+    folder = next(filter(None, values["log.dirs" if "log.dirs" in static else "log.dir"]))
+    values["log.dirs"] = values["log.dir"] = (folder,)
+    values["data_dir"] = Path(os.path.expanduser(folder))
+    values["broker.rack"] = values["broker.rack"] or None
+    values["zookeeper.connect"] = values["zookeeper.connect"] or None
+    if values["zookeeper.connection.timeout.ms"] is None:
+        values["zookeeper.connection.timeout.ms"] = values["zookeeper.session.timeout.ms"]
+
+
+def _settle_listeners(values: dict[str, Any]) -> None:
+    listeners = parse_listeners("listeners", values["listeners"])
+    check_listeners(listeners, parse_protocol_map(values["listener.security.protocol.map"]))
+    given = parse_listeners("advertised.listeners", values["advertised.listeners"] or ())
+    values["listeners"] = listeners
+    values["advertised.listeners"] = advertise(listeners, given)
+    names = [listener.name for listener in listeners]
+    chosen = values["inter.broker.listener.name"] or (
+        "PLAINTEXT" if "PLAINTEXT" in names else names[0]
+    )
+    if chosen.upper() not in names:
+        reason = f"It must be one of the names in listeners: {', '.join(names)}."
+        raise InvalidValueError("inter.broker.listener.name", chosen, reason)
+    values["inter.broker.listener.name"] = chosen.upper()
+
+
+def _check_order(values: Mapping[str, Any], static: Mapping[str, str], low: str, high: str) -> None:
+    if values[low] <= values[high]:
+        return
+    if low in static:
+        raise InvalidValueError(low, static[low], f"It must be at most {high} ({values[high]}).")
+    raise InvalidValueError(high, static[high], f"It must be at least {low} ({values[low]}).")
+
+
+def _usable(stored: Mapping[str, str]) -> dict[str, str]:
+    """Drop what cannot apply. Undeclared names stay, so that tools can see and delete them."""
+    usable = {}
+    for name, text in stored.items():
+        setting = BrokerSettings.declared.get(name)
+        if setting and not setting.live:
+            _warn_once(f"Ignoring the stored broker setting {name}, which is read only at start.")
+        elif not setting or _is_valid(setting, text):
+            usable[name] = text
+    return usable
+
+
+def _is_valid(setting: Setting, text: str) -> bool:
+    try:
+        setting.parse(text)
+    except InvalidValueError as error:
+        _warn_once(f"Ignoring a stored setting. {error}")
+        return False
+    return True
+
+
+_warned: set[str] = set()
+
+
+def _warn_once(message: str) -> None:
+    # Stored settings are read again for every partition and every description.
+    if message not in _warned:
+        if len(_warned) >= 1000:
+            _warned.clear()
+        _warned.add(message)
+        logger.warning("%s", message)

@@ -1,0 +1,121 @@
+"""Where the broker listens, and what it tells clients to connect to."""
+
+import re
+import socket
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ottla.broker.settings.declaration import InvalidValueError
+
+SECURITY_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+NO_SECURITY = "ottla has no TLS or SASL yet, and will not serve unprotected in their place."
+
+
+class Listener(NamedTuple):
+    name: str
+    host: str
+    """Without brackets. Empty means every interface."""
+    port: int
+    """0 means a free port, chosen when the socket is bound."""
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host == "0.0.0.0" or not self.host.strip("0:")
+
+    def __str__(self) -> str:
+        return f"{self.name}://{self.address}"
+
+
+def split_address(address: str) -> tuple[str, int] | None:
+    """Read HOST:PORT or [IPV6]:PORT."""
+    match = re.fullmatch(r"(?:\[([\w:.%-]+)\]|([\w.-]*)):([0-9]{1,5})", address, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        return None
+    return match[1] or match[2], int(match[3])
+
+
+def parse_listeners(setting: str, entries: Sequence[str]) -> list[Listener]:
+    text = ",".join(entries)
+    listeners: dict[str, Listener] = {}
+    for entry in filter(None, entries):
+        name, _, address = entry.partition("://")
+        host_and_port = split_address(address)
+        if host_and_port is None or not re.fullmatch(r"[\w.-]+", name):
+            raise InvalidValueError(
+                setting,
+                text,
+                "Each entry must be NAME://HOST:PORT with a port up to 65535, such as "
+                "PLAINTEXT://localhost:9092 or PLAINTEXT://[::1]:9092.",
+            )
+        name = name.upper()
+        if name in listeners:
+            raise InvalidValueError(setting, text, f"Names must differ, but {name} is there twice.")
+        listeners[name] = Listener(name, *host_and_port)
+    return list(listeners.values())
+
+
+def parse_protocol_map(text: str) -> dict[str, str]:
+    protocols = {}
+    for entry in filter(str.strip, text.upper().split(",")):
+        name, _, protocol = (part.strip() for part in entry.rpartition(":"))
+        if not name or protocol not in SECURITY_PROTOCOLS:
+            raise InvalidValueError(
+                "listener.security.protocol.map",
+                text,
+                f"Each entry must be NAME:PROTOCOL, with one of: {', '.join(SECURITY_PROTOCOLS)}.",
+            )
+        protocols[name] = protocol
+    return protocols
+
+
+def join_listeners(listeners: Iterable[Listener]) -> str:
+    return ",".join(map(str, listeners))
+
+
+def check_listeners(listeners: Sequence[Listener], protocols: Mapping[str, str]) -> None:
+    problem = _problem(listeners, protocols)
+    if problem:
+        raise InvalidValueError("listeners", join_listeners(listeners), problem)
+
+
+def _problem(listeners: Sequence[Listener], protocols: Mapping[str, str]) -> str | None:
+    if not listeners:
+        return "It must name a listener for clients, such as PLAINTEXT://localhost:9092."
+    taken = set()
+    for name, host, port in listeners:
+        protocol = protocols.get(name, name if name in SECURITY_PROTOCOLS else None)
+        if protocol is None:
+            return (
+                f"{name} has no protocol: add {name}:PLAINTEXT to listener.security.protocol.map."
+            )
+        if protocol != "PLAINTEXT":
+            return f"Listener {name} uses {protocol}, but it must be PLAINTEXT: {NO_SECURITY}"
+        # As in Kafka, an IPv4 and an IPv6 address may share a port.
+        if port and (port, ":" in host) in taken:
+            return f"Ports must differ, but {port} is there twice."
+        taken.add((port, ":" in host))
+    return None
+
+
+def advertise(listeners: Sequence[Listener], given: Sequence[Listener]) -> list[Listener]:
+    """One address that clients can reach for each listener, in the same order."""
+    names = [listener.name for listener in listeners]
+    for entry in given:
+        if entry.name not in names:
+            reason = f"{entry.name} must be one of the names in listeners: {', '.join(names)}."
+        elif entry.host and entry.is_wildcard:
+            reason = f"Clients cannot connect to {entry.host}: give a host that they can reach."
+        else:
+            continue
+        raise InvalidValueError("advertised.listeners", join_listeners(given), reason)
+    by_name = {entry.name: entry for entry in given}
+    advertised = []
+    for listener in listeners:
+        entry = by_name.get(listener.name, listener)
+        host = socket.getfqdn() if entry.is_wildcard else entry.host
+        advertised.append(Listener(entry.name, host, entry.port or listener.port))
+    return advertised

@@ -1,0 +1,161 @@
+"""Checks on the configs that clients set while the broker runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ottla.broker.settings.broker import BrokerSettings
+from ottla.broker.settings.declaration import InvalidValueError, Setting, looks_secret, quoted
+from ottla.broker.settings.spelling import nearest
+from ottla.broker.settings.topic import NO_CLEANER, NO_REPLICATION, TopicSettings
+from ottla.broker.settings.values import DOUBLE, LIST, STRING, int32, int64
+from ottla.protocol.errors import ErrorCode, KafkaError
+
+# DescribeConfigs cannot carry a longer string.
+_MAX_VALUE_BYTES = 32_767
+_SECURITY_PREFIXES = ("ssl.", "sasl.", "listener.name.", "principal.builder.")
+
+KAFKA_ONLY: Mapping[str, Setting] = {
+    name: Setting(name, kind, None, "A live setting of Kafka's.", live=True, inert=why)
+    for why, kind, names in (
+        (
+            "there are no such thread pools",
+            int32(1),
+            "background.threads num.io.threads num.network.threads num.replica.fetchers "
+            "num.recovery.threads.per.data.dir",
+        ),
+        (NO_CLEANER, int32(0), "log.cleaner.threads log.cleaner.io.buffer.size"),
+        (NO_CLEANER, int64(0), "log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size"),
+        (
+            NO_CLEANER,
+            DOUBLE,
+            "log.cleaner.io.buffer.load.factor log.cleaner.io.max.bytes.per.second",
+        ),
+        (
+            NO_REPLICATION,
+            int64(0),
+            "leader.replication.throttled.rate follower.replication.throttled.rate "
+            "replica.alter.log.dirs.io.max.bytes.per.second",
+        ),
+        (
+            "connections are not limited",
+            int32(0),
+            "max.connections max.connections.per.ip max.connection.creation.rate",
+        ),
+        ("connections are not limited", STRING, "max.connections.per.ip.overrides"),
+        ("Java classes cannot be loaded", LIST, "metric.reporters"),
+    )
+    for name in names.split()
+}
+"""What operators' tools commonly set on a running Kafka. It is checked, stored and shown again."""
+
+
+def broker_setting(name: str) -> Setting | None:
+    return BrokerSettings.declared.get(name) or KAFKA_ONLY.get(name)
+
+
+def validate_topic_overrides(
+    overrides: Mapping[str, str | None], settings: BrokerSettings | None = None
+) -> dict[str, str]:
+    """Return a topic's complete overrides as they are to be stored, or raise KafkaError.
+
+    With `settings`, rules between two values also see the broker's defaults.
+    """
+    texts = {name: text for name, text in overrides.items() if text is not None}
+    if nulls := [name for name in overrides if name not in texts]:
+        raise _invalid_config(f"Null value not supported for topic configs: {_names(nulls)}")
+    defaults = settings.for_topic({}) if settings else TopicSettings()
+    values = {name: defaults.value_of(name) for name in TopicSettings.declared}
+    for name, text in texts.items():
+        setting = TopicSettings.declared.get(name)
+        if setting is None:
+            raise _invalid_config(f"Unknown topic config name: {_names([name])}{_topic_hint(name)}")
+        values[name] = _parse(setting, text, ErrorCode.INVALID_CONFIG)
+        _check_size(name, text)
+    if problem := _lag_conflict(values["min.compaction.lag.ms"], values["max.compaction.lag.ms"]):
+        raise _invalid_config(problem)
+    if values["remote.storage.enable"]:
+        raise _invalid_config("remote.storage.enable must be false: ottla has no tiered storage.")
+    return texts
+
+
+def validate_broker_overrides(overrides: Mapping[str, str]) -> None:
+    """Check the complete live configs of a broker or of the cluster, or raise KafkaError."""
+    # Kafka answers INVALID_REQUEST for a broker where it would answer INVALID_CONFIG for a topic.
+    code = ErrorCode.INVALID_REQUEST
+    if fixed := [name for name in overrides if (s := broker_setting(name)) and not s.live]:
+        raise KafkaError(code, f"Cannot update these configs dynamically: {_names(fixed)}")
+    if secure := [n for n in overrides if n.startswith(_SECURITY_PREFIXES) or looks_secret(n)]:
+        raise KafkaError(
+            code,
+            f"Cannot set {_names(secure)}: ottla has no TLS or SASL yet and stores no secrets.",
+        )
+    for name, text in overrides.items():
+        if setting := broker_setting(name):
+            _parse(setting, text, code)
+        _check_size(name, text)
+    topic = BrokerSettings().with_dynamic({}, overrides).for_topic({})
+    if problem := _lag_conflict(topic.min_compaction_lag_ms, topic.max_compaction_lag_ms):
+        raise _invalid_config(problem)
+
+
+def inert_topic_settings(overrides: Mapping[str, str | None]) -> list[str]:
+    """Those of a topic's overrides that do not do what they do in Kafka, for a warning."""
+    return _inert(TopicSettings.declared, "cleanup.policy", overrides)
+
+
+def inert_broker_settings(overrides: Mapping[str, str | None]) -> list[str]:
+    """Those of a broker's live configs that do not do what they do in Kafka, for a warning."""
+    return _inert(BrokerSettings.declared, "log.cleanup.policy", overrides)
+
+
+def _inert(
+    declared: Mapping[str, Setting], policy: str, overrides: Mapping[str, str | None]
+) -> list[str]:
+    inert = []
+    for name, text in overrides.items():
+        if text is None:
+            continue
+        if name not in declared or declared[name].inert:
+            inert.append(name)
+        elif name == policy and "compact" in text:
+            inert.append(f"{name}=compact (no cleaner runs yet)")
+    return inert
+
+
+def _parse(setting: Setting, text: str, code: ErrorCode) -> Any:
+    try:
+        return setting.parse(text)
+    except InvalidValueError as error:
+        # Scripts match on how Kafka begins this message, which has no quotes.
+        shown = quoted(text).strip("'")
+        message = f"Invalid value {shown} for configuration {setting.name}: {error.reason}"
+        raise KafkaError(code, message) from None
+
+
+def _check_size(name: str, text: str) -> None:
+    if (
+        max(len(name.encode(errors="replace")), len(text.encode(errors="replace")))
+        > _MAX_VALUE_BYTES
+    ):
+        raise _invalid_config(f"{_names([name])} is longer than {_MAX_VALUE_BYTES} bytes.")
+
+
+def _lag_conflict(min_lag_ms: int, max_lag_ms: int) -> str | None:
+    if min_lag_ms <= max_lag_ms:
+        return None
+    return f"min.compaction.lag.ms ({min_lag_ms}) is above max.compaction.lag.ms ({max_lag_ms})."
+
+
+def _topic_hint(name: str) -> str:
+    setting = BrokerSettings.declared.get(name)
+    meant = setting.default_for if setting else nearest(name, TopicSettings.declared)
+    return f" (did you mean {meant}?)" if meant else ""
+
+
+def _names(names: list[str]) -> str:
+    # The reply has to fit the message in a string with a 16-bit length.
+    return ", ".join(names)[:1000]
+
+
+def _invalid_config(message: str) -> KafkaError:
+    return KafkaError(ErrorCode.INVALID_CONFIG, message)
