@@ -28,6 +28,8 @@ from ottla.controller.store.validation import child_of, validate_multi, validate
 T = TypeVar("T")
 
 _POLL_S = 0.025
+# A session that is alone has only a newcomer to look out for.
+_POLL_ALONE_S = 0.2
 # A longer gap between polls means that this process stood still, perhaps with the whole
 # machine. That time is not held against its peers.
 _LONGEST_COUNTED_GAP_S = 0.1
@@ -170,19 +172,21 @@ class _EmbeddedStore(Store):
             self._on_loop(self._end)
 
     def _serve(self, session: SqliteSession) -> None:
+        beat_s = self._timeout_ms / 1000 / _BEATS_PER_TIMEOUT
         polled = beaten = time.monotonic()
         while True:
+            due = polled + (_POLL_S if session.has_peers else min(_POLL_ALONE_S, beat_s))
             with suppress(queue.Empty):
-                call = self._calls.get(timeout=max(0.0, polled + _POLL_S - time.monotonic()))
+                call = self._calls.get(timeout=max(0.0, due - time.monotonic()))
                 if call is None:
                     return
                 self._perform(call, session)
             now = time.monotonic()
-            if now < polled + _POLL_S:
+            if now < due:
                 continue
             with suppress(StoreUnavailableError), explaining_failures(self._path):
                 session.poll(min(now - polled, _LONGEST_COUNTED_GAP_S) * 1000)
-            if (now - beaten) * 1000 >= self._timeout_ms / _BEATS_PER_TIMEOUT:
+            if now - beaten >= beat_s:
                 self._beat(session)
                 beaten = now
             polled = time.monotonic()

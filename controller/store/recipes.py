@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import trio
-
+from ottla.controller.store.concurrency import map_concurrently
 from ottla.controller.store.interface import (
     MAX_MULTI_BYTES,
     MAX_MULTI_OPERATIONS,
@@ -16,12 +15,10 @@ from ottla.controller.store.interface import (
     NotEmptyError,
     Operation,
     Store,
-    StoreError,
 )
 from ottla.controller.store.validation import child_of, parent_of, size_of, validate_path
 
 _BYTES_PER_RESERVED_CHECK = 1024
-_CONCURRENT_LISTINGS = 32
 
 
 def chunked(operations: Iterable[Operation], reserve: int = 1) -> list[list[Operation]]:
@@ -87,31 +84,8 @@ async def _subtree(store: Store, root: str) -> list[str]:
     paths: list[str] = []
     level = [root]
     while level:
-        listings = await _list_each(store, level)
+        found = zip(level, await map_concurrently(store.children, level), strict=True)
+        listings = {path: names for path, names in found if names is not None}
         paths.extend(listings)
         level = [child_of(path, name) for path, names in listings.items() for name in names]
     return sorted(paths, key=lambda path: path.split("/"))
-
-
-async def _list_each(store: Store, paths: Sequence[str]) -> dict[str, list[str]]:
-    """The children of those paths that exist, asked for side by side to hide the round trips."""
-    listings: dict[str, list[str]] = {}
-    errors: list[StoreError] = []
-    remaining = iter(paths)
-
-    async def list_remaining() -> None:
-        try:
-            for path in remaining:
-                if (names := await store.children(path)) is not None:
-                    listings[path] = names
-        except StoreError as error:
-            # Raised from here, it would reach the caller inside an ExceptionGroup.
-            errors.append(error)
-            nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        for _ in range(min(len(paths), _CONCURRENT_LISTINGS)):
-            nursery.start_soon(list_remaining)
-    if errors:
-        raise errors[0]
-    return listings

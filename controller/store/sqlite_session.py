@@ -39,6 +39,10 @@ class SqliteSession:
                 self._load_peers()
             self._resources = resources.pop_all()
 
+    @property
+    def has_peers(self) -> bool:
+        return bool(self._peers)
+
     def get(self, path: str, watch: Watch | None) -> Node | None:
         (node,) = self.get_many([path])
         self._arm(NODE_CHANGED + path, watch)

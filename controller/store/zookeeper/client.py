@@ -1,0 +1,109 @@
+"""A kazoo client that has one session in its life. All use of kazoo's private parts is here."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from kazoo.client import KazooClient
+from kazoo.handlers.threading import SequentialThreadingHandler
+from kazoo.protocol.states import KazooState
+from kazoo.retry import KazooRetry
+
+
+class Listener(Protocol):
+    """Called on kazoo's thread, so it must not block."""
+
+    def on_connected(self, session_id: int, timeout_s: float, asked_at: float) -> None: ...
+
+    def on_disconnected(self) -> None: ...
+
+    def on_ended(self, reason: str) -> None: ...
+
+
+class Reply(Protocol):
+    """Called on kazoo's thread, or within `send`."""
+
+    def set(self, value: Any) -> None: ...
+
+    def set_exception(self, error: Exception) -> None: ...
+
+
+class _InlineHandler(SequentialThreadingHandler):  # type: ignore[misc]
+    """Has no callback threads, so that watch events and replies keep the server's order."""
+
+    def start(self) -> None:
+        pass
+
+    def dispatch_callback(self, callback: Any) -> None:
+        callback.func(*callback.args)
+
+    def spawn(self, function: Callable[[], None]) -> threading.Thread:
+        def run() -> None:
+            # kazoo reports the session as lost on its way out; a traceback would add nothing.
+            with suppress(Exception):
+                function()
+
+        thread = threading.Thread(target=run, name="ottla-zookeeper", daemon=True)
+        thread.start()
+        return thread
+
+
+class OneSessionClient:
+    def __init__(self, hosts: str, timeout_ms: int, listener: Listener) -> None:
+        self.last_failure = "no answer, or the name does not resolve"
+        self._listener = listener
+        silent = logging.Logger("kazoo")
+        silent.disabled = True
+        self._kazoo = KazooClient(
+            hosts,
+            timeout=timeout_ms / 1000,
+            handler=_InlineHandler(),
+            connection_retry=KazooRetry(max_tries=-1, delay=0.05, max_delay=0.3),
+            logger=silent,
+        )
+        self._kazoo.add_listener(self._on_state)
+        self._kazoo_connect = self._kazoo._connection._connect
+        self._kazoo._connection._connect = self._connect
+
+    def start(self) -> None:
+        self._kazoo.start_async()
+
+    def send(self, request: Any, reply: Reply) -> None:
+        """Blocks if a few hundred requests are waiting to go out."""
+        self._kazoo._call(request, reply)
+
+    def drop_connection(self) -> None:
+        """Makes kazoo reconnect. While it has requests to send, it never notices a dead server."""
+        if (connection := self._kazoo._connection._socket) is not None:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        """Ends the session. Blocks, for long if the server does not answer."""
+        self._kazoo.stop()
+        self._kazoo._connection.stop()
+        self._kazoo.close()
+
+    def _connect(self, *address: Any) -> tuple[float, float]:
+        asked_at = time.monotonic()
+        try:
+            read_timeout_ms, connect_timeout_ms = self._kazoo_connect(*address)
+        except Exception as error:
+            self.last_failure = str(error).removeprefix("socket connection error: ")
+            raise
+        # The server clamps the session timeout. kazoo keeps only this, two thirds of the result.
+        timeout_s = read_timeout_ms * 1.5 / 1000
+        self._listener.on_connected(self._kazoo._session_id, timeout_s, asked_at)
+        return read_timeout_ms, connect_timeout_ms
+
+    def _on_state(self, state: str) -> None:
+        if state == KazooState.SUSPENDED:
+            self._listener.on_disconnected()
+        elif state == KazooState.LOST:
+            # Otherwise kazoo opens a new session, and sends the old one's requests in it.
+            self._kazoo._stopped.set()
+            self._listener.on_ended("the server ended it")

@@ -1,0 +1,121 @@
+"""`ottla tree`: shows the metadata tree of either store."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ottla.controller.store.interface import Node
+
+_SESSION_TIMEOUT_MS = 18_000
+_CONNECTION_TIMEOUT_MS = 5_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "path", nargs="?", default="/", metavar="PATH", help="the node to start from (default: /)"
+    )
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--data-dir",
+        type=Path,
+        default=Path("ottla-data"),
+        metavar="DIR",
+        help="the data folder that holds the embedded store (default: ./ottla-data)",
+    )
+    source.add_argument(
+        "--zookeeper", metavar="HOSTS[/chroot]", help="read this ZooKeeper, not the embedded store"
+    )
+    parser.add_argument("--json", action="store_true", help="print a JSON list of the nodes")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ottla.controller.store.interface import StoreError
+
+    root = "/" + args.path.strip("/")
+    nodes = _read(args, root)
+    if not nodes:
+        source = args.zookeeper or args.data_dir
+        raise StoreError(_inert(f"There is no node {root} in {source}."))
+    text = _as_json(nodes) if args.json else "\n".join(_as_lines(nodes))
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _read(args: argparse.Namespace, root: str) -> list[tuple[str, Node]]:
+    if args.zookeeper is None:
+        from ottla.controller.store.embedded import read_embedded
+
+        return read_embedded(args.data_dir / "metadata.db", root)
+
+    import trio
+
+    return trio.run(_read_zookeeper, args.zookeeper, root)
+
+
+async def _read_zookeeper(connect: str, root: str) -> list[tuple[str, Node]]:
+    from ottla.controller.store.recipes import walk
+    from ottla.controller.store.zookeeper import open_zookeeper
+
+    async with open_zookeeper(
+        connect,
+        session_timeout_ms=_SESSION_TIMEOUT_MS,
+        connection_timeout_ms=_CONNECTION_TIMEOUT_MS,
+        create_chroot=False,
+    ) as store:
+        return await walk(store, root)
+
+
+def _as_lines(nodes: list[tuple[str, Node]]) -> Iterator[str]:
+    (root, root_node), *below = nodes
+    yield _describe(root, root_node)
+    root_depth = root.rstrip("/").count("/")
+    for path, node in below:
+        indent = "  " * (path.count("/") - root_depth)
+        yield indent + _describe(path.rpartition("/")[2], node)
+
+
+def _describe(name: str, node: Node) -> str:
+    mark = " (ephemeral)" if node.owner else ""
+    value = f" = {node.data.decode(errors='backslashreplace')}" if node.data else ""
+    return _inert(name + mark + value)
+
+
+def _inert(text: str) -> str:
+    """Escapes whatever a terminal would act on rather than show."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _as_json(nodes: list[tuple[str, Node]]) -> str:
+    import base64
+    import json
+
+    entries = []
+    for path, node in nodes:
+        try:
+            value = {"data": node.data.decode()}
+        except UnicodeDecodeError:
+            value = {"data_base64": base64.b64encode(node.data).decode()}
+        entries.append(
+            {
+                "path": path,
+                **value,
+                "version": node.version,
+                "ephemeral": node.owner != 0,
+                "created_zxid": node.created_zxid,
+                "modified_zxid": node.modified_zxid,
+            }
+        )
+    return json.dumps(entries, indent=2)
