@@ -1,0 +1,74 @@
+"""FindCoordinator: the leader of the group's partition of `__consumer_offsets`."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.groups.coordinator import shard_index
+from ottla.controller.metadata import Topic
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.find_coordinator import (
+    Coordinator,
+    FindCoordinatorRequest,
+    FindCoordinatorResponse,
+)
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+_GROUP, _TRANSACTION, _SHARE = 0, 1, 2
+_FIRST_BATCHED_VERSION = 4
+
+# Clients retry most errors until they time out, but all of them give up at once on these.
+_REFUSALS = {
+    _TRANSACTION: (
+        ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        "This broker does not support transactions yet. Remove transactional.id from the producer.",
+    ),
+    _SHARE: (
+        ErrorCode.INVALID_REQUEST,
+        "This broker does not support share groups. Use a consumer group.",
+    ),
+}
+
+
+@handles(FindCoordinatorRequest)
+async def find_coordinator(
+    broker: "Broker", context: RequestContext, request: FindCoordinatorRequest
+) -> FindCoordinatorResponse:
+    is_batched = context.version >= _FIRST_BATCHED_VERSION
+    keys = request.coordinator_keys if is_batched else [request.key]
+    if request.key_type == _GROUP:
+        topic = None
+        with contextlib.suppress(KafkaError):
+            topic = await broker.ensure_offsets_topic()
+        found = [_group_coordinator(broker, context, topic, key) for key in keys]
+    else:
+        unknown = (ErrorCode.INVALID_REQUEST, f"There is no key type {request.key_type}.")
+        found = [_failure(key, *_REFUSALS.get(request.key_type, unknown)) for key in keys]
+    if is_batched:
+        return FindCoordinatorResponse(coordinators=found)
+    return FindCoordinatorResponse(
+        error_code=found[0].error_code,
+        error_message=found[0].error_message,
+        node_id=found[0].node_id,
+        host=found[0].host,
+        port=found[0].port,
+    )
+
+
+def _group_coordinator(
+    broker: "Broker", context: RequestContext, topic: Topic | None, group_id: str
+) -> Coordinator:
+    if topic is not None:
+        leader = topic.partitions[shard_index(group_id, len(topic.partitions))].leader
+        info = broker.metadata.brokers.get(leader)
+        if info is not None and (endpoint := info.endpoints.get(context.listener_name)):
+            return Coordinator(key=group_id, node_id=leader, host=endpoint.host, port=endpoint.port)
+    return _failure(
+        group_id, ErrorCode.COORDINATOR_NOT_AVAILABLE, "The coordinator is not available."
+    )
+
+
+def _failure(key: str, error: ErrorCode, message: str) -> Coordinator:
+    return Coordinator(key=key, node_id=-1, port=-1, error_code=error, error_message=message)

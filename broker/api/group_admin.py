@@ -1,0 +1,163 @@
+"""DescribeGroups, ListGroups, DeleteGroups and OffsetDelete."""
+
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.groups.classic_group import ClassicGroup, GroupState
+from ottla.broker.groups.shard_runner import committed
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.delete_groups import (
+    DeletableGroupResult,
+    DeleteGroupsRequest,
+    DeleteGroupsResponse,
+)
+from ottla.protocol.messages.describe_groups import (
+    DescribedGroup,
+    DescribedGroupMember,
+    DescribeGroupsRequest,
+    DescribeGroupsResponse,
+)
+from ottla.protocol.messages.list_groups import ListedGroup, ListGroupsRequest, ListGroupsResponse
+from ottla.protocol.messages.offset_delete import (
+    OffsetDeleteRequest,
+    OffsetDeleteResponse,
+    OffsetDeleteResponsePartition,
+    OffsetDeleteResponseTopic,
+)
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+_CLASSIC = "classic"
+_FIRST_VERSION_WITH_NOT_FOUND = 6
+# With no access control everything is allowed: read, delete, describe, and the two for configs.
+_GROUP_OPERATIONS = sum(1 << operation for operation in (3, 6, 8, 10, 11))
+
+
+@handles(DescribeGroupsRequest)
+async def describe_groups(
+    broker: "Broker", context: RequestContext, request: DescribeGroupsRequest
+) -> DescribeGroupsResponse:
+    await broker.groups.catch_up(request.groups)
+    response = DescribeGroupsResponse()
+    for group_id in request.groups:
+        try:
+            group = (await broker.groups.shard_of(group_id)).groups.get(group_id)
+        except KafkaError as error:
+            response.groups.append(DescribedGroup(group_id=group_id, error_code=error.code))
+            continue
+        described = _not_found(group_id, context.version) if group is None else _described(group)
+        if request.include_authorized_operations and not described.error_code:
+            described.authorized_operations = _GROUP_OPERATIONS
+        response.groups.append(described)
+    return response
+
+
+def _not_found(group_id: str, version: int) -> DescribedGroup:
+    described = DescribedGroup(group_id=group_id, group_state="Dead")
+    if version >= _FIRST_VERSION_WITH_NOT_FOUND:
+        described.error_code = ErrorCode.GROUP_ID_NOT_FOUND
+        described.error_message = f"Group {group_id} not found."
+    return described
+
+
+def _described(group: ClassicGroup) -> DescribedGroup:
+    is_stable = group.state is GroupState.STABLE
+    return DescribedGroup(
+        group_id=group.group_id,
+        group_state=group.state.value,
+        protocol_type=group.protocol_type,
+        protocol_data=(group.protocol_name or "") if is_stable else "",
+        members=[
+            DescribedGroupMember(
+                member_id=member.member_id,
+                group_instance_id=member.group_instance_id,
+                client_id=member.client_id,
+                client_host=member.client_host,
+                member_metadata=group.metadata_of(member) if is_stable else b"",
+                member_assignment=member.assignment,
+            )
+            for member in group.members.values()
+        ],
+    )
+
+
+@handles(ListGroupsRequest)
+async def list_groups(
+    broker: "Broker", context: RequestContext, request: ListGroupsRequest
+) -> ListGroupsResponse:
+    try:
+        await broker.groups.all_shards()
+        await broker.groups.mirror.discover()
+        shards = await broker.groups.all_shards()
+    except KafkaError as error:
+        return ListGroupsResponse(error_code=error.code)
+    states = {state.strip().lower() for state in request.states_filter}
+    types = {group_type.lower() for group_type in request.types_filter}
+    if types and _CLASSIC not in types:
+        return ListGroupsResponse()
+    return ListGroupsResponse(
+        groups=[
+            ListedGroup(
+                group_id=group.group_id,
+                protocol_type=group.protocol_type,
+                group_state=group.state.value,
+                group_type=_CLASSIC,
+            )
+            for shard in shards
+            for group in shard.groups.values()
+            if not states or group.state.value.lower() in states
+        ]
+    )
+
+
+@handles(DeleteGroupsRequest)
+async def delete_groups(
+    broker: "Broker", context: RequestContext, request: DeleteGroupsRequest
+) -> DeleteGroupsResponse:
+    await broker.groups.catch_up(request.groups_names)
+    results = [DeletableGroupResult(group_id=each) for each in dict.fromkeys(request.groups_names)]
+    # All are written before any is awaited, so that their commits overlap.
+    written = []
+    for result in results:
+        try:
+            shard = await broker.groups.shard_of(result.group_id)
+            shard.delete_group(result.group_id)
+            written.append((result, shard))
+        except KafkaError as error:
+            result.error_code = error.code
+    for result, shard in written:
+        try:
+            await committed(shard)
+        except KafkaError as error:
+            result.error_code = error.code
+    return DeleteGroupsResponse(results=results)
+
+
+@handles(OffsetDeleteRequest)
+async def offset_delete(
+    broker: "Broker", context: RequestContext, request: OffsetDeleteRequest
+) -> OffsetDeleteResponse:
+    if not request.group_id:
+        return OffsetDeleteResponse(error_code=ErrorCode.INVALID_GROUP_ID)
+    await broker.groups.catch_up([request.group_id])
+    asked = [(t.name, p.partition_index) for t in request.topics for p in t.partitions]
+    known = {each for each in asked if broker.metadata.partition(*each) is not None}
+    try:
+        shard = await broker.groups.shard_of(request.group_id)
+        topics_in_use = shard.delete_offsets(request.group_id, sorted(known))
+        await committed(shard)
+    except KafkaError as error:
+        return OffsetDeleteResponse(error_code=error.code)
+    response = OffsetDeleteResponse()
+    for topic in request.topics:
+        answer = OffsetDeleteResponseTopic(name=topic.name)
+        response.topics.append(answer)
+        for partition in topic.partitions:
+            result = OffsetDeleteResponsePartition(partition_index=partition.partition_index)
+            answer.partitions.append(result)
+            if (topic.name, partition.partition_index) not in known:
+                result.error_code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+            elif topic.name in topics_in_use:
+                result.error_code = ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC
+    return response

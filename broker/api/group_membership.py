@@ -1,0 +1,127 @@
+"""JoinGroup, SyncGroup, Heartbeat and LeaveGroup."""
+
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.groups.classic_protocol import Joiner, join_error
+from ottla.broker.groups.reply import Reply
+from ottla.broker.groups.shard import GroupShard
+from ottla.broker.groups.shard_runner import committed
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.heartbeat import HeartbeatRequest, HeartbeatResponse
+from ottla.protocol.messages.join_group import JoinGroupRequest, JoinGroupResponse
+from ottla.protocol.messages.leave_group import (
+    LeaveGroupRequest,
+    LeaveGroupResponse,
+    MemberResponse,
+)
+from ottla.protocol.messages.sync_group import SyncGroupRequest, SyncGroupResponse
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+
+@handles(JoinGroupRequest)
+async def join_group(
+    broker: "Broker", context: RequestContext, request: JoinGroupRequest
+) -> JoinGroupResponse:
+    settings = broker.settings
+    if not request.group_id:
+        return join_error(ErrorCode.INVALID_GROUP_ID, request.member_id)
+    shortest_ms, longest_ms = (
+        settings.group_min_session_timeout_ms,
+        settings.group_max_session_timeout_ms,
+    )
+    if not shortest_ms <= request.session_timeout_ms <= longest_ms:
+        return join_error(ErrorCode.INVALID_SESSION_TIMEOUT, request.member_id)
+    if not request.member_id:
+        await broker.groups.catch_up([request.group_id])
+    try:
+        shard = await broker.groups.shard_of(request.group_id)
+    except KafkaError as error:
+        return join_error(error.code, request.member_id)
+    joiner = Joiner(
+        context.client_id,
+        f"/{context.client_host}",  # As Java prints an address, which tools expect.
+        needs_member_id_first=context.version >= 4,
+        can_skip_assignment=context.version >= 9,
+    )
+    reply: Reply[JoinGroupResponse] = Reply()
+    shard.join(request, joiner, reply)
+    return await reply.wait()
+
+
+@handles(SyncGroupRequest)
+async def sync_group(
+    broker: "Broker", context: RequestContext, request: SyncGroupRequest
+) -> SyncGroupResponse:
+    if context.version >= 5 and None in (request.protocol_type, request.protocol_name):
+        return SyncGroupResponse(error_code=ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
+    try:
+        shard = await _shard_of(broker, request.group_id)
+    except KafkaError as error:
+        # Older clients treat "loading" as fatal here. This makes them join again instead.
+        is_loading = error.code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
+        return SyncGroupResponse(
+            error_code=ErrorCode.REBALANCE_IN_PROGRESS if is_loading else error.code
+        )
+    reply: Reply[SyncGroupResponse] = Reply()
+    shard.sync(request, reply)
+    return await reply.wait()
+
+
+@handles(HeartbeatRequest)
+async def heartbeat(
+    broker: "Broker", context: RequestContext, request: HeartbeatRequest
+) -> HeartbeatResponse:
+    try:
+        shard = await _shard_of(broker, request.group_id)
+    except KafkaError as error:
+        # Sessions start only once the group is loaded, so until then every member is alive.
+        is_loading = error.code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
+        return HeartbeatResponse(error_code=ErrorCode.NONE if is_loading else error.code)
+    return HeartbeatResponse(error_code=shard.heartbeat(request))
+
+
+@handles(LeaveGroupRequest)
+async def leave_group(
+    broker: "Broker", context: RequestContext, request: LeaveGroupRequest
+) -> LeaveGroupResponse:
+    is_batched = context.version >= 3
+    leavers: list[tuple[str, str | None]] = [(request.member_id, None)]
+    if is_batched:
+        leavers = [(member.member_id, member.group_instance_id) for member in request.members]
+    try:
+        errors = await _leave(broker, request.group_id, leavers)
+    except KafkaError as error:
+        return LeaveGroupResponse(error_code=error.code)
+    if not is_batched:
+        return LeaveGroupResponse(error_code=errors[0])
+    return LeaveGroupResponse(
+        members=[
+            MemberResponse(member_id=member_id, group_instance_id=instance_id, error_code=code)
+            for (member_id, instance_id), code in zip(leavers, errors, strict=True)
+        ]
+    )
+
+
+async def _leave(
+    broker: "Broker", group_id: str, leavers: list[tuple[str, str | None]]
+) -> list[ErrorCode]:
+    shard = await _shard_of(broker, group_id)
+    if 0 < shard.member_count(group_id) <= len(leavers):
+        # Settles /consumers while there are members, so that exactly the outside writes
+        # that come after this reply are taken over.
+        await broker.groups.mirror.catch_up([group_id])
+        shard = await broker.groups.shard_of(group_id)
+    end_offset = shard.journal.end_offset
+    errors = shard.leave(group_id, leavers)
+    if shard.journal.end_offset > end_offset:
+        await committed(shard)
+    return errors
+
+
+async def _shard_of(broker: "Broker", group_id: str) -> GroupShard:
+    if not group_id:
+        raise KafkaError(ErrorCode.INVALID_GROUP_ID)
+    return await broker.groups.shard_of(group_id)

@@ -1,0 +1,102 @@
+"""OffsetCommit. Version 0 writes to the store's /consumers tree; later ones to the log."""
+
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.groups import store_offsets
+from ottla.broker.groups.offsets import TopicPartition
+from ottla.broker.groups.records import OffsetCommitValue
+from ottla.broker.groups.shard_runner import committed
+from ottla.controller.metadata import Topic
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.offset_commit import (
+    OffsetCommitRequest,
+    OffsetCommitRequestPartition,
+    OffsetCommitResponse,
+    OffsetCommitResponsePartition,
+    OffsetCommitResponseTopic,
+)
+from ottla.protocol.schema import INT64_MAX
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+_FIRST_VERSION_WITH_TOPIC_IDS = 10
+_DEFAULT = -1
+
+
+@handles(OffsetCommitRequest)
+async def offset_commit(
+    broker: "Broker", context: RequestContext, request: OffsetCommitRequest
+) -> OffsetCommitResponse:
+    by_id = context.version >= _FIRST_VERSION_WITH_TOPIC_IDS
+    metadata, now_ms = broker.metadata, broker.groups.clock.wall_ms()
+    response = OffsetCommitResponse()
+    offsets: dict[TopicPartition, OffsetCommitValue] = {}
+    forwarded: list[OffsetCommitResponsePartition] = []
+    for asked in request.topics:
+        topic = (
+            metadata.topics_by_id.get(asked.topic_id) if by_id else metadata.topics.get(asked.name)
+        )
+        answer = OffsetCommitResponseTopic(name=asked.name, topic_id=asked.topic_id)
+        response.topics.append(answer)
+        for partition in asked.partitions:
+            result = OffsetCommitResponsePartition(partition_index=partition.partition_index)
+            answer.partitions.append(result)
+            if topic is None and by_id:
+                result.error_code = ErrorCode.UNKNOWN_TOPIC_ID
+            elif topic is None or not 0 <= partition.partition_index < len(topic.partitions):
+                result.error_code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+            elif (
+                len(partition.committed_metadata or "") > broker.settings.offset_metadata_max_bytes
+            ):
+                result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
+                forwarded.append(result)
+            else:
+                value = _value(topic, partition, request.retention_time_ms, now_ms)
+                offsets[topic.name, partition.partition_index] = value
+                forwarded.append(result)
+    if forwarded and (error := await _store(broker, context.version, request, offsets)):
+        for result in forwarded:
+            result.error_code = error
+    return response
+
+
+def _value(
+    topic: Topic, partition: OffsetCommitRequestPartition, retention_ms: int, now_ms: int
+) -> OffsetCommitValue:
+    expires_at_ms = min(max(now_ms + retention_ms, 0), INT64_MAX)
+    timestamp_ms = partition.commit_timestamp
+    return OffsetCommitValue(
+        offset=partition.committed_offset,
+        leader_epoch=partition.committed_leader_epoch,
+        metadata=partition.committed_metadata or "",
+        commit_timestamp=now_ms if timestamp_ms == _DEFAULT else timestamp_ms,
+        topic_id=topic.topic_id,
+        tagged_expire_timestamp=_DEFAULT if retention_ms == _DEFAULT else expires_at_ms,
+    )
+
+
+async def _store(
+    broker: "Broker",
+    version: int,
+    request: OffsetCommitRequest,
+    offsets: dict[TopicPartition, OffsetCommitValue],
+) -> ErrorCode:
+    group_id = request.group_id
+    try:
+        if version == 0:
+            positions = {partition: value.offset for partition, value in offsets.items()}
+            await store_offsets.write(broker.store, broker.groups.mirror, group_id, positions)
+            return ErrorCode.NONE
+        shard = await broker.groups.shard_of(group_id)
+        generation_id = request.generation_id_or_member_epoch
+        shard.admit_commit(group_id, generation_id, request.member_id, request.group_instance_id)
+        if offsets:
+            shard.commit(group_id, offsets)
+            await committed(shard)
+    except KafkaError as error:
+        if error.code == ErrorCode.GROUP_ID_NOT_FOUND and version < 9:
+            return ErrorCode.ILLEGAL_GENERATION
+        return error.code
+    return ErrorCode.NONE

@@ -1,0 +1,160 @@
+"""OffsetFetch. Version 0 reads the store's /consumers tree; later ones what the log committed."""
+
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.groups import store_offsets
+from ottla.broker.groups.records import OffsetCommitValue
+from ottla.broker.groups.shard import GroupShard
+from ottla.broker.groups.shard_runner import committed
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.offset_fetch import (
+    OffsetFetchRequest,
+    OffsetFetchRequestGroup,
+    OffsetFetchRequestTopics,
+    OffsetFetchResponse,
+    OffsetFetchResponseGroup,
+    OffsetFetchResponsePartition,
+    OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+)
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+_FIRST_VERSION_WITH_GROUP_ERROR = 2
+_FIRST_BATCHED_VERSION = 8
+_FIRST_VERSION_WITH_TOPIC_IDS = 10
+_NO_OFFSET = OffsetCommitValue(offset=-1)
+
+
+@handles(OffsetFetchRequest)
+async def offset_fetch(
+    broker: "Broker", context: RequestContext, request: OffsetFetchRequest
+) -> OffsetFetchResponse:
+    if context.version == 0:
+        return await _fetch_from_store(broker, request)
+    is_batched = context.version >= _FIRST_BATCHED_VERSION
+    asked_groups = request.groups if is_batched else [_as_group(request)]
+    by_id = context.version >= _FIRST_VERSION_WITH_TOPIC_IDS
+    await broker.groups.catch_up([asked.group_id for asked in asked_groups])
+    groups = []
+    for asked in asked_groups:
+        answer = OffsetFetchResponseGroup(group_id=asked.group_id)
+        groups.append(answer)
+        try:
+            shard = await broker.groups.shard_of(asked.group_id)
+            if request.require_stable and shard.offsets.in_flight(asked.group_id):
+                await committed(shard)
+        except KafkaError as error:
+            answer.error_code = error.code
+            continue
+        if asked.topics is None:
+            answer.topics = _all_offsets(broker, shard, asked.group_id)
+        else:
+            answer.topics = [
+                _offsets(broker, shard, asked.group_id, t, by_id) for t in asked.topics
+            ]
+    if is_batched:
+        return OffsetFetchResponse(groups=groups)
+    if groups[0].error_code and context.version < _FIRST_VERSION_WITH_GROUP_ERROR:
+        return _without_offsets(request, groups[0].error_code)
+    return _unbatched(groups[0])
+
+
+def _offsets(
+    broker: "Broker", shard: GroupShard, group_id: str, asked: OffsetFetchRequestTopics, by_id: bool
+) -> OffsetFetchResponseTopics:
+    answer = OffsetFetchResponseTopics(name=asked.name, topic_id=asked.topic_id)
+    topic = broker.metadata.topics_by_id.get(asked.topic_id) if by_id else None
+    name = asked.name if topic is None else topic.name
+    for index in asked.partition_indexes:
+        partition = _partition(index, shard.committed_offset(group_id, (name, index)))
+        if by_id and topic is None:
+            partition.error_code = ErrorCode.UNKNOWN_TOPIC_ID
+        answer.partitions.append(partition)
+    return answer
+
+
+def _all_offsets(
+    broker: "Broker", shard: GroupShard, group_id: str
+) -> list[OffsetFetchResponseTopics]:
+    topics = []
+    for name, keys in groupby(sorted(shard.offsets.committed(group_id)), lambda key: key[0]):
+        values = [(key[1], shard.committed_offset(group_id, key)) for key in keys]
+        partitions = [_partition(index, value) for index, value in values if value is not None]
+        if partitions:
+            topic_id = broker.metadata.topics[name].topic_id
+            topics.append(
+                OffsetFetchResponseTopics(name=name, topic_id=topic_id, partitions=partitions)
+            )
+    return topics
+
+
+def _partition(index: int, value: OffsetCommitValue | None) -> OffsetFetchResponsePartitions:
+    value = value or _NO_OFFSET
+    return OffsetFetchResponsePartitions(
+        partition_index=index,
+        committed_offset=value.offset,
+        committed_leader_epoch=value.leader_epoch,
+        metadata=value.metadata,
+    )
+
+
+def _as_group(request: OffsetFetchRequest) -> OffsetFetchRequestGroup:
+    group = OffsetFetchRequestGroup(group_id=request.group_id, topics=None)
+    if request.topics is not None:
+        group.topics = [
+            OffsetFetchRequestTopics(name=topic.name, partition_indexes=topic.partition_indexes)
+            for topic in request.topics
+        ]
+    return group
+
+
+def _unbatched(group: OffsetFetchResponseGroup) -> OffsetFetchResponse:
+    response = OffsetFetchResponse(error_code=group.error_code)
+    for topic in group.topics:
+        partitions = [
+            OffsetFetchResponsePartition(
+                partition_index=partition.partition_index,
+                committed_offset=partition.committed_offset,
+                committed_leader_epoch=partition.committed_leader_epoch,
+                metadata=partition.metadata,
+            )
+            for partition in topic.partitions
+        ]
+        response.topics.append(OffsetFetchResponseTopic(name=topic.name, partitions=partitions))
+    return response
+
+
+def _without_offsets(request: OffsetFetchRequest, error: int) -> OffsetFetchResponse:
+    response = OffsetFetchResponse()
+    for topic in request.topics or ():
+        partitions = [
+            OffsetFetchResponsePartition(partition_index=i, committed_offset=-1, error_code=error)
+            for i in topic.partition_indexes
+        ]
+        response.topics.append(OffsetFetchResponseTopic(name=topic.name, partitions=partitions))
+    return response
+
+
+async def _fetch_from_store(broker: "Broker", request: OffsetFetchRequest) -> OffsetFetchResponse:
+    # This version has no other way to say that nothing was committed.
+    response = _without_offsets(request, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
+    known = [
+        (topic.name, answer)
+        for topic in response.topics
+        for answer in topic.partitions
+        if broker.metadata.partition(topic.name, answer.partition_index) is not None
+    ]
+    keys = [(name, answer.partition_index) for name, answer in known]
+    try:
+        found = await store_offsets.read(broker.store, broker.groups.mirror, request.group_id, keys)
+    except KafkaError as error:
+        return _without_offsets(request, error.code)
+    for (_, answer), offset in zip(known, found, strict=True):
+        if offset is not None:
+            answer.committed_offset, answer.error_code = offset, ErrorCode.NONE
+    return response

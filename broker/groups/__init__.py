@@ -1,0 +1,1 @@
+"""The group coordinator: classic membership, committed offsets and their /consumers mirror."""

@@ -1,0 +1,27 @@
+"""All that the state machines know of the world, so that a test can stand in for it."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from ottla.broker.groups.offsets import OffsetChange
+from ottla.broker.groups.timers import Clock, Timers
+from ottla.broker.settings import BrokerSettings
+from ottla.controller.metadata import ClusterMetadata
+
+
+class Listener(Protocol):
+    """Told of changes as they happen. It must not block or raise."""
+
+    def on_members_changed(self, group_id: str) -> None:
+        """A rebalance ended, a static member was replaced, or the group was deleted."""
+
+    def on_offset_committed(self, change: OffsetChange) -> None: ...
+
+
+class Environment(NamedTuple):
+    settings: BrokerSettings
+    metadata: ClusterMetadata
+    clock: Clock
+    timers: Timers
+    listener: Listener
+    new_uuid: Callable[[], str]
