@@ -29,6 +29,7 @@ from ottla.broker.settings.values import (
     int16,
     int32,
     int64,
+    render,
 )
 
 logger = logging.getLogger(__name__)
@@ -324,7 +325,7 @@ def _topic_defaults(values: Mapping[str, Any]) -> TopicSettings:
     return TopicSettings(defaults)
 
 
-def _settle_identity(values: dict[str, Any], static: Mapping[str, str]) -> None:
+def _settle_identity(values: dict[str, Any], static: dict[str, str]) -> None:
     if "broker.id" in static and values["broker.id"] != -1:
         if "node.id" in static and values["node.id"] != values["broker.id"]:
             reason = f"It must equal node.id, which is {values['node.id']}, or be left out."
@@ -333,6 +334,10 @@ def _settle_identity(values: dict[str, Any], static: Mapping[str, str]) -> None:
     values["broker.id"] = values["node.id"]
     folder = next(filter(None, values["log.dirs" if "log.dirs" in static else "log.dir"]))
     values["log.dirs"] = values["log.dir"] = (folder,)
+    # Tools read one spelling or the other, so both have to show as set.
+    for spellings in (("node.id", "broker.id"), ("log.dirs", "log.dir")):
+        if static.keys() & spellings:
+            static.update(dict.fromkeys(spellings, render(values[spellings[0]]) or ""))
     values["data_dir"] = Path(os.path.expanduser(folder))
     values["broker.rack"] = values["broker.rack"] or None
     values["zookeeper.connect"] = values["zookeeper.connect"] or None

@@ -54,36 +54,39 @@ def broker_setting(name: str) -> Setting | None:
 
 
 def validate_topic_overrides(
-    overrides: Mapping[str, str | None], settings: BrokerSettings | None = None
+    overrides: Mapping[str, str | None], over: TopicSettings | None = None
 ) -> dict[str, str]:
-    """Return a topic's complete overrides as they are to be stored, or raise KafkaError.
+    """Return the overrides as they are to be stored, or raise KafkaError.
 
-    With `settings`, rules between two values also see the broker's defaults.
+    `over` is what they are laid over, for the rule that relates two settings.
     """
     texts = {name: text for name, text in overrides.items() if text is not None}
     if nulls := [name for name in overrides if name not in texts]:
         raise _invalid_config(f"Null value not supported for topic configs: {_names(nulls)}")
-    defaults = settings.for_topic({}) if settings else TopicSettings()
-    values = {name: defaults.value_of(name) for name in TopicSettings.declared}
+    values = {}
     for name, text in texts.items():
         setting = TopicSettings.declared.get(name)
         if setting is None:
             raise _invalid_config(f"Unknown topic config name: {_names([name])}{_topic_hint(name)}")
         values[name] = _parse(setting, text, ErrorCode.INVALID_CONFIG)
         _check_size(name, text)
-    if problem := _lag_conflict(values["min.compaction.lag.ms"], values["max.compaction.lag.ms"]):
-        raise _invalid_config(problem)
-    if values["remote.storage.enable"]:
+    if values.get("remote.storage.enable"):
         raise _invalid_config("remote.storage.enable must be false: ottla has no tiered storage.")
+    low, high = "min.compaction.lag.ms", "max.compaction.lag.ms"
+    if low in values or high in values:
+        over = over or TopicSettings()
+        low_ms, high_ms = (values.get(name, over.value_of(name)) for name in (low, high))
+        if low_ms > high_ms:
+            raise _invalid_config(f"{low} ({low_ms}) must not be above {high} ({high_ms}).")
     return texts
 
 
 def validate_broker_overrides(overrides: Mapping[str, str]) -> None:
-    """Check the complete live configs of a broker or of the cluster, or raise KafkaError."""
+    """Check live configs for a broker or for the cluster, or raise KafkaError."""
     # Kafka answers INVALID_REQUEST for a broker where it would answer INVALID_CONFIG for a topic.
     code = ErrorCode.INVALID_REQUEST
     if fixed := [name for name in overrides if (s := broker_setting(name)) and not s.live]:
-        raise KafkaError(code, f"Cannot update these configs dynamically: {_names(fixed)}")
+        raise KafkaError(code, f"Cannot update these configs dynamically: [{_names(fixed)}]")
     if secure := [n for n in overrides if n.startswith(_SECURITY_PREFIXES) or looks_secret(n)]:
         raise KafkaError(
             code,
@@ -93,9 +96,6 @@ def validate_broker_overrides(overrides: Mapping[str, str]) -> None:
         if setting := broker_setting(name):
             _parse(setting, text, code)
         _check_size(name, text)
-    topic = BrokerSettings().with_dynamic({}, overrides).for_topic({})
-    if problem := _lag_conflict(topic.min_compaction_lag_ms, topic.max_compaction_lag_ms):
-        raise _invalid_config(problem)
 
 
 def inert_topic_settings(overrides: Mapping[str, str | None]) -> list[str]:
@@ -138,12 +138,6 @@ def _check_size(name: str, text: str) -> None:
         > _MAX_VALUE_BYTES
     ):
         raise _invalid_config(f"{_names([name])} is longer than {_MAX_VALUE_BYTES} bytes.")
-
-
-def _lag_conflict(min_lag_ms: int, max_lag_ms: int) -> str | None:
-    if min_lag_ms <= max_lag_ms:
-        return None
-    return f"min.compaction.lag.ms ({min_lag_ms}) is above max.compaction.lag.ms ({max_lag_ms})."
 
 
 def _topic_hint(name: str) -> str:

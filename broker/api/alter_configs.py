@@ -1,0 +1,211 @@
+"""AlterConfigs, which replaces all of a resource's configs, and IncrementalAlterConfigs."""
+
+import enum
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+import trio
+
+from ottla.broker.api.describe_configs import ResourceType, check_resource, check_topic_exists
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.settings import (
+    ConfigType,
+    TopicSettings,
+    inert_broker_settings,
+    inert_topic_settings,
+    validate_broker_overrides,
+    validate_topic_overrides,
+)
+from ottla.broker.settings.declaration import Setting
+from ottla.broker.settings.validate import broker_setting
+from ottla.broker.settings.values import LIST
+from ottla.controller.metadata import BROKER_CONFIGS, DEFAULT_ENTITY, TOPIC_CONFIGS
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages import alter_configs as legacy
+from ottla.protocol.messages import incremental_alter_configs as incremental
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+logger = logging.getLogger(__name__)
+
+# A change is worked out from the stored configs, so two at once could undo each other.
+_locks: "WeakKeyDictionary[Broker, trio.Lock]" = WeakKeyDictionary()
+
+
+class _Operation(enum.IntEnum):
+    SET = 0
+    DELETE = 1
+    APPEND = 2
+    SUBTRACT = 3
+
+
+class _Edit(NamedTuple):
+    name: str
+    operation: int
+    value: str | None
+
+
+class _Resource(NamedTuple):
+    type: int
+    name: str
+    edits: Sequence[_Edit]
+
+
+@handles(legacy.AlterConfigsRequest)
+async def alter_configs(
+    broker: "Broker", context: RequestContext, request: legacy.AlterConfigsRequest
+) -> legacy.AlterConfigsResponse:
+    resources = [
+        _Resource(
+            resource.resource_type,
+            resource.resource_name,
+            [_Edit(config.name, _Operation.SET, config.value) for config in resource.configs],
+        )
+        for resource in request.resources
+    ]
+    errors = await _alter_all(broker, resources, request.validate_only, replace=True)
+    return legacy.AlterConfigsResponse(
+        responses=[
+            legacy.AlterConfigsResourceResponse(
+                error_code=code, error_message=message, resource_type=r.type, resource_name=r.name
+            )
+            for r, (code, message) in zip(resources, errors, strict=True)
+        ]
+    )
+
+
+@handles(incremental.IncrementalAlterConfigsRequest)
+async def incremental_alter_configs(
+    broker: "Broker", context: RequestContext, request: incremental.IncrementalAlterConfigsRequest
+) -> incremental.IncrementalAlterConfigsResponse:
+    resources = [
+        _Resource(
+            resource.resource_type,
+            resource.resource_name,
+            [_Edit(c.name, c.config_operation, c.value) for c in resource.configs],
+        )
+        for resource in request.resources
+    ]
+    errors = await _alter_all(broker, resources, request.validate_only, replace=False)
+    return incremental.IncrementalAlterConfigsResponse(
+        responses=[
+            incremental.AlterConfigsResourceResponse(
+                error_code=code, error_message=message, resource_type=r.type, resource_name=r.name
+            )
+            for r, (code, message) in zip(resources, errors, strict=True)
+        ]
+    )
+
+
+async def _alter_all(
+    broker: "Broker", resources: Sequence[_Resource], validate_only: bool, *, replace: bool
+) -> list[tuple[ErrorCode, str | None]]:
+    mentions = Counter((resource.type, resource.name) for resource in resources)
+    errors: list[tuple[ErrorCode, str | None]] = []
+    for resource in resources:
+        try:
+            if mentions[resource.type, resource.name] > 1:
+                raise _invalid_request("Each resource must appear at most once.")
+            _check_edits(resource.edits)
+            async with _locks.setdefault(broker, trio.Lock()):
+                await _alter(broker, resource, validate_only, replace)
+        except KafkaError as error:
+            errors.append((error.code, error.message))
+        else:
+            errors.append((ErrorCode.NONE, None))
+    return errors
+
+
+def _check_edits(edits: Sequence[_Edit]) -> None:
+    if len({edit.name for edit in edits}) < len(edits):
+        raise _invalid_request("Error due to duplicate config keys")
+    for name, operation, value in edits:
+        if not _Operation.SET <= operation <= _Operation.SUBTRACT:
+            raise _invalid_request(f"Unknown operations type {operation}")
+        if value is None and operation != _Operation.DELETE:
+            raise _invalid_request(f"Null value not supported for : {name[:300]}")
+
+
+async def _alter(broker: "Broker", resource: _Resource, validate_only: bool, replace: bool) -> None:
+    if resource.type == ResourceType.TOPIC and not resource.name:
+        raise _invalid_request("Default topic resources are not allowed.")
+    check_resource(broker, resource.type, resource.name)
+    match resource.type:
+        case ResourceType.TOPIC:
+            entity_type, name = TOPIC_CONFIGS, resource.name
+            changes = _topic_changes(broker, resource, replace)
+            inert = inert_topic_settings(changes)
+        case ResourceType.BROKER:
+            entity_type = BROKER_CONFIGS
+            name = str(broker.node_id) if resource.name else DEFAULT_ENTITY
+            changes = _broker_changes(broker.metadata.config(entity_type, name), resource)
+            inert = inert_broker_settings(changes)
+        case _:
+            raise _no_settings(ResourceType(resource.type), replace)
+    if not validate_only:
+        await broker.controller.alter_config(entity_type, name, changes, replace)
+        if inert:
+            logger.warning(
+                "Stored for %s/%s, with no effect: %s", entity_type, name, ", ".join(inert)
+            )
+
+
+def _topic_changes(broker: "Broker", resource: _Resource, replace: bool) -> dict[str, str | None]:
+    stored = {} if replace else broker.metadata.config(TOPIC_CONFIGS, resource.name)
+    changes = {
+        edit.name: _new_value(edit, TopicSettings.declared.get(edit.name), stored)
+        for edit in resource.edits
+    }
+    kept = {name: value for name, value in stored.items() if name not in changes}
+    validate_topic_overrides(_without_deletions(changes), broker.settings.for_topic(kept))
+    check_topic_exists(broker, resource.name)
+    return changes
+
+
+def _broker_changes(stored: Mapping[str, str], resource: _Resource) -> dict[str, str | None]:
+    changes = {
+        edit.name: _new_value(edit, broker_setting(edit.name), stored) for edit in resource.edits
+    }
+    validate_broker_overrides(_without_deletions(changes))
+    return changes
+
+
+def _new_value(edit: _Edit, setting: Setting | None, stored: Mapping[str, str]) -> str | None:
+    if edit.operation == _Operation.DELETE:
+        return None
+    if edit.operation == _Operation.SET:
+        return edit.value
+    if setting is None or setting.kind.type != ConfigType.LIST:
+        raise KafkaError(
+            ErrorCode.INVALID_CONFIG,
+            f"Can't {_Operation(edit.operation).name} to key {edit.name[:300]} "
+            "because its type is not LIST.",
+        )
+    # As in Kafka, an unset list starts from the built-in default, not from the broker's value.
+    items = LIST.parse(stored[edit.name]) if edit.name in stored else setting.default or ()
+    operands = dict.fromkeys(LIST.parse(edit.value or ""))
+    if edit.operation == _Operation.APPEND:
+        return ",".join(filter(None, dict.fromkeys(items) | operands))
+    return ",".join(item for item in items if item and item not in operands)
+
+
+def _without_deletions(changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in changes.items() if value is not None}
+
+
+def _no_settings(resource_type: ResourceType, replace: bool) -> KafkaError:
+    """The code is the one that Kafka has for an unknown name under that type."""
+    message = f"ottla has no settings for resources of type {resource_type.name}."
+    if resource_type == ResourceType.CLIENT_METRICS or (
+        resource_type == ResourceType.BROKER_LOGGER and replace
+    ):
+        return _invalid_request(message)
+    return KafkaError(ErrorCode.INVALID_CONFIG, message)
+
+
+def _invalid_request(message: str) -> KafkaError:
+    return KafkaError(ErrorCode.INVALID_REQUEST, message)
