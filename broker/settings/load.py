@@ -41,6 +41,8 @@ def load_settings(
         dropped = _drop_controller_listeners(given)
         _apply_flags(given)
         static = {name: entry.text for name, entry in given.items() if _is_used(name, entry.text)}
+        if "log.dirs" in static:
+            static.pop("log.dir", None)
         settings = BrokerSettings(static)
     except InvalidValueError as error:
         origin = given[error.name].origin if error.name in given else ""

@@ -1,0 +1,68 @@
+import pytest
+
+from ottla.broker.settings import SettingError
+from ottla.broker.settings.properties import read_properties
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        path = tmp_path / "server.properties"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_properties(path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a=b", {"a": "b"}),
+        ("  a  :  b  ", {"a": "b"}),
+        ("a b", {"a": "b"}),
+        ("a\t=\t=b", {"a": "=b"}),
+        ("a", {"a": ""}),
+        ("a=b # c", {"a": "b # c"}),
+        ("# a=b\n ! c=d\n\ne=f", {"e": "f"}),
+        ("# not continued \\\na=b", {"a": "b"}),
+        ("a=b,\\\n    c", {"a": "b,c"}),
+        ("a=b\\\n  #c", {"a": "b#c"}),
+        ("a=b\\\n\nc=d", {"a": "b", "c": "d"}),
+        ("a=b\\\\\nc=d", {"a": "b\\", "c": "d"}),
+        ("a=b\\", {"a": "b"}),
+        (r"a\=b\ c=d\:e\tf\q", {"a=b c": "d:e\tfq"}),
+        (r"a=\u00e9\ud83d\ude00", {"a": "é😀"}),
+        ("a=b\rc=d", {"a": "b", "c": "d"}),
+        ("a\u00a0=\u00a0b\u00a0", {"a": "b"}),
+    ],
+)
+def test_java_syntax(read, text, expected):
+    assert {name: value for name, value, _ in read(text)} == expected
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1"]
+)
+def test_encoding_and_line_ends_change_nothing(read, encoding, newline):
+    text = newline.join(["broker.rack=Zürich ", "# note", "a=b,\\", " c", "d=e", ""])
+    assert read(text.encode(encoding)) == [
+        ("broker.rack", "Zürich", 1),
+        ("a", "b,c", 3),
+        ("d", "e", 5),
+    ]
+
+
+def test_a_bad_escape_names_its_line(read):
+    with pytest.raises(SettingError, match=r"line 2\. It takes four hex digits"):
+        read("a=b\nlog.dirs=C:\\users\\kafka")
+
+
+def test_a_binary_file_is_refused(read):
+    with pytest.raises(SettingError, match="is not a settings file"):
+        read(b"PK\x03\x04\x14\x00\x00\x00\x08")
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(SettingError, match=r"absent\.properties: No such file"):
+        read_properties(tmp_path / "absent.properties")
