@@ -1,0 +1,48 @@
+"""The cluster as one client may see it: only through the listener that it came in by."""
+
+from ottla.controller.metadata import NO_LEADER, BrokerInfo, ClusterMetadata, PartitionState
+
+
+def _bits(*operations: int) -> int:
+    return sum(1 << operation for operation in operations)
+
+
+_READ, _WRITE, _CREATE, _DELETE, _ALTER, _DESCRIBE = range(3, 9)
+_CLUSTER_ACTION, _DESCRIBE_CONFIGS, _ALTER_CONFIGS, _IDEMPOTENT_WRITE = range(9, 13)
+_COMMON = _bits(_CREATE, _ALTER, _DESCRIBE, _DESCRIBE_CONFIGS, _ALTER_CONFIGS)
+
+# With no authorizer, a client may do all that applies to a kind of resource.
+TOPIC_OPERATIONS = _COMMON | _bits(_READ, _WRITE, _DELETE)
+CLUSTER_OPERATIONS = _COMMON | _bits(_CLUSTER_ACTION, _IDEMPOTENT_WRITE)
+
+
+class ClusterView:
+    """Valid until the handler next awaits."""
+
+    __slots__ = ("_metadata", "brokers")
+
+    def __init__(self, metadata: ClusterMetadata, listener_name: str) -> None:
+        self._metadata = metadata
+        self.brokers: dict[int, BrokerInfo] = {
+            node_id: info
+            for node_id, info in sorted(metadata.brokers.items())
+            if listener_name in info.endpoints
+        }
+        """The live brokers that have the listener."""
+
+    def admin_broker_id(self, own_id: int) -> int:
+        """Where to send admin requests. Any broker passes them on, so it must only be reachable."""
+        candidates = (self._metadata.controller_id, own_id)
+        return next((node_id for node_id in candidates if node_id in self.brokers), NO_LEADER)
+
+    def leader_id(self, state: PartitionState) -> int:
+        return state.leader if state.leader in self.brokers else NO_LEADER
+
+    def leader_lacks_listener(self, state: PartitionState) -> bool:
+        return state.leader in self._metadata.brokers and state.leader not in self.brokers
+
+    def online(self, replicas: tuple[int, ...]) -> list[int]:
+        return [node_id for node_id in replicas if node_id in self.brokers]
+
+    def offline(self, replicas: tuple[int, ...]) -> list[int]:
+        return [node_id for node_id in replicas if node_id not in self.brokers]

@@ -1,0 +1,69 @@
+"""CreatePartitions. The controller checks the counts and assignments against the cluster."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.topic_rules import check_new_partitions
+from ottla.controller.metadata import INTERNAL_TOPICS
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.create_partitions import (
+    CreatePartitionsRequest,
+    CreatePartitionsResponse,
+    CreatePartitionsTopic,
+    CreatePartitionsTopicResult,
+)
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+
+@handles(CreatePartitionsRequest)
+async def create_partitions(
+    broker: "Broker", context: RequestContext, request: CreatePartitionsRequest
+) -> CreatePartitionsResponse:
+    mentions = Counter(topic.name for topic in request.topics)
+    wanted = [topic for topic in request.topics if mentions[topic.name] == 1]
+    try:
+        check_new_partitions(sum(_increase(broker, topic) for topic in wanted))
+    except KafkaError as error:
+        return CreatePartitionsResponse(results=[_failure(name, error) for name in mentions])
+
+    duplicate = KafkaError(ErrorCode.INVALID_REQUEST, "Duplicate topic name.")
+    results = [_failure(name, duplicate) for name, count in mentions.items() if count > 1]
+    known = {topic.name for topic in wanted if topic.name in broker.metadata.topics}
+    for topic in wanted:
+        try:
+            # A topic that appears while this request runs has not been held to the bound.
+            if topic.name not in known:
+                raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, "The topic does not exist.")
+            await _grow(broker, topic, request.validate_only)
+            results.append(CreatePartitionsTopicResult(name=topic.name))
+        except KafkaError as error:
+            results.append(_failure(topic.name, error))
+    return CreatePartitionsResponse(results=results)
+
+
+def _increase(broker: "Broker", wanted: CreatePartitionsTopic) -> int:
+    topic = broker.metadata.topics.get(wanted.name)
+    return max(wanted.count - len(topic.partitions), 0) if topic else 0
+
+
+async def _grow(broker: "Broker", wanted: CreatePartitionsTopic, validate_only: bool) -> None:
+    if wanted.name in INTERNAL_TOPICS:
+        raise KafkaError(
+            ErrorCode.INVALID_REQUEST,
+            f"{wanted.name} cannot grow: its records are found by its number of partitions.",
+        )
+    assignment = None
+    if wanted.assignments is not None:
+        assignment = [entry.broker_ids for entry in wanted.assignments]
+    await broker.controller.create_partitions(
+        wanted.name, wanted.count, assignment=assignment, validate_only=validate_only
+    )
+
+
+def _failure(name: str, error: KafkaError) -> CreatePartitionsTopicResult:
+    return CreatePartitionsTopicResult(
+        name=name, error_code=error.code, error_message=error.message
+    )

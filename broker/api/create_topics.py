@@ -1,0 +1,166 @@
+"""CreateTopics. What needs the cluster's state, such as placement, is left to the controller."""
+
+import logging
+from collections import Counter
+from typing import TYPE_CHECKING, NamedTuple
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.topic_rules import RESERVED_NAME, check_new_partitions, name_fault
+from ottla.broker.settings import (
+    BrokerSettings,
+    describe_topic,
+    inert_topic_settings,
+    validate_topic_overrides,
+)
+from ottla.controller.metadata import INTERNAL_TOPICS
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.create_topics import (
+    CreatableTopic,
+    CreatableTopicConfigs,
+    CreatableTopicResult,
+    CreateTopicsRequest,
+    CreateTopicsResponse,
+)
+from ottla.protocol.schema import ZERO_ID
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+logger = logging.getLogger(__name__)
+
+_UNSET = -1
+
+
+class _Layout(NamedTuple):
+    partition_count: int
+    replication_factor: int
+    assignment: list[list[int]] | None = None
+
+
+@handles(CreateTopicsRequest)
+async def create_topics(
+    broker: "Broker", context: RequestContext, request: CreateTopicsRequest
+) -> CreateTopicsResponse:
+    mentions = Counter(topic.name for topic in request.topics)
+    wanted = [topic for topic in request.topics if mentions[topic.name] == 1]
+    try:
+        check_new_partitions(sum(max(_partition_count(t, broker.settings), 0) for t in wanted))
+    except KafkaError as error:
+        return CreateTopicsResponse(topics=[_failure(name, error) for name in mentions])
+
+    results = []
+    for topic in wanted:
+        try:
+            results.append(await _create(broker, topic, request.validate_only))
+        except KafkaError as error:
+            results.append(_failure(topic.name, error))
+    duplicate = KafkaError(ErrorCode.INVALID_REQUEST, "Duplicate topic name.")
+    results += [_failure(name, duplicate) for name, count in mentions.items() if count > 1]
+    return CreateTopicsResponse(topics=results)
+
+
+async def _create(
+    broker: "Broker", topic: CreatableTopic, validate_only: bool
+) -> CreatableTopicResult:
+    name, settings = topic.name, broker.settings
+    try:
+        _check_name(name)
+        overrides = {entry.name: entry.value for entry in topic.configs}
+        config = validate_topic_overrides(overrides, settings.for_topic({}))
+        layout = _manual_layout(topic) if topic.assignments else _counted_layout(topic, settings)
+    except KafkaError:
+        # Clients that create a topic "if it is not there" look for this error before any other.
+        if name in broker.metadata.topics:
+            message = f"Topic '{name}' already exists."
+            raise KafkaError(ErrorCode.TOPIC_ALREADY_EXISTS, message) from None
+        raise
+
+    await broker.controller.create_topic(
+        name,
+        partition_count=_UNSET if layout.assignment else layout.partition_count,
+        replication_factor=_UNSET if layout.assignment else layout.replication_factor,
+        assignment=layout.assignment,
+        config=config,
+        validate_only=validate_only,
+    )
+    if not validate_only and (inert := inert_topic_settings(config)):
+        logger.warning("Topic %s has settings without effect in ottla: %s", name, ", ".join(inert))
+    created = broker.metadata.topics.get(name)
+    return CreatableTopicResult(
+        name=name,
+        topic_id=created.topic_id if created else ZERO_ID,
+        error_message=None,
+        num_partitions=layout.partition_count,
+        replication_factor=layout.replication_factor,
+        configs=_effective_configs(settings, config),
+    )
+
+
+def _check_name(name: str) -> None:
+    if fault := name_fault(name):
+        raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, f"Topic name is invalid: {fault}")
+    if name == RESERVED_NAME or name in INTERNAL_TOPICS:
+        raise KafkaError(
+            ErrorCode.INVALID_REQUEST,
+            f"Creation of internal topic {name} is prohibited. "
+            "The broker creates the internal topics that it needs.",
+        )
+
+
+def _partition_count(topic: CreatableTopic, settings: BrokerSettings) -> int:
+    if topic.assignments:
+        return len(topic.assignments)
+    return settings.num_partitions if topic.num_partitions == _UNSET else topic.num_partitions
+
+
+def _counted_layout(topic: CreatableTopic, settings: BrokerSettings) -> _Layout:
+    partition_count, replicas = _partition_count(topic, settings), topic.replication_factor
+    if replicas == _UNSET:
+        replicas = settings.default_replication_factor
+    if replicas < 1:
+        raise KafkaError(
+            ErrorCode.INVALID_REPLICATION_FACTOR,
+            f"The replication factor is {replicas}. Give 1 or more, or -1 for the default.",
+        )
+    if partition_count < 1:
+        raise KafkaError(
+            ErrorCode.INVALID_PARTITIONS,
+            f"The partition count is {partition_count}. Give 1 or more, or -1 for the default.",
+        )
+    return _Layout(partition_count, replicas)
+
+
+def _manual_layout(topic: CreatableTopic) -> _Layout:
+    if topic.num_partitions != _UNSET or topic.replication_factor != _UNSET:
+        raise KafkaError(
+            ErrorCode.INVALID_REQUEST,
+            "With a manual assignment, set the number of partitions and the replication factor "
+            "to -1.",
+        )
+    ordered = sorted(topic.assignments, key=lambda entry: entry.partition_index)
+    if [entry.partition_index for entry in ordered] != list(range(len(ordered))):
+        raise KafkaError(
+            ErrorCode.INVALID_REPLICA_ASSIGNMENT,
+            "A manual assignment must list each partition once, counting from 0 without gaps.",
+        )
+    assignment = [entry.broker_ids for entry in ordered]
+    return _Layout(len(assignment), len(assignment[0]), assignment)
+
+
+def _effective_configs(
+    settings: BrokerSettings, config: dict[str, str]
+) -> list[CreatableTopicConfigs]:
+    return [
+        CreatableTopicConfigs(
+            name=entry.name,
+            value=entry.value,
+            read_only=entry.read_only,
+            config_source=entry.source,
+            is_sensitive=entry.is_sensitive,
+        )
+        for entry in describe_topic(settings, config)
+    ]
+
+
+def _failure(name: str, error: KafkaError) -> CreatableTopicResult:
+    return CreatableTopicResult(name=name, error_code=error.code, error_message=error.message)

@@ -1,0 +1,81 @@
+"""DeleteTopics, by name or by id."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.controller.metadata import ClusterMetadata, Topic
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.delete_topics import (
+    DeletableTopicResult,
+    DeleteTopicsRequest,
+    DeleteTopicsResponse,
+)
+from ottla.protocol.schema import ZERO_ID
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+_FIRST_VERSION_WITH_DISABLED_ERROR = 3
+
+_Reference = tuple[str | None, bytes]
+"""A name and an id, of which a request must give exactly one."""
+
+
+@handles(DeleteTopicsRequest)
+async def delete_topics(
+    broker: "Broker", context: RequestContext, request: DeleteTopicsRequest
+) -> DeleteTopicsResponse:
+    mentions: Counter[_Reference] = Counter((name, ZERO_ID) for name in request.topic_names)
+    mentions.update((topic.name, topic.topic_id) for topic in request.topics)
+    if not broker.settings.delete_topic_enable:
+        disabled = _disabled(context.version)
+        return DeleteTopicsResponse(responses=[_failure(asked, disabled) for asked in mentions])
+
+    results = []
+    doomed: Counter[Topic] = Counter()
+    for asked, count in mentions.items():
+        try:
+            doomed[_resolve(broker.metadata, asked, count)] += 1
+        except KafkaError as error:
+            results.append(_failure(asked, error))
+    for topic, count in doomed.items():
+        try:
+            if count > 1:
+                raise _invalid("The topic is in the request both by name and by id.")
+            await broker.controller.delete_topic(topic.topic_id)
+            results.append(DeletableTopicResult(name=topic.name, topic_id=topic.topic_id))
+        except KafkaError as error:
+            results.append(_failure((topic.name, topic.topic_id), error))
+    return DeleteTopicsResponse(responses=results)
+
+
+def _resolve(metadata: ClusterMetadata, asked: _Reference, mentions: int) -> Topic:
+    name, topic_id = asked
+    if (name is None) == (topic_id == ZERO_ID):
+        raise _invalid("Give either the topic's name or its id.")
+    if mentions > 1:
+        raise _invalid("Duplicate topic id." if name is None else "Duplicate topic name.")
+    topic = metadata.topics_by_id.get(topic_id) if name is None else metadata.topics.get(name)
+    if topic is None:
+        code = ErrorCode.UNKNOWN_TOPIC_ID if name is None else ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+        raise KafkaError(code, "The topic does not exist.")
+    return topic
+
+
+def _disabled(version: int) -> KafkaError:
+    message = "Topic deletion is disabled. Start the broker with delete.topic.enable=true."
+    if version < _FIRST_VERSION_WITH_DISABLED_ERROR:
+        return _invalid(message)
+    return KafkaError(ErrorCode.TOPIC_DELETION_DISABLED, message)
+
+
+def _invalid(message: str) -> KafkaError:
+    return KafkaError(ErrorCode.INVALID_REQUEST, message)
+
+
+def _failure(asked: _Reference, error: KafkaError) -> DeletableTopicResult:
+    name, topic_id = asked
+    return DeletableTopicResult(
+        name=name, topic_id=topic_id, error_code=error.code, error_message=error.message
+    )

@@ -1,0 +1,83 @@
+"""DescribeTopicPartitions: topics in name order, a bounded number of partitions at a time."""
+
+from typing import TYPE_CHECKING
+
+from ottla.broker.api.cluster_view import TOPIC_OPERATIONS, ClusterView
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.topic_rules import missing_topic_error
+from ottla.controller.metadata import INTERNAL_TOPICS, PartitionState
+from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages.describe_topic_partitions import (
+    Cursor,
+    DescribeTopicPartitionsRequest,
+    DescribeTopicPartitionsResponse,
+    DescribeTopicPartitionsResponsePartition,
+    DescribeTopicPartitionsResponseTopic,
+)
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+
+@handles(DescribeTopicPartitionsRequest)
+def describe_topic_partitions(
+    broker: "Broker", context: RequestContext, request: DescribeTopicPartitionsRequest
+) -> DescribeTopicPartitionsResponse:
+    asked = [topic.name for topic in request.topics]
+    start = request.cursor or Cursor()
+    if start.partition_index < 0 or (request.cursor and asked and start.topic_name not in asked):
+        return _refusal(asked)
+
+    view = ClusterView(broker.metadata, context.listener_name)
+    limit = min(request.response_partition_limit, broker.settings.max_request_partition_size_limit)
+    room = max(limit, 1)
+    response = DescribeTopicPartitionsResponse()
+    for name in sorted({n for n in asked or broker.metadata.topics if n >= start.topic_name}):
+        if not room:
+            response.next_cursor = Cursor(topic_name=name, partition_index=0)
+            break
+        answer = DescribeTopicPartitionsResponseTopic(
+            name=name,
+            is_internal=name in INTERNAL_TOPICS,
+            topic_authorized_operations=TOPIC_OPERATIONS,
+        )
+        response.topics.append(answer)
+        topic = broker.metadata.topics.get(name)
+        if topic is None:
+            answer.error_code = missing_topic_error(name)
+            continue
+        first = start.partition_index if name == start.topic_name else 0
+        answer.topic_id = topic.topic_id
+        answer.partitions = [
+            _describe_partition(index, state, view)
+            for index, state in enumerate(topic.partitions[first : first + room], first)
+        ]
+        if first + room < len(topic.partitions):
+            response.next_cursor = Cursor(topic_name=name, partition_index=first + room)
+            break
+        room -= len(answer.partitions)
+    return response
+
+
+def _refusal(names: list[str]) -> DescribeTopicPartitionsResponse:
+    return DescribeTopicPartitionsResponse(
+        topics=[
+            DescribeTopicPartitionsResponseTopic(error_code=ErrorCode.INVALID_REQUEST, name=name)
+            for name in names
+        ]
+    )
+
+
+def _describe_partition(
+    index: int, state: PartitionState, view: ClusterView
+) -> DescribeTopicPartitionsResponsePartition:
+    return DescribeTopicPartitionsResponsePartition(
+        partition_index=index,
+        leader_id=view.leader_id(state),
+        leader_epoch=state.leader_epoch,
+        replica_nodes=list(state.replicas),
+        isr_nodes=list(state.isr),
+        eligible_leader_replicas=[],
+        last_known_elr=[],
+        offline_replicas=view.offline(state.replicas),
+    )

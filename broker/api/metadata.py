@@ -1,0 +1,178 @@
+"""Metadata: the brokers, and who leads each partition. Asking for a topic may create it."""
+
+import logging
+from typing import TYPE_CHECKING
+
+import trio
+
+from ottla.broker.api.cluster_view import CLUSTER_OPERATIONS, TOPIC_OPERATIONS, ClusterView
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.topic_rules import (
+    RESERVED_NAME,
+    check_new_partitions,
+    missing_topic_error,
+    name_fault,
+)
+from ottla.controller.metadata import (
+    INTERNAL_TOPICS,
+    NO_LEADER,
+    OFFSETS_TOPIC,
+    PartitionState,
+    Topic,
+)
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.metadata import (
+    MetadataRequest,
+    MetadataRequestTopic,
+    MetadataResponse,
+    MetadataResponseBroker,
+    MetadataResponsePartition,
+    MetadataResponseTopic,
+)
+from ottla.protocol.schema import ZERO_ID
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+logger = logging.getLogger(__name__)
+
+# A client needs its metadata most when the controller is away, so creation must not hold it up.
+AUTO_CREATION_TIMEOUT_S = 2
+_FIRST_VERSION_WITH_LISTENER_ERROR = 6
+_FIRST_VERSION_WITH_LOOKUP_BY_ID = 12
+
+
+@handles(MetadataRequest)
+async def metadata(
+    broker: "Broker", context: RequestContext, request: MetadataRequest
+) -> MetadataResponse:
+    # Version 0 has no null list.
+    asked = request.topics if request.topics or context.version > 0 else None
+    if asked and (error := _request_error(asked, context.version)):
+        return _refusal(asked, error)
+
+    found, missing = _look_up(broker, asked)
+    view = ClusterView(broker.metadata, context.listener_name)
+    topics = [_describe_topic(topic, view, context.version) for topic in found] + missing
+    response = MetadataResponse(
+        brokers=[
+            MetadataResponseBroker(node_id=info.node_id, host=host, port=port, rack=info.rack)
+            for info in view.brokers.values()
+            for host, port in [info.endpoints[context.listener_name]]
+        ],
+        cluster_id=broker.cluster_id,
+        controller_id=view.admin_broker_id(broker.node_id),
+        topics=topics,
+    )
+    if request.include_cluster_authorized_operations:
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS
+    if request.include_topic_authorized_operations:
+        for topic in topics:
+            if topic.name is not None:
+                topic.topic_authorized_operations = TOPIC_OPERATIONS
+
+    # As in Kafka, this reply still calls the new topics unknown, and the client asks again.
+    if missing and request.allow_auto_topic_creation and broker.settings.auto_create_topics_enable:
+        await _auto_create(broker, [topic.name for topic in missing if topic.name])
+    return response
+
+
+def _request_error(asked: list[MetadataRequestTopic], version: int) -> ErrorCode:
+    has_ids = any(topic.topic_id != ZERO_ID for topic in asked)
+    lacks_names = any(topic.name is None for topic in asked)
+    if version < _FIRST_VERSION_WITH_LOOKUP_BY_ID and (has_ids or lacks_names):
+        return ErrorCode.INVALID_REQUEST
+    return ErrorCode.UNKNOWN_SERVER_ERROR if lacks_names and not has_ids else ErrorCode.NONE
+
+
+def _refusal(asked: list[MetadataRequestTopic], error: ErrorCode) -> MetadataResponse:
+    topics = [
+        MetadataResponseTopic(error_code=error, name=topic.name or "", topic_id=topic.topic_id)
+        for topic in asked
+    ]
+    return MetadataResponse(topics=topics, error_code=error)
+
+
+def _look_up(
+    broker: "Broker", asked: list[MetadataRequestTopic] | None
+) -> tuple[list[Topic], list[MetadataResponseTopic]]:
+    """Returns the topics that exist, and the answers for those that do not."""
+    by_name, by_id = broker.metadata.topics, broker.metadata.topics_by_id
+    if asked is None:
+        return list(by_name.values()), []
+    if ids := dict.fromkeys(topic.topic_id for topic in asked if topic.topic_id != ZERO_ID):
+        return [by_id[id_] for id_ in ids if id_ in by_id], [
+            MetadataResponseTopic(error_code=ErrorCode.UNKNOWN_TOPIC_ID, name=None, topic_id=id_)
+            for id_ in ids
+            if id_ not in by_id
+        ]
+    names = dict.fromkeys(topic.name or "" for topic in asked)
+    return [by_name[name] for name in names if name in by_name], [
+        MetadataResponseTopic(
+            error_code=missing_topic_error(name), name=name, is_internal=name in INTERNAL_TOPICS
+        )
+        for name in names
+        if name not in by_name
+    ]
+
+
+def _describe_topic(topic: Topic, view: ClusterView, version: int) -> MetadataResponseTopic:
+    return MetadataResponseTopic(
+        name=topic.name,
+        topic_id=topic.topic_id,
+        is_internal=topic.is_internal,
+        partitions=[
+            _describe_partition(index, state, view, version)
+            for index, state in enumerate(topic.partitions)
+        ],
+    )
+
+
+def _describe_partition(
+    index: int, state: PartitionState, view: ClusterView, version: int
+) -> MetadataResponsePartition:
+    answer = MetadataResponsePartition(
+        partition_index=index,
+        leader_id=view.leader_id(state),
+        leader_epoch=state.leader_epoch,
+        replica_nodes=list(state.replicas),
+        isr_nodes=list(state.isr),
+        offline_replicas=view.offline(state.replicas),
+    )
+    # A version 0 client expects to find every replica in the list of brokers.
+    if version == 0 and answer.offline_replicas:
+        answer.replica_nodes, answer.isr_nodes = view.online(state.replicas), view.online(state.isr)
+        answer.error_code = ErrorCode.REPLICA_NOT_AVAILABLE
+    if answer.leader_id == NO_LEADER:
+        answer.error_code = ErrorCode.LEADER_NOT_AVAILABLE
+        if version >= _FIRST_VERSION_WITH_LISTENER_ERROR and view.leader_lacks_listener(state):
+            answer.error_code = ErrorCode.LISTENER_NOT_FOUND
+    return answer
+
+
+async def _auto_create(broker: "Broker", names: list[str]) -> None:
+    """Failures are only logged, since the reply has no room for them."""
+    names = [name for name in names if not name_fault(name) and name != RESERVED_NAME]
+    try:
+        check_new_partitions(len(names) * broker.settings.num_partitions)
+    except KafkaError as error:
+        logger.warning("Did not create %d topics on first use. %s", len(names), error.message)
+        return
+    with trio.move_on_after(AUTO_CREATION_TIMEOUT_S):
+        for name in names:
+            try:
+                await _create_with_defaults(broker, name)
+            except KafkaError as error:
+                if error.code != ErrorCode.TOPIC_ALREADY_EXISTS:
+                    logger.warning("Did not create topic %s on first use. %s", name, error)
+
+
+async def _create_with_defaults(broker: "Broker", name: str) -> None:
+    if name == OFFSETS_TOPIC:
+        await broker.ensure_offsets_topic()
+    elif name not in INTERNAL_TOPICS:
+        await broker.controller.create_topic(
+            name,
+            partition_count=broker.settings.num_partitions,
+            replication_factor=broker.settings.default_replication_factor,
+        )
