@@ -1,0 +1,1 @@
+"""Real clients and tools, unchanged, against a running broker."""

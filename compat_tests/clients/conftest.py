@@ -1,0 +1,65 @@
+"""The five clients as fixtures."""
+
+import pytest
+
+from compat_tests.clients.drivers.aio import Aiokafka
+from compat_tests.clients.drivers.confluent import Confluent
+from compat_tests.clients.drivers.interface import Membership
+from compat_tests.clients.drivers.java import Java
+from compat_tests.clients.drivers.kafka_python import KafkaPython
+from compat_tests.clients.drivers.kcat import Kcat
+from compat_tests.clients.members import GROUP_TIMEOUT_S, Member
+from compat_tests.clients.samples import fill_partitions
+from compat_tests.harness.topics import committed_offsets
+from compat_tests.harness.waiting import wait_until
+
+
+@pytest.fixture(scope="session")
+def clients():
+    java = Java()
+    yield {
+        "kafka-python": KafkaPython(),
+        "confluent-kafka": Confluent(),
+        "aiokafka": Aiokafka(),
+        "kcat": Kcat(),
+        "java": java,
+    }
+    java.close()
+
+
+@pytest.fixture
+def client(request, clients):
+    """The client that `for_each_client` names."""
+    return clients[request.param]
+
+
+@pytest.fixture
+def group(unique_name):
+    return unique_name("group")
+
+
+@pytest.fixture
+def join(broker, group, tmp_path):
+    """`join(client, topic=..., ...)` starts a member of `group`. See Membership for the options."""
+    members = []
+
+    def start(client, **options):
+        options = {"bootstrap_servers": broker.bootstrap_servers, "group": group, **options}
+        members.append(Member(client, Membership(**options), tmp_path / f"{len(members)}.log"))
+        return members[-1]
+
+    yield start
+    for index, member in enumerate(members):
+        member.kill()
+        print(f"Output of member {index}:\n{member.output()[-2000:]}")
+
+
+@pytest.fixture
+def consumed_topic(broker, clients, new_topic, group, join):
+    """A topic of 2 partitions with 10 records each, and a live member that has committed them."""
+    topic = new_topic(2)
+    member = join(clients["confluent-kafka"], topic=topic)
+    fill_partitions(broker, topic, 2, 10)
+    everything = {(topic, 0): 10, (topic, 1): 10}
+    wait_until(lambda: committed_offsets(broker, group) == everything, "commits", GROUP_TIMEOUT_S)
+    return topic, member
