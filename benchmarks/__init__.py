@@ -1,0 +1,1 @@
+"""Measures ottla against Apache Kafka on this machine. Run `python -m benchmarks`."""

@@ -1,0 +1,52 @@
+"""What is measured, and the targets. To add rows to the table, add a Workload."""
+
+import random
+from dataclasses import dataclass
+
+# Bounds on ottla's figure divided by Apache Kafka's.
+MIN_THROUGHPUT_RATIO = 0.8
+MAX_START_TIME_RATIO = 0.15
+MAX_MEMORY_RATIO = 0.15
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One idempotent producer fills a new topic with acks=all, then one consumer reads it."""
+
+    name: str
+    title: str
+    client: str  # A key of benchmarks.clients.CLIENTS.
+    batch_bytes: int = 1_000_000
+    record_bytes: int = 100
+    codec: str = "none"
+    partitions: int = 4
+    # The part of --records that it sends, so that a slow workload takes no longer than the rest.
+    share_of_records: float = 1.0
+    has_target: bool = False
+
+
+WORKLOADS = [
+    Workload("java", "Java, 1 MB batches", "java", has_target=True),
+    Workload(
+        "confluent",
+        "confluent-kafka, 1 MB batches",
+        "confluent",
+        share_of_records=0.5,
+        has_target=True,
+    ),
+    Workload("java-16k", "Java, 16 KB batches", "java", batch_bytes=16_384, share_of_records=0.5),
+    Workload("java-lz4", "Java, 256 KB lz4 batches", "java", batch_bytes=262_144, codec="lz4"),
+]
+
+
+def payloads(record_bytes, count=10_000):
+    """Lines like those of an event log, so that a codec has work to do and something to gain."""
+    seeded = random.Random(0)
+    for _ in range(count):
+        line = ""
+        while len(line) < record_bytes:
+            action = seeded.choice(["view", "click", "search", "purchase", "sign-out"])
+            line += f'{{"user":{seeded.randrange(10**7)},"action":"{action}",'
+            line += f'"visit":"{seeded.getrandbits(64):016x}",'
+            line += f'"page":"/items/{seeded.randrange(1000)}"}}'
+        yield line[:record_bytes]
