@@ -2,11 +2,12 @@
 
 import os
 import socket
-import subprocess
 import time
 from pathlib import Path
 
 from compat_tests.harness.jars import pyspark_jars
+from compat_tests.harness.ports import reserve_port
+from compat_tests.harness.processes import spawn
 
 JARS = ("zookeeper", "slf4j-api", "metrics-core", "snappy-java", "commons-io")
 START_TIMEOUT_S = 90
@@ -17,8 +18,7 @@ class ZooKeeper:
 
     def __init__(self, folder):
         self.folder = Path(folder)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = reserve_port()
         self.address = f"127.0.0.1:{self.port}"
         self._process = None
 
@@ -50,9 +50,7 @@ class ZooKeeper:
         command += ["-cp", os.pathsep.join(jars)]
         command += ["org.apache.zookeeper.server.ZooKeeperServerMain", config]
         with open(self.folder / "zookeeper.log", "ab") as log:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            self._process = spawn(command, stdout=log, stderr=log)
         try:
             self._wait_until_serving()
         except BaseException:
