@@ -1,0 +1,25 @@
+"""A Spark configuration folder for tests: a small JVM that asks only Maven Central for jars."""
+
+from compat_tests.harness.jars import CACHE
+
+MAVEN_CENTRAL = '<ibiblio name="only" m2compatible="true"/>'
+
+
+def write_spark_conf(folder, settings=None, resolver=MAVEN_CENTRAL):
+    """Returns the environment variables that make Spark use the folder."""
+    ivy_settings = folder / "ivysettings.xml"
+    ivy_settings.write_text(
+        '<ivysettings><settings defaultResolver="only"/>'
+        f"<resolvers>{resolver}</resolvers></ivysettings>"
+    )
+    defaults = {
+        "spark.jars.ivy": CACHE / "spark-ivy",
+        "spark.jars.ivySettings": ivy_settings,
+        "spark.driver.extraJavaOptions": "-XX:+UseSerialGC -XX:TieredStopAtLevel=1",
+        "spark.sql.shuffle.partitions": 2,
+        "spark.sql.warehouse.dir": folder / "warehouse",
+        **(settings or {}),
+    }
+    lines = [f"{key} {value}\n" for key, value in defaults.items()]
+    (folder / "spark-defaults.conf").write_text("".join(lines))
+    return {"SPARK_CONF_DIR": str(folder), "SPARK_LOCAL_IP": "127.0.0.1"}
