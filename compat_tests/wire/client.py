@@ -16,6 +16,7 @@ from ottla.protocol.messages import (
     fetch,
     list_offsets,
     metadata,
+    offset_for_leader_epoch,
     produce,
 )
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
@@ -241,3 +242,16 @@ class Client(Connection):
         [answer] = answered.partitions
         assert (answered.name, answer.partition_index) == (topic.name, partition)
         return answer
+
+    def epoch_end(self, topic, epoch, partition=0, version=None, current_leader_epoch=-1):
+        """Returns the error code, the epoch that was found, and its end offset."""
+        messages = offset_for_leader_epoch
+        wanted = messages.OffsetForLeaderPartition(
+            partition=partition, leader_epoch=epoch, current_leader_epoch=current_leader_epoch
+        )
+        topics = [messages.OffsetForLeaderTopic(topic=topic.name, partitions=[wanted])]
+        request = messages.OffsetForLeaderEpochRequest(replica_id=-1, topics=topics)
+        [answered] = self.call(request, version).topics
+        [answer] = answered.partitions
+        assert (answered.topic, answer.partition) == (topic.name, partition)
+        return answer.error_code, answer.leader_epoch, answer.end_offset

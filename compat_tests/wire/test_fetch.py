@@ -258,3 +258,25 @@ def test_closing_an_unknown_session_is_a_plain_fetch(client, filled):
     response = client.call(fetch_request({(filled, 0): 5}, session_id=12345), FETCH)
     assert (response.error_code, response.session_id) == (0, 0)
     assert values_in(only_partition(response).records) == [b"5"]
+
+
+def test_a_partition_named_twice_is_answered_once_for_the_last_offset(client, filled):
+    request = fetch_request({(filled, 0): 0})
+    request.topics += fetch_request({(filled, 0): 5}).topics
+    assert values_in(only_partition(client.call(request, FETCH)).records) == [b"5"]
+
+
+def test_a_broker_that_is_no_replica_cannot_fetch_as_a_follower(client, filled):
+    answer = client.fetch(filled, version=12, replica_id=7)
+    assert (answer.error_code, len(answer.records)) == (ErrorCode.NOT_LEADER_OR_FOLLOWER, 0)
+    answer = client.fetch(filled, version=12, replica_id=7, current_leader_epoch=0)
+    assert answer.error_code == ErrorCode.UNKNOWN_LEADER_EPOCH
+
+
+def test_the_debugging_replica_id_reads_like_a_consumer(client, filled):
+    assert values_in(client.fetch(filled, 5, version=12, replica_id=-2).records) == [b"5"]
+
+
+def test_a_negative_wait_and_minimum_are_taken_as_zero(client, filled):
+    answer = client.fetch(filled, 6, max_wait_ms=-1, min_bytes=-1)
+    assert (answer.error_code, values_in(answer.records)) == (0, [])

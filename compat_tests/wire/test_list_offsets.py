@@ -133,3 +133,18 @@ def test_without_tiered_storage_the_whole_log_is_local(client, filled):
 def test_a_special_timestamp_needs_the_version_that_brought_it(client, filled, timestamp, version):
     answer = client.list_offset(filled, timestamp, version=version)
     assert found(answer) == (ErrorCode.UNSUPPORTED_VERSION, -1, -1, -1)
+
+
+@pytest.mark.parametrize("replica_id", [0, 7, -2])
+def test_any_replica_id_is_answered(client, filled, replica_id):
+    """Some clients leave the field at zero."""
+    request = list_offsets_request(filled, [(0, LATEST)])
+    request.replica_id = replica_id
+    assert found(client.call(request, 1).topics[0].partitions[0]) == (0, 5, -1, -1)
+
+
+@pytest.mark.differs("Kafka 4 dropped this version")
+def test_version_0_answers_with_a_list_of_offsets(client, filled):
+    for timestamp, offsets in [(EARLIEST, [0]), (LATEST, [5])]:
+        answer = client.list_offset(filled, timestamp, version=0)
+        assert (answer.error_code, answer.old_style_offsets) == (0, offsets)

@@ -260,3 +260,11 @@ def test_min_insync_replicas_above_the_replica_count_is_capped(client):
     topic = client.new_topic({"min.insync.replicas": 2})
     assert client.produce(topic, build(b"a"), acks=-1).error_code == 0
     assert client.values(topic) == [b"a"]
+
+
+def test_a_partition_named_twice_keeps_only_the_last_batch(client, topic):
+    request = produce_request({(topic, 0): build(b"first")})
+    request.topic_data += produce_request({(topic, 0): build(b"last")}).topic_data
+    [answered] = client.call(request, 11).responses
+    assert [(p.error_code, p.base_offset) for p in answered.partition_responses] == [(0, 0)]
+    assert client.values(topic) == [b"last"]
