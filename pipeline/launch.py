@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from ottla.pipeline.errors import SparkSetupError
 from ottla.pipeline.installation import PACKAGES, submit_arguments
 
-_STDERR = 2
+_STDOUT, _STDERR = 1, 2
 _DRAIN_WAIT_S = 5
 
 
@@ -23,17 +23,23 @@ def launch_spark(settings: Mapping[str, str]) -> None:
 
     # Workers must run the driver's Python, which in a virtual environment may not be on PATH.
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    output = _HeldOutput()
+    output, errors = _HeldOutput(_STDOUT), _HeldOutput(_STDERR)
     try:
-        with _submitting_packages(settings[PACKAGES]), output.capture() as stderr:
+        with (
+            _submitting_packages(settings[PACKAGES]),
+            output.capture() as stdout,
+            errors.capture() as stderr,
+        ):
             conf = SparkConf().setAll(list(settings.items()))
-            gateway = launch_gateway(conf, {"stderr": stderr})  # type: ignore[no-untyped-call]
+            streams = {"stdout": stdout, "stderr": stderr}
+            gateway = launch_gateway(conf, streams)  # type: ignore[no-untyped-call]
     except PySparkRuntimeError:
-        raise _explain(output.wait_for_all()) from None
+        raise _explain(output.wait_for_all() + errors.wait_for_all()) from None
     try:
         SparkContext(conf=conf, gateway=gateway)
     finally:
         output.pass_on_the_rest()
+        errors.pass_on_the_rest()
 
 
 @contextmanager
@@ -53,9 +59,10 @@ def _submitting_packages(packages: str) -> Iterator[None]:
 
 
 class _HeldOutput:
-    """The JVM's standard error: held back while it starts, and passed on from then."""
+    """One of the JVM's streams: held back while it starts, and passed on from then."""
 
-    def __init__(self) -> None:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
         self._held = bytearray()
         self._holding = True
 
@@ -81,9 +88,9 @@ class _HeldOutput:
             if self._holding:
                 self._held += chunk
             else:
-                # Not sys.stderr, whose lock a daemon thread must not hold when Python exits.
+                # Not through sys.stdout: a daemon thread must not hold its lock as Python exits.
                 with suppress(OSError):
-                    os.write(_STDERR, chunk)
+                    os.write(self._descriptor, chunk)
         os.close(source)
 
 

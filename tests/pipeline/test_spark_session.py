@@ -167,3 +167,13 @@ def test_a_session_is_quiet_and_private_and_has_the_users_packages_too(tmp_path)
     (warning,) = report["warnings"]
     assert "other values for spark.master" in warning
     assert report["restarted"]["spark.jars"] == conf["spark.jars"]
+
+
+@pytest.mark.java
+def test_what_the_jvm_prints_after_its_start_is_passed_on(tmp_path):
+    code = (
+        "spark = spark_session(master='local[1]'); system = spark._jvm.System\n"
+        "system.out.println('to stdout'); system.err.println('to stderr'); spark.stop()"
+    )
+    result = run_python(code, tmp_path, **write_spark_conf(tmp_path))
+    assert (result.stdout, result.stderr) == ("to stdout\n", "to stderr\n")
