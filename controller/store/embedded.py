@@ -27,7 +27,7 @@ from ottla.controller.store.validation import child_of, validate_multi, validate
 
 T = TypeVar("T")
 
-_POLL_S = 0.025
+_POLL_S = 0.04
 # A session that is alone has only a newcomer to look out for.
 _POLL_ALONE_S = 0.2
 # A longer gap between polls means that this process stood still, perhaps with the whole
