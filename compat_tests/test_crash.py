@@ -5,6 +5,7 @@ import random
 import threading
 import time
 
+import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
@@ -180,13 +181,16 @@ def append(connection, batch):
     return answer.error_code, answer.base_offset
 
 
-def test_a_retry_of_the_last_five_batches_after_a_kill_gets_the_original_offsets(start_broker):
+KAFKA_FORGETS = pytest.mark.differs("After a restart Kafka knows only a producer's last batch.")
+
+
+@pytest.mark.parametrize("retried", [1, pytest.param(5, marks=KAFKA_FORGETS)])
+def test_a_retry_of_the_last_batches_after_a_kill_gets_the_original_offsets(start_broker, retried):
     broker = start_broker()
     create_topic(broker, TOPIC, 1, SMALLEST_SEGMENTS)
     with Connection(broker.address) as connection:
         producer_id = new_producer_id(connection)
-        # Four fit a segment, so the oldest of the last five is the last one before a roll. That
-        # is as far back as Kafka remembers, since its snapshots hold one batch for each producer.
+        # Four fit a segment, so the last five lie on both sides of a roll.
         batches = [build_batch(producer_id, index * 250, 250) for index in range(9)]
         answers = [append(connection, batch) for batch in batches[:8]]
     assert answers == [(ErrorCode.NONE, index * 250) for index in range(8)]
@@ -197,7 +201,8 @@ def test_a_retry_of_the_last_five_batches_after_a_kill_gets_the_original_offsets
 
     assert end_offsets(broker, TOPIC) == [2000]
     with Connection(broker.address) as connection:
-        assert [append(connection, batch) for batch in batches[3:8]] == answers[3:]
+        retries = [append(connection, batch) for batch in batches[8 - retried : 8]]
+        assert retries == answers[-retried:]
         assert end_offsets(broker, TOPIC) == [2000]
         gap = build_batch(producer_id, 2001, 1)
         assert append(connection, gap)[0] == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER
