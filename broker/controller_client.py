@@ -1,15 +1,19 @@
 """A broker's requests to the controller."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeVar
 
 import trio
 
 from ottla.controller import commands
 from ottla.controller.active import ActiveController
-from ottla.controller.metadata import ClusterMetadata, MetadataUpdate, Position
+from ottla.controller.feed import NotControllerError
+from ottla.controller.metadata import ClusterMetadata, MetadataUpdate, Position, new_id
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 COMMAND_TIMEOUT_S = 30
+_T = TypeVar("_T")
 
 
 class ControllerClient:
@@ -38,6 +42,7 @@ class ControllerClient:
         await self.call(
             commands.CreateTopic(
                 name,
+                new_id(),
                 partition_count,
                 replication_factor,
                 _frozen(assignment),
@@ -69,7 +74,7 @@ class ControllerClient:
 
     async def call(self, command: commands.Command) -> commands.Outcome:
         with trio.move_on_after(COMMAND_TIMEOUT_S):
-            outcome = await (await self._controller()).execute(command)
+            outcome = await self._with_controller(lambda active: active.execute(command))
             while self._metadata.position < outcome.position:
                 await self._changed.wait()
             return outcome
@@ -77,7 +82,7 @@ class ControllerClient:
 
     async def next_updates(self, position: Position) -> list[MetadataUpdate]:
         """Waits for what follows `position`."""
-        return await (await self._controller()).feed.after(position)
+        return await self._with_controller(lambda active: active.feed.after(position))
 
     def set_active(self, controller: ActiveController | None) -> None:
         self._active = controller
@@ -88,10 +93,12 @@ class ControllerClient:
         self._changed.set()
         self._changed = trio.Event()
 
-    async def _controller(self) -> ActiveController:
-        while self._active is None:
-            await self._changed.wait()
-        return self._active
+    async def _with_controller(self, action: Callable[[ActiveController], Awaitable[_T]]) -> _T:
+        while True:
+            while self._active is None:
+                await self._changed.wait()
+            with contextlib.suppress(NotControllerError):
+                return await action(self._active)
 
 
 def _frozen(assignment: Sequence[Sequence[int]] | None) -> tuple[tuple[int, ...], ...] | None:

@@ -22,11 +22,9 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 
 
 class Broker:
-    def __init__(
-        self, settings: BrokerSettings, cluster_id: str, logs: LogDirectory, nursery: trio.Nursery
-    ) -> None:
+    def __init__(self, settings: BrokerSettings, logs: LogDirectory, nursery: trio.Nursery) -> None:
         self.node_id = settings.node_id
-        self.cluster_id = cluster_id
+        self.cluster_id = ""
         self.static_settings = settings
         self.settings = settings
         """The static settings under those that were changed live."""
@@ -39,7 +37,7 @@ class Broker:
         self.replicas = Replicas(self.node_id, self.metadata, logs, nursery, self._on_role_change)
         self.groups = GroupCoordinator(self)
 
-    async def apply(self, update: MetadataUpdate) -> None:
+    def apply(self, update: MetadataUpdate) -> None:
         """Brings this broker in line with the controller's word."""
         deleted = self.metadata.apply(update)
         reconfigured = update.is_snapshot or any(

@@ -9,6 +9,8 @@ class CreateTopic(NamedTuple):
     """Takes either the two counts or an assignment, which lists each partition's replicas."""
 
     name: str
+    topic_id: bytes
+    """Chosen by the sender, so that a repeat of the command is recognised."""
     partition_count: int
     replication_factor: int
     assignment: tuple[tuple[int, ...], ...] | None
@@ -38,7 +40,7 @@ class AlterConfig(NamedTuple):
 
 class AllocateProducerIds(NamedTuple):
     broker_id: int
-    count_wanted: int
+    block_size: int
 
 
 Command = CreateTopic | CreatePartitions | DeleteTopic | AlterConfig | AllocateProducerIds

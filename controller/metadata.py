@@ -53,6 +53,10 @@ class PartitionState(NamedTuple):
     leader_epoch: int
     isr: tuple[int, ...]
     partition_epoch: int = 0
+    eligible: tuple[int, ...] = ()
+    """Out of the ISR, but with every committed record: nothing is committed while any is listed."""
+    last_known: tuple[int, ...] = ()
+    """Were eligible until they crashed, so probably have every committed record."""
 
 
 class Topic:
@@ -153,7 +157,9 @@ class ClusterMetadata:
                 TopicChange(topic.name, topic.topic_id, dict(enumerate(topic.partitions)))
                 for topic in self.topics.values()
             ),
-            configs=tuple(ConfigChange(*entity, config) for entity, config in self._configs.items()),
+            configs=tuple(
+                ConfigChange(*entity, config) for entity, config in self._configs.items()
+            ),
         )
 
     def _apply_topic(self, change: TopicChange) -> None:

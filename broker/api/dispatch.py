@@ -26,6 +26,12 @@ class RequestContext:
 class Deferred(ABC):
     """A reply whose work is done but not yet confirmed. Later writes may start meanwhile."""
 
+    __slots__ = ()
+
+    @abstractmethod
+    def is_ready(self) -> bool:
+        """Whether `response` is likely to return without waiting."""
+
     @abstractmethod
     async def response(self) -> Response: ...
 

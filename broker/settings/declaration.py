@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
+from ottla._explained import ExplainedError
 from ottla.broker.settings.values import Kind
 
 
-class SettingError(Exception):
+class SettingError(ExplainedError):
     """Settings that the broker cannot start with. The text is one line."""
 
 

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ottla._explained import ExplainedError
+
 ANY_VERSION = -1
 
 # ZooKeeper drops the connection on a request over 1 MB, so both stores refuse more than this.
@@ -52,7 +54,7 @@ class Check(NamedTuple):
 Operation = Create | Set | Delete | Check
 
 
-class StoreError(Exception):
+class StoreError(ExplainedError):
     pass
 
 

@@ -94,12 +94,15 @@ def validate(
             raise _invalid(f"The batch has bytes left over after its {bad} records.")
         raise _invalid(f"Record {bad} of the batch is malformed.")
 
-    suspect = (keyless and rules.requires_keys) or attributes & LOG_APPEND_TIME
-    if not rules.uses_log_append_time and (
-        now_ms - least > rules.timestamp_before_max_ms
-        or greatest - now_ms > rules.timestamp_after_max_ms
-    ):
-        suspect = True
+    if rules.uses_log_append_time:
+        suspect = bool(attributes & LOG_APPEND_TIME)
+    else:
+        suspect = (
+            now_ms - least > rules.timestamp_before_max_ms
+            or greatest - now_ms > rules.timestamp_after_max_ms
+        )
+        attributes &= ~LOG_APPEND_TIME
+    suspect = suspect or (keyless and rules.requires_keys)
     target_codec = codec if rules.codec is None else rules.codec
     rewrite = misnumbered or target_codec != codec
     if (suspect or rewrite) and not may_block:
@@ -186,12 +189,10 @@ def _check_each_record(
     records = parse_records(body, header.record_count, 0, header.base_timestamp)
     for index, record in enumerate(records):
         timestamp = record.timestamp
-        if header.attributes & LOG_APPEND_TIME:
-            timestamp = header.max_timestamp
         if rules.requires_keys and record.key is None:
             culprits.append((index, "Compacted topic cannot accept message without key."))
-        elif not rules.uses_log_append_time and timestamp != NO_TIMESTAMP:
-            if not earliest <= timestamp <= latest:
+        elif not rules.uses_log_append_time:
+            if timestamp != NO_TIMESTAMP and not earliest <= timestamp <= latest:
                 code = ErrorCode.INVALID_TIMESTAMP
                 reason = f"Timestamp {timestamp} is out of range [{earliest}, {latest}]."
                 culprits.append((index, reason))

@@ -1,0 +1,42 @@
+"""ApiVersions: what this broker serves."""
+
+import re
+
+from ottla.broker.api.dispatch import ROUTES, RequestContext, handles
+from ottla.broker.core import Broker
+from ottla.protocol import codec
+from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages.api_versions import (
+    ApiVersion,
+    ApiVersionsRequest,
+    ApiVersionsResponse,
+)
+
+_SOFTWARE_WORD = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
+
+
+@handles(ApiVersionsRequest)
+def api_versions(
+    broker: Broker, context: RequestContext, request: ApiVersionsRequest
+) -> ApiVersionsResponse:
+    software = request.client_software_name, request.client_software_version
+    if context.version >= 3 and not all(map(_SOFTWARE_WORD.fullmatch, software)):
+        return ApiVersionsResponse(error_code=ErrorCode.INVALID_REQUEST)
+    if (request.cluster_id is None) != (request.node_id == -1):
+        return ApiVersionsResponse(error_code=ErrorCode.INVALID_REQUEST)
+    expected = request.cluster_id, request.node_id
+    if request.cluster_id is not None and expected != (broker.cluster_id, broker.node_id):
+        return ApiVersionsResponse(error_code=ErrorCode.REBOOTSTRAP_REQUIRED)
+    return ApiVersionsResponse(api_keys=[_advertised(api_key) for api_key in sorted(ROUTES)])
+
+
+def unsupported_version_reply() -> bytes:
+    """In version 0, the one layout that a client newer than this broker is sure to know."""
+    supported = [_advertised(ApiVersionsRequest.API_KEY)]
+    response = ApiVersionsResponse(error_code=ErrorCode.UNSUPPORTED_VERSION, api_keys=supported)
+    return codec.encode(response, 0)
+
+
+def _advertised(api_key: int) -> ApiVersion:
+    route = ROUTES[api_key]
+    return ApiVersion(api_key=api_key, min_version=route.min_version, max_version=route.max_version)

@@ -1,0 +1,106 @@
+"""ListOffsets: a log's ends, and the offset at a time."""
+
+from collections import Counter
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.core import Broker
+from ottla.broker.log import timestamps
+from ottla.broker.log.files import DamagedLogError
+from ottla.broker.log.timestamps import Found
+from ottla.broker.replication.partition import Partition
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.list_offsets import (
+    ListOffsetsPartition,
+    ListOffsetsPartitionResponse,
+    ListOffsetsRequest,
+    ListOffsetsResponse,
+    ListOffsetsTopicResponse,
+)
+
+_LATEST, _EARLIEST, _MAX_TIMESTAMP, _EARLIEST_LOCAL, _LATEST_TIERED, _PENDING_UPLOAD = range(
+    -1, -7, -1
+)
+_FIRST_VERSION = {
+    _LATEST: 0,
+    _EARLIEST: 0,
+    _MAX_TIMESTAMP: 7,
+    _EARLIEST_LOCAL: 8,
+    _LATEST_TIERED: 9,
+    _PENDING_UPLOAD: 11,
+}
+
+
+@handles(ListOffsetsRequest)
+async def list_offsets(
+    broker: Broker, context: RequestContext, request: ListOffsetsRequest
+) -> ListOffsetsResponse:
+    mentions = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
+    topics = []
+    for topic in request.topics:
+        answers = []
+        for wanted in topic.partitions:
+            count = mentions.pop((topic.name, wanted.partition_index), 0)
+            answer = ListOffsetsPartitionResponse(partition_index=wanted.partition_index)
+            if count == 1:
+                await _fill(answer, broker, context.version, topic.name, wanted)
+            else:
+                answer.error_code = ErrorCode.INVALID_REQUEST
+            if count:
+                answers.append(answer)
+        topics.append(ListOffsetsTopicResponse(name=topic.name, partitions=answers))
+    return ListOffsetsResponse(topics=topics)
+
+
+async def _fill(
+    answer: ListOffsetsPartitionResponse,
+    broker: Broker,
+    version: int,
+    topic: str,
+    wanted: ListOffsetsPartition,
+) -> None:
+    try:
+        if wanted.timestamp < 0 and _FIRST_VERSION.get(wanted.timestamp, version + 1) > version:
+            raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
+        partition = broker.replicas.get(topic, wanted.partition_index)
+        partition.check_leader(wanted.current_leader_epoch)
+        if version == 0:
+            answer.old_style_offsets = _segment_starts(partition, wanted)
+        elif found := await _find(partition, wanted.timestamp):
+            answer.offset, answer.timestamp, answer.leader_epoch = found
+    except KafkaError as error:
+        answer.error_code = error.code
+
+
+async def _find(partition: Partition, timestamp: int) -> Found | None:
+    log = partition.log
+    if timestamp == _LATEST:
+        return Found(log.high_watermark, -1, partition.leader_epoch)
+    if timestamp in (_EARLIEST, _EARLIEST_LOCAL):
+        return Found(log.start_offset, -1, log.epochs.epoch_at(log.start_offset))
+    if timestamp in (_LATEST_TIERED, _PENDING_UPLOAD):
+        return None
+    try:
+        if timestamp == _MAX_TIMESTAMP:
+            found = await timestamps.newest(log)
+        else:
+            found = await timestamps.first_at_or_after(log, timestamp)
+    except (OSError, DamagedLogError, ValueError) as error:
+        partition.check_leader()
+        raise partition.storage_error(error) from None
+    return found if found and found.offset < log.high_watermark else None
+
+
+def _segment_starts(partition: Partition, wanted: ListOffsetsPartition) -> list[int]:
+    """Version 0 knows only segments: it lists those that were complete by then, newest first."""
+    log = partition.log
+    if wanted.timestamp == _EARLIEST:
+        offsets = {log.start_offset}
+    else:
+        offsets = {
+            min(max(segment.base_offset, log.start_offset), log.high_watermark)
+            for segment in log.segments
+            if wanted.timestamp == _LATEST or segment.max_timestamp <= wanted.timestamp
+        }
+        if wanted.timestamp == _LATEST:
+            offsets.add(log.high_watermark)
+    return sorted(offsets, reverse=True)[: max(wanted.max_num_offsets, 0)]

@@ -1,0 +1,189 @@
+"""Produce: validate each partition's batch, append it, and answer once `acks` is met."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import trio
+
+from ottla.broker.api.dispatch import (
+    CloseConnectionError,
+    Deferred,
+    Reply,
+    RequestContext,
+    handles,
+)
+from ottla.broker.core import Broker
+from ottla.broker.replication.partition import Partition
+from ottla.controller.metadata import INTERNAL_TOPICS
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.produce import (
+    BatchIndexAndErrorMessage,
+    PartitionProduceResponse,
+    ProduceRequest,
+    ProduceResponse,
+    TopicProduceResponse,
+)
+from ottla.protocol.records.batch import CODEC_MASK, LOG_APPEND_TIME, TRANSACTIONAL, BatchHeader
+from ottla.protocol.records.compression import ZSTD
+from ottla.protocol.records.validation import (
+    RejectedRecordsError,
+    TooSlowForLoopError,
+    single_batch_header,
+    validate,
+)
+
+_FIRST_VERSION_WITH_BATCHES = 3
+_FIRST_VERSION_WITH_ZSTD = 7
+_ALL = -1
+_NO_RECORDS = memoryview(b"")
+# Each may inflate 128 MiB.
+_slow_validations = trio.CapacityLimiter(2)
+
+
+class _Unconfirmed(NamedTuple):
+    partition: Partition
+    leader_epoch: int
+    is_confirmed: Callable[[], bool]
+    answer: PartitionProduceResponse
+
+
+class _Slow(NamedTuple):
+    partition: Partition
+    records: memoryview
+    header: BatchHeader
+    answer: PartitionProduceResponse
+
+
+# Version 12 promises that a write joins its transaction by itself. Versions 0 to 2 are advertised
+# because librdkafka before 2.11.1 compresses only if they are, and refused as Kafka 4 does.
+@handles(ProduceRequest, max_version=11)
+def produce(
+    broker: Broker, context: RequestContext, request: ProduceRequest
+) -> Reply | Awaitable[Reply]:
+    if context.version < _FIRST_VERSION_WITH_BATCHES:
+        raise CloseConnectionError("it produced in message format 0 or 1, which is not served")
+    write = _Write(request.acks, request.timeout_ms)
+    slow = []
+    for topic in request.topic_data:
+        answers = []
+        for data in topic.partition_data:
+            answer = PartitionProduceResponse(index=data.index)
+            answers.append(answer)
+            records = data.records if type(data.records) is memoryview else _NO_RECORDS
+            try:
+                partition = broker.replicas.get(topic.name, data.index)
+                header = _check(request, context.version, partition, records)
+                now_ms = int(time.time() * 1000)
+                batch, header = validate(records, header, partition.rules, now_ms, False)
+                write.append(partition, batch, header, now_ms, answer)
+            except KafkaError as error:
+                write.refuse(answer, error)
+            except TooSlowForLoopError:
+                slow.append(_Slow(partition, records, header, answer))
+        write.topics.append(TopicProduceResponse(name=topic.name, partition_responses=answers))
+    return _finish_slowly(write, slow) if slow else write.reply()
+
+
+def _check(
+    request: ProduceRequest, version: int, partition: Partition, records: memoryview
+) -> BatchHeader:
+    header = single_batch_header(records)
+    if version < _FIRST_VERSION_WITH_ZSTD and header.attributes & CODEC_MASK == ZSTD:
+        raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
+    if header.attributes & TRANSACTIONAL:
+        raise KafkaError(
+            ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "Transactions are not supported."
+        )
+    if not _ALL <= request.acks <= 1:
+        raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS)
+    if partition.topic in INTERNAL_TOPICS:
+        raise KafkaError(
+            ErrorCode.INVALID_TOPIC_EXCEPTION, f"Cannot append to internal topic {partition.topic}"
+        )
+    partition.check_leader()
+    return header
+
+
+async def _finish_slowly(write: "_Write", slow: list[_Slow]) -> Reply:
+    for partition, records, header, answer in slow:
+        now_ms = int(time.time() * 1000)
+        try:
+            batch, header = await trio.to_thread.run_sync(
+                validate, records, header, partition.rules, now_ms, True, limiter=_slow_validations
+            )
+            write.append(partition, batch, header, now_ms, answer)
+        except KafkaError as error:
+            write.refuse(answer, error)
+    return write.reply()
+
+
+class _Write(Deferred):
+    """One request's appends, and what must still happen before they are acknowledged."""
+
+    __slots__ = ("_acks", "_refusal", "_timeout_ms", "_unconfirmed", "topics")
+
+    def __init__(self, acks: int, timeout_ms: int) -> None:
+        self._acks = acks
+        self._timeout_ms = timeout_ms
+        self._unconfirmed: list[_Unconfirmed] = []
+        self._refusal: ErrorCode | None = None
+        self.topics: list[TopicProduceResponse] = []
+
+    def append(
+        self,
+        partition: Partition,
+        batch: memoryview,
+        header: BatchHeader,
+        now_ms: int,
+        answer: PartitionProduceResponse,
+    ) -> None:
+        appended = partition.append(batch, header, now_ms)
+        if isinstance(appended, int):
+            answer.base_offset = appended
+        else:
+            answer.base_offset, now_ms = appended.base_offset, appended.max_timestamp
+        if header.attributes & LOG_APPEND_TIME:
+            answer.log_append_time_ms = now_ms
+        log, durability = partition.log, partition.durability
+        answer.log_start_offset = log.start_offset
+
+        end_offset = answer.base_offset + header.record_count
+        if self._acks == _ALL and log.high_watermark < end_offset:
+            self._await(partition, lambda: log.high_watermark >= end_offset, answer)
+        elif (wanted := min(partition.sync_wanted, end_offset)) > durability.synced_offset:
+            self._await(partition, lambda: durability.synced_offset >= wanted, answer)
+
+    def refuse(self, answer: PartitionProduceResponse, error: KafkaError) -> None:
+        self._refusal = answer.error_code = error.code
+        answer.error_message = error.message
+        answer.base_offset = answer.log_start_offset = answer.log_append_time_ms = -1
+        if isinstance(error, RejectedRecordsError):
+            answer.record_errors = [
+                BatchIndexAndErrorMessage(batch_index=index, batch_index_error_message=reason)
+                for index, reason in error.culprits
+            ]
+
+    def reply(self) -> Reply:
+        if self._acks:
+            return self if self._unconfirmed else ProduceResponse(responses=self.topics)
+        if self._refusal is not None:
+            raise CloseConnectionError(f"its write with acks=0 failed with {self._refusal.name}")
+        return None
+
+    def is_ready(self) -> bool:
+        return all(entry.is_confirmed() for entry in self._unconfirmed)
+
+    async def response(self) -> ProduceResponse:
+        deadline = trio.current_time() + self._timeout_ms / 1000
+        for partition, leader_epoch, is_confirmed, answer in self._unconfirmed:
+            try:
+                await partition.wait_for(is_confirmed, leader_epoch, deadline)
+            except KafkaError as error:
+                self.refuse(answer, error)
+        return ProduceResponse(responses=self.topics)
+
+    def _await(
+        self, partition: Partition, is_done: Callable[[], bool], answer: PartitionProduceResponse
+    ) -> None:
+        self._unconfirmed.append(_Unconfirmed(partition, partition.leader_epoch, is_done, answer))

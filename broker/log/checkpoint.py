@@ -1,0 +1,57 @@
+"""The file that vouches for a log up to its recovery point, and holds what was derived from it."""
+
+import json
+import zlib
+from typing import NamedTuple
+
+from ottla._explained import ExplainedError
+from ottla.broker.log.producers import Producer, StoredBatch
+from ottla.broker.log.segment import SegmentSummary
+
+FILE_NAME = "checkpoint"
+_FORMAT = b"ottla-checkpoint"
+_VERSION = 1
+
+
+class UnreadableCheckpointError(ValueError):
+    pass
+
+
+class NewerFormatError(ExplainedError):
+    pass
+
+
+class Checkpoint(NamedTuple):
+    recovery_point: int
+    start_offset: int
+    high_watermark: int
+    segments: list[SegmentSummary]
+    epochs: list[tuple[int, int]]
+    producers: list[tuple[int, Producer]]
+
+    def encode(self) -> bytes:
+        body = json.dumps(self._asdict(), separators=(",", ":")).encode()
+        return b"%s %d %08x\n%s" % (_FORMAT, _VERSION, zlib.crc32(body), body)
+
+
+def decode_checkpoint(content: bytes) -> Checkpoint:
+    first_line, _, body = content.partition(b"\n")
+    words = first_line.split()
+    if len(words) < 2 or words[0] != _FORMAT or not words[1].isdigit():
+        raise UnreadableCheckpointError("it is not a checkpoint")
+    if int(words[1]) > _VERSION:
+        raise NewerFormatError(f"has format {int(words[1])}, from a newer ottla")
+    if words[2:] != [b"%08x" % zlib.crc32(body)]:
+        raise UnreadableCheckpointError("it does not match its checksum")
+    fields = json.loads(body)
+    return Checkpoint(
+        fields["recovery_point"],
+        fields["start_offset"],
+        fields["high_watermark"],
+        [SegmentSummary(*summary) for summary in fields["segments"]],
+        [(epoch, start_offset) for epoch, start_offset in fields["epochs"]],
+        [
+            (producer_id, Producer(epoch, written_ms, tuple(StoredBatch(*b) for b in batches)))
+            for producer_id, (epoch, written_ms, batches) in fields["producers"]
+        ],
+    )

@@ -1,0 +1,109 @@
+"""Getting a log onto the disk: syncs that many writers share, and checkpoints."""
+
+import os
+
+import trio
+
+from ottla._explained import ExplainedError
+from ottla.broker.log.checkpoint import FILE_NAME, Checkpoint
+from ottla.broker.log.files import LogFile, open_folder, replace_durably, sync_and_close
+from ottla.broker.log.log import Log
+
+_FILES_PER_TRIP = 16
+
+
+class SyncFailedError(ExplainedError):
+    """The system may have dropped written data, and a second sync would not say so."""
+
+
+class Durability:
+    """One log's syncs and checkpoints, one at a time."""
+
+    def __init__(self, log: Log, stored: Checkpoint | None) -> None:
+        self._log = log
+        self.synced_offset = stored.recovery_point if stored else 0
+        self.is_closed = False
+        self._lock: trio.Lock | None = None
+        self._synced_segment = -1
+        self._checkpointed = self._marks(stored) if stored else None
+
+    @property
+    def needs_checkpoint(self) -> bool:
+        log = self._log
+        marks = log.end_offset, log.start_offset, log.high_watermark, len(log.segments)
+        return log.is_on_disk and not self.is_closed and marks != self._checkpointed
+
+    @property
+    def lock(self) -> trio.Lock:
+        # Made on demand, as most of ten thousand partitions never need one.
+        if self._lock is None:
+            self._lock = trio.Lock()
+        return self._lock
+
+    async def sync(self) -> None:
+        """Syncs every record that is in the log by the time that its turn comes."""
+        async with self.lock:
+            if self.synced_offset < self._log.end_offset:
+                await self._sync([segment.file for segment in self._log.segments])
+
+    async def checkpoint(self) -> None:
+        """Syncs the data, and only then writes the file that vouches for it."""
+        async with self.lock:
+            if not self.needs_checkpoint:
+                return
+            log = self._log
+            for segment in log.segments:
+                segment.offsets.store()
+                segment.times.store()
+            state = log.state()
+            # By handle, so that a topic deleted meanwhile cannot write into its successor.
+            folder = open_folder(log.folder.path)
+            try:
+                await self._sync([file for segment in log.segments for file in segment.files])
+                await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, state.encode())
+            finally:
+                os.close(folder)
+            self._checkpointed = self._marks(state)
+
+    async def _sync(self, files: list[LogFile]) -> None:
+        log = self._log
+        end_offset = log.end_offset
+        newest_segment = log.segments[-1].base_offset
+        dirty = [file for file in (log.identity_file, *files) if file.is_dirty]
+        with trio.CancelScope(shield=True):
+            for first in range(0, len(dirty), _FILES_PER_TRIP):
+                await self._sync_files(dirty[first : first + _FILES_PER_TRIP])
+            if newest_segment != self._synced_segment and not self.is_closed:
+                # A new file is durable only once the folders that name it are.
+                await self._sync_handles([open_folder(log.folder.path)])
+                if self._synced_segment < 0:
+                    await self._sync_handles([open_folder(log.folder.path.parent)])
+        self._synced_segment = newest_segment
+        self.synced_offset = end_offset
+
+    async def _sync_files(self, files: list[LogFile]) -> None:
+        files = [file for file in files if file.is_dirty and not self.is_closed]
+        handles: list[int] = []
+        try:
+            for file in files:
+                handles.append(os.dup(file.handle()))
+        except OSError:
+            for handle in handles:
+                os.close(handle)
+            raise
+        for file in files:
+            file.is_dirty = False
+        await self._sync_handles(handles)
+
+    async def _sync_handles(self, handles: list[int]) -> None:
+        try:
+            await trio.to_thread.run_sync(sync_and_close, handles)
+        except OSError as error:
+            raise SyncFailedError(
+                f"Could not sync {self._log.folder.path}: {error.strerror}. "
+                "Check the disk, then start again."
+            ) from error
+
+    @staticmethod
+    def _marks(state: Checkpoint) -> tuple[int, int, int, int]:
+        return state.recovery_point, state.start_offset, state.high_watermark, len(state.segments)

@@ -1,0 +1,195 @@
+"""Files that are opened on demand, so that any number of them need a bounded number of handles."""
+
+import errno
+import os
+from collections import OrderedDict
+from collections.abc import Iterable
+from pathlib import Path
+
+import trio
+
+from ottla._explained import ExplainedError
+
+_NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
+_WARM_CHUNK_BYTES = 256 << 10
+_probe = [bytearray(1)]
+
+
+class DamagedLogError(ExplainedError):
+    """Stored bytes are not what was written."""
+
+
+class OpenFiles:
+    """Closes the least recently used handle to make room."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._handles: OrderedDict[LogFile, int] = OrderedDict()
+
+    def handle(self, file: "LogFile", flags: int = 0) -> int:
+        """Good until the next call. Use `os.dup` to keep it across an await."""
+        handle = self._handles.get(file)
+        if handle is None:
+            while len(self._handles) >= self._limit:
+                os.close(self._handles.popitem(last=False)[1])
+            handle = self._handles[file] = os.open(file.path, os.O_RDWR | flags, 0o644)
+        else:
+            self._handles.move_to_end(file)
+        return handle
+
+    def close(self, file: "LogFile") -> None:
+        handle = self._handles.pop(file, None)
+        if handle is not None:
+            os.close(handle)
+
+    def close_within(self, paths: set[Path]) -> None:
+        for file in list(self._handles):
+            if file.folder.path in paths or file.path in paths:
+                self.close(file)
+
+
+class Folder:
+    """Where a log's files are. They follow it when it is renamed."""
+
+    __slots__ = ("open_files", "path")
+
+    def __init__(self, path: Path, open_files: OpenFiles) -> None:
+        self.path = path
+        self.open_files = open_files
+
+
+class LogFile:
+    __slots__ = ("folder", "is_dirty", "name", "truncations")
+
+    def __init__(self, folder: Folder, name: str) -> None:
+        self.folder = folder
+        self.name = name
+        self.is_dirty = False
+        """Changed since it was last handed to a sync."""
+        self.truncations = 0
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path / self.name
+
+    def handle(self) -> int:
+        return self.folder.open_files.handle(self)
+
+    def create(self) -> None:
+        self.folder.open_files.close(self)
+        self.folder.open_files.handle(self, os.O_CREAT | os.O_TRUNC)
+        self.is_dirty = True
+
+    def size_on_disk(self) -> int | None:
+        try:
+            return self.path.stat().st_size
+        except FileNotFoundError:
+            return None
+
+    def read(self, position: int, size: int) -> bytes:
+        data = os.pread(self.handle(), size, position)
+        if len(data) != size:
+            raise DamagedLogError(f"{self.path} ends before byte {position + size}")
+        return data
+
+    def write(self, position: int, data: bytes | bytearray | memoryview) -> None:
+        handle = self.folder.open_files.handle(self)
+        self.is_dirty = True
+        written = os.pwrite(handle, data, position)
+        while written < len(data):
+            written += os.pwrite(handle, data[written:], position + written)
+
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self.handle(), size)
+        self.is_dirty = True
+
+    def is_cached(self, position: int) -> bool:
+        """False if reading there would wait for the disk, where the system can tell."""
+        if _NO_WAIT:
+            try:
+                os.preadv(self.handle(), _probe, position, _NO_WAIT)
+            except OSError as error:
+                return error.errno != errno.EAGAIN
+        return True
+
+    def rename(self, name: str) -> None:
+        self.path.rename(self.folder.path / name)
+        self.name = name
+
+    def close(self) -> None:
+        self.folder.open_files.close(self)
+
+
+class Region:
+    """Whole batches in a file, left there until they are sent."""
+
+    __slots__ = ("_file", "_truncations", "position", "size")
+
+    def __init__(self, file: LogFile, position: int, size: int) -> None:
+        self._file = file
+        self._truncations = file.truncations
+        self.position = position
+        self.size = size
+
+    def __len__(self) -> int:
+        return self.size
+
+    def handle(self) -> int:
+        return self._unchanged_file().handle()
+
+    def read(self) -> bytes:
+        return self._unchanged_file().read(self.position, self.size)
+
+    def _unchanged_file(self) -> LogFile:
+        if self._file.truncations != self._truncations:
+            raise FileNotFoundError(f"{self._file.path} was truncated during a read")
+        return self._file
+
+
+class ColdReadError(Exception):
+    """These bytes are not in the page cache. Call `warm_up`, then read again."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+
+
+async def warm_up(region: Region) -> None:
+    """Has a thread pull the region into the page cache."""
+    with trio.CancelScope(shield=True):
+        await trio.to_thread.run_sync(_warm, os.dup(region.handle()), region.position, region.size)
+
+
+def _warm(handle: int, position: int, size: int) -> None:
+    try:
+        chunk = [bytearray(min(size, _WARM_CHUNK_BYTES))]
+        for start in range(position, position + size, _WARM_CHUNK_BYTES):
+            os.preadv(handle, chunk, start)
+    finally:
+        os.close(handle)
+
+
+def sync_and_close(handles: Iterable[int]) -> None:
+    """Blocks."""
+    handles = list(handles)
+    try:
+        for handle in handles:
+            os.fsync(handle)
+    finally:
+        for handle in handles:
+            os.close(handle)
+
+
+def open_folder(path: Path) -> int:
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+
+def replace_durably(folder_handle: int, name: str, content: bytes) -> None:
+    """After a crash the file is whole: the old one or the new one. Blocks."""
+    draft = f"{name}.tmp"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    with open(os.open(draft, flags, 0o644, dir_fd=folder_handle), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, name, src_dir_fd=folder_handle, dst_dir_fd=folder_handle)
+    os.fsync(folder_handle)

@@ -1,0 +1,194 @@
+"""A partition's log: appending, reading, and letting go of old segments."""
+
+import random
+from bisect import bisect_right
+from operator import attrgetter
+
+from ottla.broker.log import identity
+from ottla.broker.log.checkpoint import Checkpoint
+from ottla.broker.log.epochs import LeaderEpochs
+from ottla.broker.log.files import ColdReadError, Folder, LogFile, Region
+from ottla.broker.log.producers import Producers
+from ottla.broker.log.segment import Segment, SegmentSummary
+from ottla.broker.settings import TopicSettings
+from ottla.protocol.records.batch import LENGTH_END, BatchHeader, stamp
+
+MORE_THAN_ENOUGH = 1 << 62
+EMPTY = Checkpoint(0, 0, 0, [SegmentSummary(0)], [], [])
+
+_MAX_RELATIVE_OFFSET = (1 << 31) - 1
+_REMEMBERED_POSITIONS = 16
+# The end of the log was written too recently to have left the page cache.
+_HOT_TAIL_BYTES = 1 << 20
+_base_offset = attrgetter("base_offset")
+
+
+class Log:
+    """Nothing is on disk until the first append, so an empty partition is nearly free."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        topic_id: bytes,
+        settings: TopicSettings,
+        state: Checkpoint = EMPTY,
+    ) -> None:
+        self.folder = folder
+        self.topic_id = topic_id
+        self.settings = settings
+        self.identity_file = LogFile(folder, identity.FILE_NAME)
+        self.is_on_disk = False
+        self.is_configured = False
+        """Until the controller has spoken, `settings` are defaults, and must delete nothing."""
+        self.segments = [Segment(folder, summary) for summary in state.segments]
+        self.start_offset = state.start_offset
+        self.end_offset = state.recovery_point
+        self.high_watermark = state.high_watermark
+        self.epochs = LeaderEpochs(state.epochs)
+        self.producers = Producers(state.producers)
+        self._positions: dict[int, int] = {}
+        """Where some recently written or soon to be read batches start in their segments."""
+        self._jitter = random.random()
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for segment in self.segments)
+
+    @property
+    def segment_bytes(self) -> int:
+        return self.settings.internal_segment_bytes or self.settings.segment_bytes
+
+    def state(self) -> Checkpoint:
+        return Checkpoint(
+            self.end_offset,
+            self.start_offset,
+            self.high_watermark,
+            [segment.summary() for segment in self.segments],
+            list(self.epochs.entries),
+            list(self.producers.by_id.items()),
+        )
+
+    def append(self, batch: memoryview, header: BatchHeader, leader_epoch: int, now_ms: int) -> int:
+        """Gives the batch its offsets and epoch, writes it, and returns its base offset.
+
+        On an OSError the log is as it was.
+        """
+        base_offset = self.end_offset
+        last_offset = base_offset + header.last_offset_delta
+        segment = self.segments[-1]
+        if not self.is_on_disk:
+            self._create()
+        elif segment.size and self._is_full(segment, header, last_offset, now_ms):
+            segment = self.roll()
+        stamp(batch, 0, base_offset, len(batch) - LENGTH_END, leader_epoch)
+        position = segment.size
+        segment.append(batch, header, last_offset, self.settings.index_interval_bytes)
+        self._remember(base_offset, position)
+        self.note(header, base_offset, leader_epoch, now_ms)
+        return base_offset
+
+    def note(self, header: BatchHeader, base_offset: int, leader_epoch: int, now_ms: int) -> None:
+        """Derives the log's state from its newest batch, in live traffic and in recovery."""
+        self.end_offset = base_offset + header.last_offset_delta + 1
+        if leader_epoch != self.epochs.latest:
+            self.epochs.assign(leader_epoch, base_offset)
+        if header.producer_id >= 0:
+            self.producers.note(header, base_offset, now_ms)
+
+    def roll(self) -> Segment:
+        segment = Segment(self.folder, SegmentSummary(self.end_offset))
+        segment.create()
+        self.segments[-1].index_max_timestamp()
+        self.segments.append(segment)
+        self._jitter = random.random()
+        return segment
+
+    def read(
+        self, offset: int, limit_offset: int, max_bytes: int, at_least_one: bool, may_block: bool
+    ) -> tuple[Region | None, int]:
+        """Whole batches of one segment, from the one that holds `offset`, below `limit_offset`.
+
+        Also returns how many bytes count towards a fetch's minimum.
+        """
+        if offset >= limit_offset:
+            return None, 0
+        number = self.segment_number(offset)
+        segment = self.segments[number]
+        is_last = number + 1 == len(self.segments)
+        start = self._positions.get(offset)
+        if not may_block and not (is_last and segment.size - (start or 0) < _HOT_TAIL_BYTES):
+            _require_cached(segment, offset, start, max_bytes)
+        if start is None:
+            start = segment.position_of(offset)
+
+        segment_end = self.end_offset if is_last else self.segments[number + 1].base_offset
+        end = segment.size
+        if limit_offset < segment_end:
+            end = self._positions.get(limit_offset) or segment.position_of(limit_offset)
+        available = MORE_THAN_ENOUGH if limit_offset > segment_end else end - start
+        if end - start > max_bytes:
+            end, header = segment.batch_across(start + max(max_bytes, 0), start)
+            if end > start:
+                self._remember(header.base_offset, end)
+            elif at_least_one:
+                end += header.size
+                if end < segment.size:
+                    self._remember(header.next_offset, end)
+            if available != MORE_THAN_ENOUGH:
+                available = max(max_bytes, end - start) if end > start else 0
+        return (Region(segment.file, start, end - start) if end > start else None), available
+
+    def segment_number(self, offset: int) -> int:
+        return max(bisect_right(self.segments, offset, key=_base_offset) - 1, 0)
+
+    def advance_start(self, offset: int) -> None:
+        if offset > self.start_offset:
+            self.start_offset = offset
+            self.epochs.drop_before(offset)
+
+    def drop_oldest(self) -> Segment:
+        """Takes the oldest segment out. Its files stay, renamed, for reads that are under way."""
+        if len(self.segments) == 1:
+            self.roll()
+        segment = self.segments[0]
+        segment.file.rename(f"{segment.file.name}.deleted")
+        del self.segments[0]
+        self.advance_start(self.segments[0].base_offset)
+        return segment
+
+    def _is_full(self, segment: Segment, header: BatchHeader, last_offset: int, now: int) -> bool:
+        settings = self.settings
+        if segment.first_timestamp >= 0:
+            age_ms = header.max_timestamp - segment.first_timestamp
+        else:
+            age_ms = now - segment.created_ms
+        return (
+            segment.size + header.length + LENGTH_END > self.segment_bytes
+            or age_ms > settings.segment_ms - settings.segment_jitter_ms * self._jitter
+            or segment.offsets.count >= settings.segment_index_bytes // 8
+            or segment.times.count + 1 >= settings.segment_index_bytes // 12
+            or last_offset - segment.base_offset > _MAX_RELATIVE_OFFSET
+        )
+
+    def _remember(self, offset: int, position: int) -> None:
+        if len(self._positions) >= _REMEMBERED_POSITIONS:
+            self._positions.clear()
+        self._positions[offset] = position
+
+    def _create(self) -> None:
+        self.folder.path.mkdir(exist_ok=True)
+        self.identity_file.create()
+        self.identity_file.write(0, identity.encode_identity(self.topic_id))
+        self.identity_file.close()
+        self.segments[-1].create()
+        self.is_on_disk = True
+
+
+def _require_cached(segment: Segment, offset: int, start: int | None, max_bytes: int) -> None:
+    if start is None:
+        entry = segment.offsets.floor(0, offset - segment.base_offset)
+        start = min(max(entry[1], 0), segment.size) if entry else 0
+    size = min(max(max_bytes, 1), segment.size - start)
+    file = segment.file
+    if size and not (file.is_cached(start) and file.is_cached(start + size - 1)):
+        raise ColdReadError(Region(file, start, size))

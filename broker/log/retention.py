@@ -1,0 +1,29 @@
+"""Which of a log's segments have outlived their topic's retention."""
+
+from ottla.broker.log.log import Log
+from ottla.broker.log.segment import Segment
+
+
+def expired_segment_count(log: Log, now_ms: int) -> int:
+    """How many of the oldest segments may go. None that holds an uncommitted record does."""
+    settings = log.settings
+    deletes = "delete" in settings.cleanup_policy
+    excess_bytes = log.size - settings.retention_bytes
+    ends = [segment.base_offset for segment in log.segments[1:]] + [log.end_offset]
+    for count, (segment, end_offset) in enumerate(zip(log.segments, ends, strict=True)):
+        excess_bytes -= segment.size
+        is_active = segment is log.segments[-1]
+        if end_offset > log.high_watermark or (is_active and not segment.size):
+            return count
+        was_deleted = end_offset <= log.start_offset
+        too_large = deletes and settings.retention_bytes >= 0 and excess_bytes >= 0
+        too_old = deletes and 0 <= settings.retention_ms < now_ms - _newest_ms(segment)
+        if not (was_deleted or too_large or too_old):
+            return count
+    return len(log.segments)
+
+
+def _newest_ms(segment: Segment) -> int:
+    if segment.max_timestamp >= 0:
+        return segment.max_timestamp
+    return int(segment.file.path.stat().st_mtime * 1000)

@@ -1,0 +1,183 @@
+"""One file of batches, named by its first offset, with its two indexes."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ottla.broker.log.files import DamagedLogError, Folder, LogFile
+from ottla.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, Index
+from ottla.protocol.records.batch import HEADER_BYTES, NO_TIMESTAMP, BatchHeader, read_header
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_INDEX_INTERVAL_BYTES = 4096
+_WALK_CHUNK_BYTES = 8192
+
+
+class SegmentSummary(NamedTuple):
+    """All that is needed to open a segment without reading it."""
+
+    base_offset: int
+    size: int = 0
+    first_timestamp: int = NO_TIMESTAMP
+    max_timestamp: int = NO_TIMESTAMP
+    offset_of_max_timestamp: int = -1
+    indexed_position: int = 0
+    indexed_timestamp: int = NO_TIMESTAMP
+    offset_entries: int = 0
+    time_entries: int = 0
+
+
+class Segment:
+    __slots__ = (
+        "_indexed_position",
+        "_indexed_timestamp",
+        "base_offset",
+        "created_ms",
+        "file",
+        "first_timestamp",
+        "max_timestamp",
+        "offset_of_max_timestamp",
+        "offsets",
+        "size",
+        "times",
+    )
+
+    def __init__(self, folder: Folder, summary: SegmentSummary) -> None:
+        stem = f"{summary.base_offset:020}"
+        self.base_offset = summary.base_offset
+        self.created_ms = int(time.time() * 1000)
+        self.file = LogFile(folder, f"{stem}.log")
+        self.offsets = Index(LogFile(folder, f"{stem}.index"), OFFSET_ENTRY, summary.offset_entries)
+        self.times = Index(LogFile(folder, f"{stem}.timeindex"), TIME_ENTRY, summary.time_entries)
+        self._adopt(summary)
+
+    def _adopt(self, summary: SegmentSummary) -> None:
+        self.size = summary.size
+        self.first_timestamp = summary.first_timestamp
+        self.max_timestamp = summary.max_timestamp
+        self.offset_of_max_timestamp = summary.offset_of_max_timestamp
+        self._indexed_position = summary.indexed_position
+        self._indexed_timestamp = summary.indexed_timestamp
+
+    @property
+    def files(self) -> tuple[LogFile, LogFile, LogFile]:
+        return self.file, self.offsets.file, self.times.file
+
+    def summary(self) -> SegmentSummary:
+        return SegmentSummary(
+            self.base_offset,
+            self.size,
+            self.first_timestamp,
+            self.max_timestamp,
+            self.offset_of_max_timestamp,
+            self._indexed_position,
+            self._indexed_timestamp,
+            self.offsets.count,
+            self.times.count,
+        )
+
+    def create(self) -> None:
+        # The log file comes last: recovery takes it for a segment, and ignores lone indexes.
+        for file in (self.offsets.file, self.times.file):
+            file.create()
+            file.close()
+        self.file.create()
+
+    def append(self, batch: memoryview, header: BatchHeader, last_offset: int, every: int) -> None:
+        try:
+            self.file.write(self.size, batch)
+        except OSError:
+            with contextlib.suppress(OSError):
+                self.file.truncate(self.size)
+            raise
+        self.note(len(batch), header.max_timestamp, last_offset, every)
+
+    def note(self, size: int, max_timestamp: int, last_offset: int, every: int) -> None:
+        """Accounts for the batch that now ends the file, indexing it `every` so many bytes."""
+        position = self.size
+        self.size = position + size
+        if position == 0:
+            self.first_timestamp = max_timestamp
+        if max_timestamp > self.max_timestamp:
+            self.max_timestamp = max_timestamp
+            self.offset_of_max_timestamp = last_offset
+        if position - self._indexed_position > every:
+            self._indexed_position = position
+            self.offsets.append(last_offset - self.base_offset, position)
+            self.index_max_timestamp()
+
+    def index_max_timestamp(self) -> None:
+        if self.max_timestamp > self._indexed_timestamp:
+            self._indexed_timestamp = self.max_timestamp
+            self.times.append(self.max_timestamp, self.offset_of_max_timestamp - self.base_offset)
+
+    def rebuild_indexes(self) -> None:
+        size = self.size
+        self.offsets.reset()
+        self.times.reset()
+        self._adopt(SegmentSummary(self.base_offset))
+        try:
+            for _, header in self.walk(0, size):
+                last_offset = header.next_offset - 1
+                every = DEFAULT_INDEX_INTERVAL_BYTES
+                self.note(header.size, header.max_timestamp, last_offset, every)
+        finally:
+            self.size = size
+
+    def walk(self, position: int, end: int) -> Iterator[tuple[int, BatchHeader]]:
+        """The position and header of each batch from `position` to `end`."""
+        chunk, chunk_position = b"", position
+        while position < end:
+            if position + HEADER_BYTES > chunk_position + len(chunk):
+                size = max(HEADER_BYTES, min(_WALK_CHUNK_BYTES, end - position))
+                chunk, chunk_position = self.file.read(position, size), position
+            header = read_header(chunk, position - chunk_position)
+            if not header.is_plausible or position + header.size > end:
+                raise DamagedLogError(f"{self.file.path} is damaged at byte {position}")
+            yield position, header
+            position += header.size
+
+    def position_before(self, offset: int) -> int:
+        """Where some batch starts, close before the one that holds `offset`."""
+        return self._indexed_batch(0, offset - self.base_offset)
+
+    def position_of(self, offset: int) -> int:
+        """Where the first batch that ends at or after `offset` starts, or the segment's size."""
+        for position, header in self.walk(self.position_before(offset), self.size):
+            if header.next_offset > offset:
+                return position
+        return self.size
+
+    def batch_across(self, limit: int, start: int) -> tuple[int, BatchHeader]:
+        """The batch that holds byte `limit`, given that one starts at `start`, not after it."""
+        if limit - start > _WALK_CHUNK_BYTES:
+            start = max(start, self._indexed_batch(1, limit))
+        for position, header in self.walk(start, self.size):
+            if position + header.size > limit:
+                return position, header
+        raise DamagedLogError(f"{self.file.path} has no batch at byte {limit}")
+
+    def position_before_time(self, timestamp: int) -> int:
+        """Where some batch starts, close before the first one that reaches `timestamp`."""
+        earlier = self.times.count_up_to(0, timestamp - 1)
+        if earlier == self.times.count:
+            return self._indexed_position
+        # That entry was made at the first indexed batch on or after the one that we want.
+        return self._indexed_batch(0, self.times.entry(earlier)[1] - 1)
+
+    def _indexed_batch(self, column: int, key: int) -> int:
+        entry = self.offsets.floor(column, key)
+        if entry is not None and not self._is_batch(*entry):
+            logger.warning("%s does not match its log; rebuilding it.", self.offsets.file.path)
+            self.rebuild_indexes()
+            entry = self.offsets.floor(column, key)
+        return entry[1] if entry else 0
+
+    def _is_batch(self, relative_offset: int, position: int) -> bool:
+        if not 0 <= position <= self.size - HEADER_BYTES:
+            return False
+        header = read_header(self.file.read(position, HEADER_BYTES))
+        return header.next_offset - 1 == self.base_offset + relative_offset

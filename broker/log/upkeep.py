@@ -1,0 +1,103 @@
+"""The logs' background work: checkpoints, retention, and forgetting idle producers."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable
+
+import trio
+
+from ottla.broker.log.directory import LogDirectory
+from ottla.broker.log.durability import Durability
+from ottla.broker.log.log import Log
+from ottla.broker.log.retention import expired_segment_count
+from ottla.broker.settings import BrokerSettings
+
+logger = logging.getLogger(__name__)
+
+_TRASH_INTERVAL_S = 1
+_PARALLEL_CHECKPOINTS = 8
+_LOGS_PER_SLICE = 200
+
+CurrentSettings = Callable[[], BrokerSettings]
+
+
+async def keep_logs(logs: LogDirectory, settings: CurrentSettings) -> None:
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_checkpoint_regularly, logs, settings)
+        nursery.start_soon(_retain_regularly, logs, settings)
+        nursery.start_soon(_expire_producers_regularly, logs, settings)
+        while True:
+            await logs.empty_trash(time.monotonic())
+            await trio.sleep(_TRASH_INTERVAL_S)
+
+
+async def close_logs(logs: LogDirectory) -> bool:
+    """Returns whether every record is now safely on disk."""
+    succeeded = await _checkpoint_all(logs)
+    await logs.empty_trash(math.inf)
+    return succeeded
+
+
+async def checkpoint_or_warn(log: Log, durability: Durability) -> bool:
+    """Without a checkpoint the next start only has more to check, so the broker carries on."""
+    try:
+        await durability.checkpoint()
+    except OSError as error:
+        logger.warning("Could not checkpoint %s: %s.", log.folder.path, error.strerror)
+        return False
+    return True
+
+
+async def _expire_producers_regularly(logs: LogDirectory, settings: CurrentSettings) -> None:
+    while True:
+        await trio.sleep(settings().producer_id_expiration_check_interval_ms / 1000)
+        idle_since_ms = int(time.time() * 1000) - settings().producer_id_expiration_ms
+        for log, _ in logs:
+            if log.producers.by_id:
+                log.producers.expire(idle_since_ms)
+
+
+async def _checkpoint_all(logs: Iterable[tuple[Log, Durability]]) -> bool:
+    waiting = [entry for entry in logs if entry[1].needs_checkpoint]
+    results = []
+
+    async def work() -> None:
+        while waiting:
+            results.append(await checkpoint_or_warn(*waiting.pop()))
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(min(_PARALLEL_CHECKPOINTS, len(waiting))):
+            nursery.start_soon(work)
+    return all(results)
+
+
+async def _checkpoint_regularly(logs: LogDirectory, settings: CurrentSettings) -> None:
+    while True:
+        await trio.sleep(settings().log_flush_offset_checkpoint_interval_ms / 1000)
+        await _checkpoint_all(logs)
+
+
+async def _retain_regularly(logs: LogDirectory, settings: CurrentSettings) -> None:
+    await trio.sleep(settings().log_initial_task_delay_ms / 1000)
+    while True:
+        for count, (log, durability) in enumerate(logs, 1):
+            if log.is_on_disk and log.is_configured and not durability.is_closed:
+                await _retain(logs, log, durability)
+            if count % _LOGS_PER_SLICE == 0:
+                await trio.lowlevel.checkpoint()
+        await trio.sleep(settings().log_retention_check_interval_ms / 1000)
+
+
+async def _retain(logs: LogDirectory, log: Log, durability: Durability) -> None:
+    try:
+        if not expired_segment_count(log, int(time.time() * 1000)):
+            return
+        async with durability.lock:
+            if durability.is_closed:
+                return
+            for _ in range(expired_segment_count(log, int(time.time() * 1000))):
+                logs.discard(log.drop_oldest(), log.settings.file_delete_delay_ms)
+    except OSError as error:
+        logger.warning("Could not apply retention to %s: %s.", log.folder.path, error.strerror)
+    await checkpoint_or_warn(log, durability)

@@ -1,0 +1,138 @@
+"""The listening sockets, and the connections that they bring."""
+
+import errno
+import logging
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+import trio
+
+from ottla._explained import ExplainedError
+from ottla.broker.core import Broker
+from ottla.broker.network.connection import Connection
+from ottla.broker.settings import BrokerSettings, Listener
+
+logger = logging.getLogger(__name__)
+
+_ACCEPT_RETRY_S = 0.1
+_MAX_IDLE_CHECK_S = 30
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+
+class ListenError(ExplainedError):
+    pass
+
+
+class BoundListener(NamedTuple):
+    listener: Listener
+    """With the port that it really has."""
+    socket: socket.socket
+
+
+@contextmanager
+def bind_listeners(settings: BrokerSettings) -> Iterator[list[BoundListener]]:
+    """Takes the ports. Connections are refused until `accept_connections` runs."""
+    with ExitStack() as stack:
+        bound = []
+        for listener in settings.listeners:
+            with _explaining(listener):
+                sock = stack.enter_context(_bind(listener, settings))
+            bound.append(BoundListener(listener._replace(port=sock.getsockname()[1]), sock))
+        yield bound
+
+
+def start_listening(listeners: list[BoundListener], backlog: int) -> None:
+    for listener, sock in listeners:
+        with _explaining(listener):
+            sock.listen(backlog)
+
+
+async def accept_connections(broker: Broker, listeners: list[BoundListener]) -> None:
+    scopes: dict[Connection, trio.CancelScope] = {}
+
+    async def serve(sock: socket.socket, listener_name: str, host: str) -> None:
+        connection = Connection(broker, sock, listener_name, host)
+        try:
+            with sock, scopes.setdefault(connection, trio.CancelScope()):
+                await connection.serve()
+        finally:
+            del scopes[connection]
+
+    async def accept(listener: Listener, listening: socket.socket) -> None:
+        while True:
+            sock, host = await _accept(listening)
+            nursery.start_soon(serve, sock, listener.name, host)
+
+    async with trio.open_nursery() as nursery:
+        for listener, listening in listeners:
+            nursery.start_soon(accept, listener, listening)
+        max_idle_s = broker.settings.connections_max_idle_ms / 1000
+        while max_idle_s >= 0:
+            await trio.sleep(min(max(max_idle_s / 4, _ACCEPT_RETRY_S), _MAX_IDLE_CHECK_S))
+            oldest = time.monotonic() - max_idle_s
+            for connection, scope in scopes.items():
+                if connection.idle_since is not None and connection.idle_since < oldest:
+                    scope.cancel()
+
+
+async def _accept(listening: socket.socket) -> tuple[socket.socket, str]:
+    has_warned = False
+    while True:
+        await trio.lowlevel.wait_readable(listening)
+        try:
+            sock, address = listening.accept()
+        except OSError as error:
+            if error.errno in _OUT_OF_RESOURCES:
+                if not has_warned:
+                    logger.warning("Cannot accept connections for now: %s.", error.strerror)
+                has_warned = True
+                await trio.sleep(_ACCEPT_RETRY_S)
+            continue
+        sock.setblocking(False)
+        with suppress(OSError):  # The peer may be gone already.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return sock, address[0].removeprefix("::ffff:")
+
+
+def _bind(listener: Listener, settings: BrokerSettings) -> socket.socket:
+    host = listener.host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+    found = socket.getaddrinfo(host, listener.port, type=socket.SOCK_STREAM)
+    # Java prefers IPv4 too, so a name such as localhost means the same as it does to Kafka.
+    family, kind, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    sock = socket.socket(family, kind)
+    try:
+        sock.setblocking(False)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        for option, size in (
+            (socket.SO_SNDBUF, settings.socket_send_buffer_bytes),
+            (socket.SO_RCVBUF, settings.socket_receive_buffer_bytes),
+        ):
+            if size > 0:
+                sock.setsockopt(socket.SOL_SOCKET, option, size)
+        sock.bind(address)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+@contextmanager
+def _explaining(listener: Listener) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            other = listener._replace(port=listener.port % 65535 + 1).address
+            raise ListenError(
+                f"Port {listener.port} is in use. Stop the other broker, or pass --listen {other}."
+            ) from None
+        cause = getattr(error, "strerror", error)
+        raise ListenError(
+            f"Cannot listen on {listener.address}: {cause}. Check --listen, or listeners."
+        ) from None

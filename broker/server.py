@@ -1,0 +1,89 @@
+"""Starts a broker's parts in order, and stops them so that nothing written is lost."""
+
+import contextlib
+import resource
+import socket
+from collections.abc import Callable
+from typing import NamedTuple
+
+import trio
+
+import ottla.broker.api.routes  # noqa: F401
+from ottla.broker.core import Broker
+from ottla.broker.data_folder import DataFolder
+from ottla.broker.log import upkeep
+from ottla.broker.log.directory import LogDirectory
+from ottla.broker.membership import Membership
+from ottla.broker.network.listeners import (
+    BoundListener,
+    accept_connections,
+    bind_listeners,
+    start_listening,
+)
+from ottla.broker.settings import BrokerSettings, Listener
+from ottla.controller.metadata import Endpoint
+
+_WANTED_OPEN_FILES = 1 << 16
+
+
+class Started(NamedTuple):
+    broker: Broker
+    listeners: list[Listener]
+    advertised: dict[str, Endpoint]
+
+
+async def run_broker(
+    settings: BrokerSettings, stop: trio.Event, on_started: Callable[[Started], None]
+) -> None:
+    """Serves until `stop` is set."""
+    _raise_open_file_limit()
+    with (
+        bind_listeners(settings) as listeners,
+        contextlib.closing(DataFolder(settings.data_dir, settings.node_id)) as folder,
+    ):
+        logs = LogDirectory(folder.path)
+        logs.load(settings.for_topic({}))
+        async with trio.open_nursery() as nursery:
+            broker = Broker(settings, logs, nursery)
+            nursery.start_soon(_serve, broker, folder, listeners, on_started)
+            await stop.wait()
+            nursery.cancel_scope.cancel()
+        if await upkeep.close_logs(logs):
+            folder.mark_clean_exit()
+
+
+async def _serve(
+    broker: Broker,
+    folder: DataFolder,
+    listeners: list[BoundListener],
+    on_started: Callable[[Started], None],
+) -> None:
+    settings = broker.static_settings
+    advertised = _advertised(settings, listeners)
+    membership = Membership(broker, folder, advertised)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(broker.groups.run)
+        nursery.start_soon(membership.run)
+        await membership.joined.wait()
+        start_listening(listeners, settings.socket_listen_backlog_size)
+        nursery.start_soon(accept_connections, broker, listeners)
+        nursery.start_soon(upkeep.keep_logs, broker.logs, lambda: broker.settings)
+        on_started(Started(broker, [bound.listener for bound in listeners], advertised))
+
+
+def _advertised(settings: BrokerSettings, bound: list[BoundListener]) -> dict[str, Endpoint]:
+    ports = {listener.name: listener.port for listener, _ in bound}
+    return {
+        listener.name: Endpoint(
+            listener.host or socket.getfqdn(), listener.port or ports[listener.name]
+        )
+        for listener in settings.advertised_listeners
+    }
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

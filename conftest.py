@@ -1,0 +1,41 @@
+"""Leaves out, by name, the tests whose tools are missing. In CI a missing tool fails the run."""
+
+import os
+import shutil
+from collections import Counter
+
+import pytest
+
+TOOLS = {"java": "Java (a JDK, 17 or later)", "kcat": "kcat"}
+COMMANDS = {"java": "javac", "kcat": "kcat"}
+MISSING = [marker for marker, command in COMMANDS.items() if not shutil.which(command)]
+LEFT_OUT = Counter()
+
+
+def pytest_configure(config):
+    if MISSING and os.environ.get("CI"):
+        raise pytest.UsageError(f"CI needs {' and '.join(TOOLS[tool] for tool in MISSING)}.")
+
+
+def pytest_collection_modifyitems(config, items):
+    unusable = [item for item in items if any(map(item.get_closest_marker, MISSING))]
+    if unusable:
+        LEFT_OUT.update(item.nodeid.partition("::")[0] for item in unusable)
+        config.hook.pytest_deselected(items=unusable)
+        items[:] = [item for item in items if not any(map(item.get_closest_marker, MISSING))]
+        if hasattr(config, "workeroutput"):
+            config.workeroutput["left_out"] = dict(LEFT_OUT)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    for path, count in getattr(node, "workeroutput", {}).get("left_out", {}).items():
+        LEFT_OUT[path] = count
+
+
+def pytest_terminal_summary(terminalreporter):
+    if LEFT_OUT:
+        tools = " and ".join(TOOLS[tool] for tool in MISSING)
+        terminalreporter.section(f"left out for want of {tools}", yellow=True)
+        for path, count in sorted(LEFT_OUT.items()):
+            terminalreporter.line(f"{path}: {count}")

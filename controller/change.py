@@ -1,0 +1,61 @@
+"""One decision of the controller: what to store, and then what to tell the brokers."""
+
+from collections.abc import Mapping
+
+from ottla.controller import znodes
+from ottla.controller.metadata import (
+    BrokerInfo,
+    ConfigChange,
+    MetadataUpdate,
+    PartitionState,
+    Position,
+    Topic,
+    TopicChange,
+)
+from ottla.controller.store.interface import Create, Operation, Set
+
+
+class Change:
+    def __init__(self, controller_epoch: int) -> None:
+        self._controller_epoch = controller_epoch
+        self.operations: list[Operation] = []
+        self.brokers: tuple[BrokerInfo, ...] | None = None
+        self.deleted_topics: list[str] = []
+        self.configs: list[ConfigChange] = []
+        self._topics: dict[str, TopicChange] = {}
+
+    @property
+    def is_news(self) -> bool:
+        return bool(self.brokers is not None or self._topics or self.deleted_topics or self.configs)
+
+    def add_partitions(self, topic: Topic, states: Mapping[int, PartitionState]) -> None:
+        for index, state in states.items():
+            content = znodes.encode_state(state, self._controller_epoch)
+            self.operations.append(Create(znodes.partition_path(topic.name, index)))
+            self.operations.append(Create(znodes.state_path(topic.name, index), content))
+        self._partitions(topic).update(states)
+
+    def set_partition(self, topic: Topic, index: int, state: PartitionState) -> None:
+        """Does nothing if that is the partition's state already."""
+        if state != topic.partitions[index]:
+            content = znodes.encode_state(state, self._controller_epoch)
+            path = znodes.state_path(topic.name, index)
+            self.operations.append(Set(path, content, state.partition_epoch))
+            self._partitions(topic)[index] = state._replace(
+                partition_epoch=state.partition_epoch + 1
+            )
+
+    def update(self, position: Position, controller_id: int) -> MetadataUpdate:
+        return MetadataUpdate(
+            position,
+            controller_id,
+            brokers=self.brokers,
+            topics=tuple(self._topics.values()),
+            deleted_topics=tuple(self.deleted_topics),
+            configs=tuple(self.configs),
+        )
+
+    def _partitions(self, topic: Topic) -> dict[int, PartitionState]:
+        if topic.name not in self._topics:
+            self._topics[topic.name] = TopicChange(topic.name, topic.topic_id, {})
+        return self._topics[topic.name].partitions

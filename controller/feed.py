@@ -1,0 +1,44 @@
+"""The controller's updates, for brokers to follow."""
+
+from collections import deque
+from itertools import islice
+
+import trio
+
+from ottla.controller.metadata import ClusterMetadata, MetadataUpdate, Position
+
+_REMEMBERED_UPDATES = 256
+
+
+class NotControllerError(Exception):
+    """Ask again, of whoever is the controller now."""
+
+
+class Feed:
+    def __init__(self, metadata: ClusterMetadata) -> None:
+        self._metadata = metadata
+        self._recent: deque[MetadataUpdate] = deque(maxlen=_REMEMBERED_UPDATES)
+        self._published = trio.Event()
+        self._is_closed = False
+
+    def publish(self, update: MetadataUpdate) -> None:
+        self._metadata.apply(update)
+        self._recent.append(update)
+        self._published.set()
+        self._published = trio.Event()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._published.set()
+
+    async def after(self, position: Position) -> list[MetadataUpdate]:
+        """Waits for the deltas that follow `position`, or gives a snapshot if they are gone."""
+        if position == self._metadata.position:
+            await self._published.wait()
+        latest = self._metadata.position
+        if self._is_closed or position > latest:
+            raise NotControllerError
+        missed = latest.sequence - position.sequence
+        if position.controller_epoch != latest.controller_epoch or missed > len(self._recent):
+            return [self._metadata.snapshot()]
+        return list(islice(self._recent, len(self._recent) - missed, None))

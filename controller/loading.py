@@ -1,0 +1,104 @@
+"""Reads the cluster from the store, and finishes what an earlier controller left half done."""
+
+import logging
+import re
+from collections.abc import Collection, Container
+
+from ottla.controller import znodes
+from ottla.controller.leadership import initial_state
+from ottla.controller.metadata import (
+    BROKER_CONFIGS,
+    TOPIC_CONFIGS,
+    ConfigChange,
+    PartitionState,
+    TopicChange,
+    new_id,
+)
+from ottla.controller.store.interface import Create, Node, Operation, Set, Store, Watch
+from ottla.controller.store.recipes import ensure_paths
+from ottla.controller.term import Term
+
+logger = logging.getLogger(__name__)
+
+# Names become folders, so one that another tool put in the tree is checked like a client's.
+LEGAL_TOPIC_NAME = re.compile(r"[a-zA-Z0-9._-]{1,249}")
+
+
+async def read_registrations(store: Store, watch: Watch) -> dict[int, znodes.Registration]:
+    names = await store.children(znodes.BROKER_IDS, watch) or []
+    node_ids = [int(name) for name in names if name.isascii() and name.isdigit()]
+    nodes = await store.get_many([znodes.broker_path(node_id) for node_id in node_ids])
+    registrations = {}
+    for node_id, node in zip(node_ids, nodes, strict=True):
+        try:
+            if node is not None:
+                registrations[node_id] = znodes.decode_registration(node_id, node)
+        except znodes.BadZnodeError as error:
+            logger.warning("%s Ignoring that broker.", error)
+    return registrations
+
+
+async def read_configs(store: Store, entities: Collection[tuple[str, str]]) -> list[ConfigChange]:
+    paths = [znodes.config_path(*entity) for entity in entities]
+    nodes = await store.get_many(paths)
+    return [
+        ConfigChange(*entity, znodes.decode_config(path, node))
+        for entity, path, node in zip(entities, paths, nodes, strict=True)
+    ]
+
+
+async def read_all_configs(store: Store, topic_names: Collection[str]) -> list[ConfigChange]:
+    brokers = await store.children(f"/config/{BROKER_CONFIGS}") or []
+    entities = [(BROKER_CONFIGS, name) for name in brokers]
+    return await read_configs(store, entities + [(TOPIC_CONFIGS, name) for name in topic_names])
+
+
+async def load_topics(term: Term, names: list[str], live: Container[int]) -> list[TopicChange]:
+    """Gives an id and partition states to any topic that lacks them."""
+    store = term.store
+    nodes = await store.get_many([znodes.topic_path(name) for name in names])
+    assignments = {
+        name: znodes.decode_assignment(name, node)
+        for name, node in zip(names, nodes, strict=True)
+        if node is not None
+    }
+    paths = [
+        znodes.state_path(name, index)
+        for name, assignment in assignments.items()
+        for index in range(len(assignment.replicas))
+    ]
+    state_nodes = iter(await store.get_many(paths))
+    topics = []
+    for name, assignment in assignments.items():
+        stored = [next(state_nodes) for _ in assignment.replicas]
+        topics.append(await _completed(term, name, assignment, stored, live))
+    return topics
+
+
+async def _completed(
+    term: Term,
+    name: str,
+    assignment: znodes.Assignment,
+    stored: list[Node | None],
+    live: Container[int],
+) -> TopicChange:
+    states: dict[int, PartitionState] = {}
+    missing = []
+    for index, (replicas, node) in enumerate(zip(assignment.replicas, stored, strict=True)):
+        if node is None:
+            states[index] = initial_state(replicas, live)
+            missing.append(index)
+        else:
+            states[index] = znodes.decode_state(name, index, node, replicas)
+    operations: list[Operation] = [
+        Create(znodes.state_path(name, index), znodes.encode_state(states[index], term.epoch))
+        for index in missing
+    ]
+    topic_id = assignment.topic_id or new_id()
+    if assignment.topic_id is None:
+        content = znodes.encode_assignment(topic_id, list(states.values()))
+        operations.append(Set(znodes.topic_path(name), content))
+    if missing:
+        await ensure_paths(term.store, [znodes.partition_path(name, index) for index in missing])
+    await term.write(operations)
+    return TopicChange(name, topic_id, states)

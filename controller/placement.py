@@ -1,0 +1,33 @@
+"""Which brokers get a new partition's replicas."""
+
+import random
+from collections.abc import Collection
+from itertools import zip_longest
+
+from ottla.controller.metadata import BrokerInfo
+
+
+def place(
+    brokers: Collection[BrokerInfo], partition_count: int, replication_factor: int, seed: int
+) -> list[tuple[int, ...]]:
+    """Spreads leaders evenly, and each partition's replicas over as many racks as there are."""
+    chance = random.Random(seed)
+    racks: dict[str | None, list[BrokerInfo]] = {}
+    for broker in chance.sample(sorted(brokers, key=lambda b: b.node_id), len(brokers)):
+        racks.setdefault(broker.rack, []).append(broker)
+    ring = [broker for row in zip_longest(*racks.values()) for broker in row if broker]
+
+    placed = []
+    for index in range(partition_count):
+        lap, first = divmod(index, len(ring))
+        others = ring[first + 1 :] + ring[:first]
+        # Followers shift with each lap, so that a dead leader's load goes to many brokers.
+        shift = lap % len(others) if others else 0
+        others = others[shift:] + others[:shift]
+        chosen = [ring[first]]
+        while len(chosen) < replication_factor:
+            used = [broker.rack for broker in chosen]
+            chosen.append(min(others, key=lambda broker: used.count(broker.rack)))
+            others.remove(chosen[-1])
+        placed.append(tuple(broker.node_id for broker in chosen))
+    return placed

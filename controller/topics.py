@@ -1,0 +1,129 @@
+"""Decisions on creating and growing topics."""
+
+from collections.abc import Sequence
+
+from ottla.controller import znodes
+from ottla.controller.change import Change
+from ottla.controller.commands import CreatePartitions, CreateTopic
+from ottla.controller.leadership import initial_state
+from ottla.controller.metadata import TOPIC_CONFIGS, ClusterMetadata, ConfigChange, Topic
+from ottla.controller.placement import place
+from ottla.controller.store.interface import Create, Set
+from ottla.protocol.errors import ErrorCode, KafkaError
+
+# A topic's assignment is one znode, which has to stay well under ZooKeeper's megabyte.
+MAX_PARTITIONS = 20_000
+
+
+def create_topic(metadata: ClusterMetadata, command: CreateTopic, change: Change) -> None:
+    name = command.name
+    if command.topic_id in metadata.topics_by_id:
+        return
+    if name in metadata.topics:
+        raise KafkaError(ErrorCode.TOPIC_ALREADY_EXISTS, f"Topic '{name}' already exists.")
+    _check_collision(metadata, name)
+    topic = Topic(name, command.topic_id)
+    if command.assignment is None:
+        replicas = _placed(metadata, topic, command.partition_count, command.replication_factor)
+    else:
+        replicas = _checked(metadata, command.assignment, None)
+    if command.validate_only:
+        return
+    states = [initial_state(each, metadata.brokers) for each in replicas]
+    change.operations += [
+        Create(znodes.config_path(TOPIC_CONFIGS, name), znodes.encode_config(command.config)),
+        Create(znodes.topic_path(name), znodes.encode_assignment(topic.topic_id, states)),
+        Create(znodes.partitions_path(name)),
+    ]
+    change.add_partitions(topic, dict(enumerate(states)))
+    change.configs.append(ConfigChange(TOPIC_CONFIGS, name, command.config))
+
+
+def create_partitions(metadata: ClusterMetadata, command: CreatePartitions, change: Change) -> None:
+    topic = metadata.topics.get(command.name)
+    if topic is None:
+        raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
+    existing = len(topic.partitions)
+    added = command.total_count - existing
+    if added == 0:
+        raise KafkaError(
+            ErrorCode.INVALID_PARTITIONS, f"Topic already has {existing} partition(s)."
+        )
+    if added < 0:
+        raise KafkaError(
+            ErrorCode.INVALID_PARTITIONS,
+            f"The topic {topic.name} currently has {existing} partition(s); "
+            f"{command.total_count} would not be an increase.",
+        )
+    replication_factor = len(topic.partitions[0].replicas)
+    if command.assignment is None:
+        replicas = _placed(metadata, topic, command.total_count, replication_factor)[existing:]
+    elif len(command.assignment) != added:
+        raise _bad_assignment(
+            f"{added} partition(s) are added, but {len(command.assignment)} given"
+        )
+    else:
+        _check_count(command.total_count)
+        replicas = _checked(metadata, command.assignment, replication_factor)
+    if command.validate_only:
+        return
+    states = [initial_state(each, metadata.brokers) for each in replicas]
+    content = znodes.encode_assignment(topic.topic_id, topic.partitions + states)
+    change.operations.append(Set(znodes.topic_path(topic.name), content))
+    change.add_partitions(topic, dict(enumerate(states, existing)))
+
+
+def _check_collision(metadata: ClusterMetadata, name: str) -> None:
+    if "." in name or "_" in name:
+        plain, length = name.replace(".", "_"), len(name)
+        for other in metadata.topics:
+            if len(other) == length and other.replace(".", "_") == plain:
+                raise KafkaError(
+                    ErrorCode.INVALID_TOPIC_EXCEPTION,
+                    f"Topic '{name}' collides with existing topic: {other}",
+                )
+
+
+def _check_count(partition_count: int) -> None:
+    if partition_count > MAX_PARTITIONS:
+        raise KafkaError(
+            ErrorCode.POLICY_VIOLATION, f"A topic can have at most {MAX_PARTITIONS} partitions."
+        )
+
+
+def _placed(
+    metadata: ClusterMetadata, topic: Topic, partition_count: int, replication_factor: int
+) -> list[tuple[int, ...]]:
+    _check_count(partition_count)
+    brokers = metadata.brokers.values()
+    if not 0 < replication_factor <= len(brokers):
+        raise KafkaError(
+            ErrorCode.INVALID_REPLICATION_FACTOR,
+            f"The target replication factor of {replication_factor} cannot be reached "
+            f"because only {len(brokers)} broker(s) are registered.",
+        )
+    return place(brokers, partition_count, replication_factor, int.from_bytes(topic.topic_id))
+
+
+def _checked(
+    metadata: ClusterMetadata, assignment: Sequence[tuple[int, ...]], replica_count: int | None
+) -> list[tuple[int, ...]]:
+    _check_count(len(assignment))
+    if not assignment:
+        raise _bad_assignment("it has no partition")
+    for replicas in assignment:
+        if not replicas:
+            raise _bad_assignment("a partition has no replica")
+        if len(set(replicas)) != len(replicas):
+            raise _bad_assignment(f"{list(replicas)} names a broker twice")
+        if unknown := [node_id for node_id in replicas if node_id not in metadata.brokers]:
+            raise _bad_assignment(f"no broker {unknown[0]} is registered")
+        if len(replicas) != (replica_count or len(assignment[0])):
+            raise _bad_assignment("the partitions have different numbers of replicas")
+    return list(assignment)
+
+
+def _bad_assignment(reason: str) -> KafkaError:
+    return KafkaError(
+        ErrorCode.INVALID_REPLICA_ASSIGNMENT, f"The manual assignment is not valid: {reason}."
+    )

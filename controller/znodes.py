@@ -1,0 +1,257 @@
+"""Kafka's classic ZooKeeper layout: the paths, and what each node holds."""
+
+import enum
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ottla.controller.metadata import (
+    BrokerInfo,
+    Endpoint,
+    PartitionState,
+    format_id,
+    parse_id,
+)
+from ottla.controller.store.interface import Node, StoreError
+
+BROKER_IDS = "/brokers/ids"
+TOPICS = "/brokers/topics"
+CONTROLLER = "/controller"
+CONTROLLER_EPOCH = "/controller_epoch"
+CLUSTER_ID = "/cluster/id"
+CONFIG_CHANGES = "/config/changes"
+CONFIG_CHANGE_PREFIX = f"{CONFIG_CHANGES}/config_change_"
+DELETE_TOPICS = "/admin/delete_topics"
+PRODUCER_ID_BLOCK = "/latest_producer_id_block"
+BROKER_EPOCHS = "/ottla/broker_epochs"
+"""Not Kafka's: each broker's latest registration that the partitions' states account for."""
+
+PERMANENT_PATHS = (
+    BROKER_IDS,
+    TOPICS,
+    CONFIG_CHANGES,
+    DELETE_TOPICS,
+    PRODUCER_ID_BLOCK,
+    BROKER_EPOCHS,
+    "/cluster",
+    "/config/brokers",
+    "/config/clients",
+    "/config/topics",
+    "/config/users",
+    "/consumers",
+)
+
+
+class BadZnodeError(StoreError):
+    pass
+
+
+class Exit(enum.StrEnum):
+    """How a broker's previous registration ended, which decides how far its logs are trusted."""
+
+    CLEAN = "clean"
+    KILLED = "killed"
+    """The process died, but the machine kept running, and so kept what was not synced."""
+    UNKNOWN = "unknown"
+
+
+class Registration(NamedTuple):
+    broker: BrokerInfo
+    previous_epoch: int
+    previous_exit: Exit
+
+
+class Assignment(NamedTuple):
+    topic_id: bytes | None
+    replicas: list[tuple[int, ...]]
+
+
+def broker_path(node_id: int) -> str:
+    return f"{BROKER_IDS}/{node_id}"
+
+
+def topic_path(name: str) -> str:
+    return f"{TOPICS}/{name}"
+
+
+def partitions_path(name: str) -> str:
+    return f"{TOPICS}/{name}/partitions"
+
+
+def partition_path(name: str, index: int) -> str:
+    return f"{TOPICS}/{name}/partitions/{index}"
+
+
+def state_path(name: str, index: int) -> str:
+    return f"{TOPICS}/{name}/partitions/{index}/state"
+
+
+def config_path(entity_type: str, name: str) -> str:
+    return f"/config/{entity_type}/{name}"
+
+
+def encode_registration(registration: Registration) -> bytes:
+    broker = registration.broker
+    first = next(iter(broker.endpoints.values()))
+    return _encode(
+        version=5,
+        host=first.host,
+        port=first.port,
+        endpoints=[
+            f"{name}://{f'[{host}]' if ':' in host else host}:{port}"
+            for name, (host, port) in broker.endpoints.items()
+        ],
+        listener_security_protocol_map=dict.fromkeys(broker.endpoints, "PLAINTEXT"),
+        jmx_port=-1,
+        timestamp=_timestamp(),
+        features={},
+        **({"rack": broker.rack} if broker.rack else {}),
+        previous_epoch=registration.previous_epoch,
+        previous_exit=registration.previous_exit,
+    )
+
+
+def decode_registration(node_id: int, node: Node) -> Registration:
+    with _decoding(broker_path(node_id), node, newest=5) as fields:
+        endpoints = {}
+        for text in fields["endpoints"]:
+            name, _, address = text.partition("://")
+            host, _, port = address.rpartition(":")
+            endpoints[name] = Endpoint(host.strip("[]"), int(port))
+        return Registration(
+            BrokerInfo(node_id, node.created_zxid, endpoints, fields.get("rack")),
+            int(fields.get("previous_epoch", -1)),
+            Exit(fields.get("previous_exit", Exit.UNKNOWN)),
+        )
+
+
+def encode_assignment(topic_id: bytes, partitions: Sequence[PartitionState]) -> bytes:
+    return _encode(
+        version=3,
+        topic_id=format_id(topic_id),
+        partitions={index: state.replicas for index, state in enumerate(partitions)},
+        adding_replicas={},
+        removing_replicas={},
+    )
+
+
+def decode_assignment(name: str, node: Node) -> Assignment:
+    with _decoding(topic_path(name), node, newest=3) as fields:
+        partitions = fields["partitions"]
+        replicas = [_ids(partitions[str(index)]) for index in range(len(partitions))]
+        if not replicas or not all(replicas):
+            raise ValueError("a topic needs partitions, and a partition needs replicas")
+        return Assignment(parse_id(fields["topic_id"]) if "topic_id" in fields else None, replicas)
+
+
+def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
+    extras = {"eligible": state.eligible, "last_known": state.last_known}
+    return _encode(
+        version=1,
+        leader=state.leader,
+        leader_epoch=state.leader_epoch,
+        controller_epoch=controller_epoch,
+        isr=state.isr,
+        **{name: replicas for name, replicas in extras.items() if replicas},
+    )
+
+
+def decode_state(name: str, index: int, node: Node, replicas: tuple[int, ...]) -> PartitionState:
+    with _decoding(state_path(name, index), node, newest=1) as fields:
+        return PartitionState(
+            replicas,
+            int(fields["leader"]),
+            int(fields["leader_epoch"]),
+            _ids(fields["isr"]),
+            node.version,
+            _ids(fields.get("eligible", ())),
+            _ids(fields.get("last_known", ())),
+        )
+
+
+def encode_config(config: Mapping[str, str]) -> bytes:
+    return _encode(version=1, config=config)
+
+
+def decode_config(path: str, node: Node | None) -> dict[str, str]:
+    if node is None or not node.data:
+        return {}
+    with _decoding(path, node, newest=1) as fields:
+        return {name: str(value) for name, value in fields["config"].items()}
+
+
+def encode_config_change(entity_type: str, name: str) -> bytes:
+    return _encode(version=2, entity_path=f"{entity_type}/{name}")
+
+
+def decode_config_change(path: str, node: Node) -> tuple[str, str]:
+    with _decoding(path, node, newest=2) as fields:
+        entity_type, _, name = fields["entity_path"].partition("/")
+        return entity_type, name
+
+
+def encode_controller(node_id: int) -> bytes:
+    return _encode(version=2, brokerid=node_id, timestamp=_timestamp())
+
+
+def decode_controller_epoch(node: Node) -> int:
+    if not node.data.strip().isdigit():
+        raise BadZnodeError(f"{CONTROLLER_EPOCH} in the metadata store is not a number.")
+    return int(node.data)
+
+
+def encode_cluster_id(cluster_id: str) -> bytes:
+    return _encode(version="1", id=cluster_id)
+
+
+def decode_cluster_id(node: Node) -> str:
+    with _decoding(CLUSTER_ID, node, newest=1) as fields:
+        return str(fields["id"])
+
+
+def encode_producer_id_block(node_id: int, first: int, last: int) -> bytes:
+    return _encode(version=1, broker=node_id, block_start=str(first), block_end=str(last))
+
+
+def decode_next_producer_id(node: Node) -> int:
+    if not node.data:
+        return 0
+    with _decoding(PRODUCER_ID_BLOCK, node, newest=1) as fields:
+        return int(fields["block_end"]) + 1
+
+
+def encode_broker_epochs(epochs: Mapping[int, int]) -> bytes:
+    return _encode(version=1, epochs=epochs)
+
+
+def decode_broker_epochs(node: Node | None) -> dict[int, int]:
+    if node is None or not node.data:
+        return {}
+    with _decoding(BROKER_EPOCHS, node, newest=1) as fields:
+        return {int(node_id): int(epoch) for node_id, epoch in fields["epochs"].items()}
+
+
+def _ids(values: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(int, values))
+
+
+def _timestamp() -> str:
+    return str(time.time_ns() // 1_000_000)
+
+
+def _encode(**fields: object) -> bytes:
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+@contextmanager
+def _decoding(path: str, node: Node, newest: int) -> Iterator[Any]:
+    try:
+        fields = json.loads(node.data)
+        if int(fields.get("version", 1)) > newest:
+            raise ValueError(f"version {fields['version']} is newer than this ottla")
+        yield fields
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise BadZnodeError(f"Cannot read {path} in the metadata store: {cause}.") from None

@@ -1,0 +1,113 @@
+"""`ottla serve`: runs one broker until it is told to stop."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import logging
+import os
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ottla import __version__
+
+if TYPE_CHECKING:
+    from ottla.broker.server import Started
+    from ottla.broker.settings import BrokerSettings
+
+logger = logging.getLogger("ottla")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("properties", nargs="?", type=Path, metavar="server.properties", help="Kafka's settings")
+    add("--listen", metavar="HOST:PORT", help="where to listen (default: 127.0.0.1:9092)")
+    add("--advertise", metavar="HOST:PORT", help="the address that clients are told to use")
+    add("--data-dir", metavar="DIR", help="where to keep the data (default: ./ottla-data)")
+    add("--zookeeper", metavar="HOSTS[/chroot]", help="keep metadata there, not in the data folder")
+    add("--broker-id", metavar="N", help="this broker's id (default: 1)")
+    add(
+        "-o",
+        dest="overrides",
+        action="append",
+        default=[],
+        type=setting_pair,
+        metavar="key=value",
+        help="a setting under Kafka's name, such as -o num.partitions=3; may be repeated",
+    )
+
+
+def setting_pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not key=value")
+    return name.strip(), value
+
+
+def run(args: argparse.Namespace) -> int:
+    # Start-up makes many objects and no garbage.
+    gc.disable()
+    import trio
+
+    from ottla.broker.settings import listen_overrides, load_settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logger.setLevel(logging.INFO)
+    flags = {
+        "log.dirs": args.data_dir,
+        "zookeeper.connect": args.zookeeper,
+        "node.id": args.broker_id,
+    }
+    overrides = dict(args.overrides) | listen_overrides(args.listen, args.advertise)
+    overrides |= {name: value for name, value in flags.items() if value is not None}
+    settings, ignored = load_settings(args.properties, os.environ, overrides)
+    trio.run(_serve_until_signalled, settings, ignored)
+    return 0
+
+
+async def _serve_until_signalled(settings: BrokerSettings, ignored: list[str]) -> None:
+    import trio
+
+    from ottla.broker.server import run_broker
+
+    stop = trio.Event()
+
+    def on_started(started: Started) -> None:
+        gc.freeze()
+        gc.enable()
+        if ignored:
+            logger.warning("These settings have no effect: %s.", "; ".join(ignored))
+        print(_welcome(started), flush=True)
+
+    async def stop_on_signal() -> None:
+        await anext(signals)
+        stop.set()
+
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(stop_on_signal)
+            await run_broker(settings, stop, on_started)
+    logger.info("Stopped.")
+
+
+def _welcome(started: Started) -> str:
+    from ottla.broker.membership import store_name
+    from ottla.broker.settings import Listener
+    from ottla.protocol.records.scan import IS_NATIVE
+
+    broker = started.broker
+    lines = [f"ottla {__version__}: broker {broker.node_id} is ready."]
+    for listener in started.listeners:
+        address = Listener(listener.name, *started.advertised[listener.name]).address
+        notes = [listener.name] if len(started.listeners) > 1 else []
+        notes += [f"listening on {listener.address}"] if address != listener.address else []
+        lines.append(f"  bootstrap.servers  {address}" + f" ({', '.join(notes)})" * bool(notes))
+    topic_count = sum(not topic.is_internal for topic in broker.metadata.topics.values())
+    lines += [
+        f"  data               {broker.logs.path} ({topic_count} topic{'s' * (topic_count != 1)})",
+        f"  metadata           {store_name(broker.settings)}, cluster {broker.cluster_id}",
+    ]
+    if not IS_NATIVE:
+        lines.append("  Installed without a C compiler, so records are checked far more slowly.")
+    return "\n".join(lines)
