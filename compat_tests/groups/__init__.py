@@ -1,0 +1,1 @@
+"""The group coordinator, over the wire."""

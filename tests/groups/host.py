@@ -1,0 +1,113 @@
+"""A coordinator and its handlers in a stand-in broker, whose log commits when the test says."""
+
+from types import SimpleNamespace
+
+import trio
+
+from compat_tests.groups.requests import join_request, sync_request
+from ottla.broker.api import group_admin, group_membership, offset_commit, offset_fetch
+from ottla.broker.api.dispatch import RequestContext
+from ottla.broker.groups.coordinator import GroupCoordinator
+from ottla.controller.metadata import OFFSETS_TOPIC, ClusterMetadata
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.delete_groups import DeleteGroupsRequest
+from ottla.protocol.messages.leave_group import LeaveGroupRequest
+from ottla.protocol.messages.offset_commit import (
+    OffsetCommitRequest,
+    OffsetCommitRequestPartition,
+    OffsetCommitRequestTopic,
+)
+from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
+from tests.groups.rig import GROUP, create_topic, settings_from
+
+
+class FakePartition:
+    index = 0
+
+    def __init__(self):
+        self.records = []
+        self.log = SimpleNamespace(end_offset=0, settings=SimpleNamespace(max_message_bytes=10**6))
+        self.high_watermark = 0
+        self.commits_at_once = True
+        self._advanced = trio.Event()
+
+    def append_records(self, records):
+        self.records += records
+        self.log.end_offset = len(self.records)
+        if self.commits_at_once:
+            self.commit()
+        return self.log.end_offset
+
+    def commit(self):
+        self.high_watermark = self.log.end_offset
+        self._advanced.set()
+        self._advanced = trio.Event()
+
+    async def wait_committed(self, end_offset, timeout_ms):
+        with trio.move_on_after(timeout_ms / 1000):
+            while self.high_watermark < end_offset:
+                await self._advanced.wait()
+            return
+        raise KafkaError(ErrorCode.REQUEST_TIMED_OUT)
+
+    async def replay(self):
+        for key, value in self.records:
+            yield SimpleNamespace(key=key, value=value)
+
+
+class Host:
+    def __init__(self, nursery, predecessor=None, **settings):
+        """Leads the only partition of the offsets topic. A predecessor hands over its log."""
+        self.settings = settings_from(settings)
+        self.store = None
+        self.metadata = predecessor.metadata if predecessor else ClusterMetadata()
+        self.partition = predecessor.partition if predecessor else FakePartition()
+        if not predecessor:
+            create_topic(self.metadata, OFFSETS_TOPIC, 1)
+            create_topic(self.metadata, "t", 600)
+        self.groups = GroupCoordinator(self)
+        self.groups.on_leader(self.partition)
+        nursery.start_soon(self.groups.run)
+
+    async def call(self, handler, version, request):
+        context = RequestContext("PLAINTEXT", "127.0.0.1")
+        context.version, context.client_id = version, "client"
+        return await handler(self, context, request)
+
+    async def commit(self, offsets, joined=None, version=7):
+        """Commits {partition: offset} of the topic `t`, and returns the first error code."""
+        partitions = [
+            OffsetCommitRequestPartition(partition_index=index, committed_offset=offset)
+            for index, offset in offsets.items()
+        ]
+        topics = [OffsetCommitRequestTopic(name="t", partitions=partitions)]
+        request = OffsetCommitRequest(group_id=GROUP, topics=topics)
+        if joined:
+            request.member_id = joined.member_id
+            request.generation_id_or_member_epoch = joined.generation_id
+        response = await self.call(offset_commit.offset_commit, version, request)
+        return response.topics[0].partitions[0].error_code
+
+    async def fetch(self, **fields):
+        """{partition: offset}, or the error code."""
+        request = OffsetFetchRequest(group_id=GROUP, topics=None, **fields)
+        response = await self.call(offset_fetch.offset_fetch, 7, request)
+        partitions = [partition for topic in response.topics for partition in topic.partitions]
+        return response.error_code or {p.partition_index: p.committed_offset for p in partitions}
+
+    async def join(self, **fields):
+        return await self.call(group_membership.join_group, 3, join_request(GROUP, **fields))
+
+    async def become_member(self, assignment=b"", **fields):
+        joined = await self.join(**fields)
+        request = sync_request(GROUP, joined, {joined.member_id: assignment})
+        assert not (await self.call(group_membership.sync_group, 3, request)).error_code
+        return joined
+
+    async def leave(self, joined):
+        request = LeaveGroupRequest(group_id=GROUP, member_id=joined.member_id)
+        return (await self.call(group_membership.leave_group, 2, request)).error_code
+
+    async def delete_group(self):
+        request = DeleteGroupsRequest(groups_names=[GROUP])
+        return (await self.call(group_admin.delete_groups, 2, request)).results[0].error_code

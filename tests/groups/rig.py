@@ -1,0 +1,193 @@
+"""One shard, with a clock and a log that the test controls."""
+
+import itertools
+
+from compat_tests.groups.requests import join_request, sync_request
+from ottla.broker.groups import records
+from ottla.broker.groups.classic_protocol import Joiner
+from ottla.broker.groups.environment import Environment
+from ottla.broker.groups.records import OffsetCommitValue
+from ottla.broker.groups.shard import GroupShard
+from ottla.broker.groups.timers import Timers
+from ottla.broker.settings import BrokerSettings
+from ottla.controller.metadata import (
+    ClusterMetadata,
+    MetadataUpdate,
+    PartitionState,
+    Position,
+    TopicChange,
+    new_id,
+)
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.heartbeat import HeartbeatRequest
+
+GROUP = "g"
+SESSION_MS = 60_000
+REBALANCE_MS = 120_000
+MAX_BATCH_BYTES = 4000
+
+
+def settings_from(keywords):
+    return BrokerSettings({name.replace("_", "."): str(value) for name, value in keywords.items()})
+
+
+def create_topic(metadata, name, partitions=3):
+    states = dict.fromkeys(range(partitions), PartitionState((1,), 1, 0, (1,)))
+    metadata.apply(MetadataUpdate(Position(1, 1), 1, topics=(TopicChange(name, new_id(), states),)))
+
+
+def delete_topic(metadata, name):
+    return metadata.apply(MetadataUpdate(Position(1, 1), 1, deleted_topics=(name,)))
+
+
+class FakeClock:
+    now_ms = 0
+
+    def monotonic_ms(self):
+        return self.now_ms
+
+    def wall_ms(self):
+        return 1_700_000_000_000 + self.now_ms
+
+
+class Answer:
+    """Stands for a request that waits. `response` is None until it is answered."""
+
+    response = None
+
+    def __call__(self, response):
+        assert self.response is None, "A request was answered twice."
+        self.response = response
+
+    @property
+    def error(self):
+        return self.response.error_code
+
+    @property
+    def id(self):
+        return self.response.member_id
+
+
+class Rig:
+    def __init__(self, **settings):
+        self.clock = FakeClock()
+        self.metadata = ClusterMetadata()
+        create_topic(self.metadata, "t")
+        create_topic(self.metadata, "u")
+        self.log = []
+        self.append_error = None
+        self.commits_at_once = True
+        self._uuids = map(str, itertools.count())
+        self.load(**settings)
+
+    def load(self, **settings):
+        """Starts a new coordinator on the same log."""
+        self.timers = Timers(self.clock)
+        environment = Environment(
+            settings_from(settings),
+            self.metadata,
+            self.clock,
+            self.timers,
+            self,
+            self._uuids.__next__,
+        )
+        self.shard = GroupShard(environment, self._append, MAX_BATCH_BYTES)
+        for raw in self.log:
+            self.shard.replay(records.from_raw(*raw))
+        self.shard.start()
+        self.settle()
+
+    def on_members_changed(self, group_id):
+        pass
+
+    def on_offset_committed(self, change):
+        pass
+
+    def _append(self, batch):
+        if self.append_error:
+            raise KafkaError(self.append_error)
+        if sum(len(key) + len(value or b"") for key, value in batch) > MAX_BATCH_BYTES:
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
+        self.log += batch
+        return len(self.log)
+
+    def settle(self):
+        if self.commits_at_once:
+            self.commit_log()
+
+    def commit_log(self):
+        self.shard.on_committed(len(self.log))
+
+    def advance(self, ms):
+        end_ms = self.clock.now_ms + ms
+        while (next_ms := self.timers.next_deadline_ms) is not None and next_ms <= end_ms:
+            self.clock.now_ms = max(next_ms, self.clock.now_ms)
+            self.timers.fire_due()
+            self.settle()
+        self.clock.now_ms = end_ms
+
+    @property
+    def group(self):
+        return self.shard.groups[GROUP]
+
+    @property
+    def state(self):
+        return self.group.state.value if GROUP in self.shard.groups else None
+
+    def join(self, member_id="", asks_for_id=False, **fields):
+        answer = Answer()
+        joiner = Joiner("client", "/host", needs_member_id_first=asks_for_id)
+        self.shard.join(join_request(GROUP, member_id, **fields), joiner, answer)
+        self.settle()
+        return answer
+
+    def sync(self, joined, assignments=None):
+        answer = Answer()
+        self.shard.sync(sync_request(GROUP, joined.response, assignments), answer)
+        self.settle()
+        return answer
+
+    def heartbeat(self, joined, instance_id=None):
+        request = HeartbeatRequest(
+            group_id=GROUP,
+            member_id=joined.id,
+            group_instance_id=instance_id,
+            generation_id=joined.response.generation_id,
+        )
+        return self.shard.heartbeat(request)
+
+    def leave(self, member_id):
+        [error] = self.shard.leave(GROUP, [(member_id, None)])
+        self.settle()
+        return error
+
+    def joined(self, *members):
+        """Takes each member's JoinGroup fields, and returns their answers. The first leads."""
+        first = self.join(**members[0])
+        if len(members) == 1:
+            return [first]
+        others = [self.join(**fields) for fields in members[1:]]
+        return [self.join(first.id, **members[0]), *others]
+
+    def stable(self, *members):
+        """Like `joined`, and each is assigned its own id."""
+        answers = self.joined(*members)
+        for answer in answers:
+            self.sync(answer, {each.id: each.id.encode() for each in answers})
+        assert self.state == "Stable"
+        return answers
+
+    def commit(self, topic, offset, partition=0, **fields):
+        value = OffsetCommitValue(
+            offset=offset,
+            commit_timestamp=self.clock.wall_ms(),
+            topic_id=self.metadata.topics[topic].topic_id,
+            **fields,
+        )
+        self.shard.commit(GROUP, {(topic, partition): value})
+        self.settle()
+
+    def offsets(self):
+        """What a client is shown for partition 0 of each topic."""
+        values = {topic: self.shard.committed_offset(GROUP, (topic, 0)) for topic in "tu"}
+        return {topic: value.offset for topic, value in values.items() if value}
