@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.topic_rules import name_fault
 from ottla.broker.settings import (
     ConfigEntry,
     ConfigSource,
@@ -63,9 +64,9 @@ def check_resource(broker: "Broker", resource_type: int, name: str) -> None:
     """Refuse a type or a name that this broker cannot answer for."""
     match resource_type:
         case ResourceType.TOPIC:
-            if name in (".", "..") or not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
+            if fault := name_fault(name):
                 raise KafkaError(
-                    ErrorCode.INVALID_TOPIC_EXCEPTION, f"Topic name is invalid: {name[:300]!r}"
+                    ErrorCode.INVALID_TOPIC_EXCEPTION, f"Topic name is invalid: {fault}"
                 )
         case ResourceType.BROKER if not name:
             pass
