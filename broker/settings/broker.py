@@ -18,7 +18,7 @@ from ottla.broker.settings.listeners import (
     parse_listeners,
     parse_protocol_map,
 )
-from ottla.broker.settings.topic import TopicSettings
+from ottla.broker.settings.topic import NO_REPLICATION, TopicSettings
 from ottla.broker.settings.values import (
     BOOLEAN,
     INT_MAX,
@@ -80,7 +80,10 @@ class BrokerSettings(Settings):
         "NAME:PROTOCOL for each listener. Those in use must be PLAINTEXT.",
     )
     inter_broker_listener_name: str = declare(
-        STRING, None, "The listener for other brokers; if unset, PLAINTEXT or else the first."
+        STRING,
+        None,
+        "The listener for other brokers; if unset, PLAINTEXT or else the first.",
+        inert=NO_REPLICATION,
     )
     security_inter_broker_protocol: str = declare(
         STRING.only(
@@ -143,7 +146,7 @@ class BrokerSettings(Settings):
         int64(0), 30_000, "Time from the start to the first such check.", internal=True
     )
     log_flush_offset_checkpoint_interval_ms: int = declare(
-        int32(0), 60_000, "Time between records of how far each log is synced."
+        int32(1), 60_000, "Time between records of how far each log is synced."
     )
     producer_id_expiration_ms: int = declare(
         int32(1), 24 * _HOUR_MS, "Idle time after which a producer id is forgotten.", live=True

@@ -73,7 +73,7 @@ def _allowed(setting: Setting) -> str:
 
 
 def _broker_help(setting: Setting) -> str:
-    return f"{setting.help} Live." if setting.live else setting.help
+    return f"{setting.documentation} Live." if setting.live else setting.documentation
 
 
 def _fallbacks(setting: Setting) -> str:

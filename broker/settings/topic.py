@@ -106,10 +106,7 @@ class TopicSettings(Settings):
         RATIO, 0.5, "Uncompacted share of a log at which compaction starts.", inert=NO_CLEANER
     )
     file_delete_delay_ms: int = declare(
-        int64(0),
-        60_000,
-        "Wait before a deleted segment's files are removed.",
-        inert="files are removed without this wait",
+        int64(0), 60_000, "Wait before deleted files are removed, for reads under way to finish."
     )
     preallocate: bool = declare(
         BOOLEAN, False, "Whether a segment is created at full size.", inert="segments always grow"

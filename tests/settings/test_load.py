@@ -67,6 +67,7 @@ def test_a_kraft_file_loads_without_its_controller(load):
     assert ignored == [
         "process.roles",
         "controller.quorum.bootstrap.servers",
+        "inter.broker.listener.name",
         "controller.listener.names",
         "num.io.threads",
         "the controller listener CONTROLLER://:9093",
