@@ -1,5 +1,6 @@
 """Metadata: the brokers, and who leads each partition. Asking for a topic may create it."""
 
+import functools
 import logging
 from typing import TYPE_CHECKING
 
@@ -156,7 +157,7 @@ async def _auto_create(broker: "Broker", names: list[str]) -> None:
     try:
         check_new_partitions(len(names) * broker.settings.num_partitions)
     except KafkaError as error:
-        logger.warning("Did not create %d topics on first use. %s", len(names), error.message)
+        _warn_once(f"Did not create {len(names)} topics on first use. {error}")
         return
     with trio.move_on_after(AUTO_CREATION_TIMEOUT_S):
         for name in names:
@@ -164,7 +165,7 @@ async def _auto_create(broker: "Broker", names: list[str]) -> None:
                 await _create_with_defaults(broker, name)
             except KafkaError as error:
                 if error.code != ErrorCode.TOPIC_ALREADY_EXISTS:
-                    logger.warning("Did not create topic %s on first use. %s", name, error)
+                    _warn_once(f"Did not create topic {name} on first use. {error}")
 
 
 async def _create_with_defaults(broker: "Broker", name: str) -> None:
@@ -176,3 +177,9 @@ async def _create_with_defaults(broker: "Broker", name: str) -> None:
             partition_count=broker.settings.num_partitions,
             replication_factor=broker.settings.default_replication_factor,
         )
+
+
+# A client that waits for a topic asks for it several times a second.
+@functools.lru_cache(maxsize=1024)
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)

@@ -147,7 +147,7 @@ def test_a_wrong_record_length_is_invalid(refusal, fault):
     assert refusal(frame(WRONG_RECORD_LENGTHS[fault])) == INVALID
 
 
-@pytest.mark.differs("Kafka stores such a batch, which its consumers then cannot read")
+@pytest.mark.differs("Kafka stores such a batch")
 @pytest.mark.parametrize("fault", WRONG_RECORD_LENGTHS)
 def test_a_wrong_record_length_is_invalid_in_a_compressed_batch_too(refusal, fault):
     assert refusal(frame(gzip.compress(WRONG_RECORD_LENGTHS[fault]), codec="gzip")) == INVALID

@@ -280,3 +280,23 @@ def test_the_debugging_replica_id_reads_like_a_consumer(client, filled):
 def test_a_negative_wait_and_minimum_are_taken_as_zero(client, filled):
     answer = client.fetch(filled, 6, max_wait_ms=-1, min_bytes=-1)
     assert (answer.error_code, values_in(answer.records)) == (0, [])
+
+
+def test_bytes_beyond_partition_max_bytes_do_not_count_towards_min_bytes(client, wide):
+    started = time.monotonic()
+    limits = {"partition_max_bytes": BATCH_SIZE, "min_bytes": BATCH_SIZE + 1}
+    assert len(client.fetch(wide, max_wait_ms=200, **limits).records) == BATCH_SIZE
+    assert time.monotonic() - started >= 0.19
+
+
+def test_min_bytes_above_max_bytes_is_met_by_max_bytes(client, wide):
+    answer = client.fetch(wide, min_bytes=1 << 20, max_bytes=BATCH_SIZE, max_wait_ms=FOREVER_MS)
+    assert len(answer.records) == BATCH_SIZE
+
+
+def test_a_consumer_that_is_a_segment_behind_does_not_wait_for_min_bytes(client):
+    topic = client.new_topic({"segment.bytes": 1 << 20})
+    for _ in range(2):
+        client.append(topic, build(bytes(600_000)))
+    answer = client.fetch(topic, min_bytes=700_000, max_wait_ms=FOREVER_MS)
+    assert parse(answer.records)[0].base_offset == 0

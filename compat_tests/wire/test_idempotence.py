@@ -146,3 +146,10 @@ def test_a_retry_reports_the_original_log_append_time(client):
     first = client.produce(topic, batch)
     assert client.is_silent()
     assert client.produce(topic, batch) == first
+
+
+def test_a_sequence_error_reports_the_logs_start(client, topic, producer):
+    assert producer.send(0, count=3) == (0, 0)
+    client.delete_records(topic, 2)
+    answer = client.produce(topic, producer.batch(9))
+    assert (answer.error_code, answer.log_start_offset) == (OUT_OF_ORDER[0], 2)

@@ -149,3 +149,12 @@ def test_the_offsets_topic_is_internal_and_created_with_its_own_settings(broker,
     assert topic.is_internal
     assert len(topic.partitions) == broker.settings["offsets.topic.num.partitions"]
     assert "__consumer_offsets" in names_in(client.call(MetadataRequest(topics=None)))
+
+
+@pytest.mark.differs("the wording is ottla's")
+def test_a_topic_that_cannot_be_created_on_first_use_is_explained_once(broker, client):
+    colliding = client.new_topic(name=f"{new_name()}.x").name.replace(".", "_")
+    for _ in range(3):
+        client.describe(colliding, allow_auto_topic_creation=True)
+    [warning] = [line for line in broker.output().splitlines() if colliding in line]
+    assert "collides" in warning

@@ -6,7 +6,15 @@ import pytest
 
 from compat_tests.harness.brokers import KafkaBroker, OttlaBroker
 from compat_tests.wire.batches import Record, build, now_ms, parse
-from compat_tests.wire.client import EARLIEST, LATEST, Client, metadata_request
+from compat_tests.wire.client import (
+    EARLIEST,
+    FETCH,
+    LATEST,
+    Client,
+    fetch_request,
+    metadata_request,
+    only_partition,
+)
 from compat_tests.wire.test_idempotence import OUT_OF_ORDER, Producer
 from ottla.protocol.errors import ErrorCode
 
@@ -42,6 +50,7 @@ def past(request, broker, tmp_path_factory):
         with Client(own.address) as client:
             past = fill(client)
         past.is_killed_kafka = own.is_kafka and request.param == "kill"
+        past.address = own.address
         getattr(own, request.param)()
         with Client(own.start().address) as past.client:
             past.producer.client = past.client
@@ -107,6 +116,8 @@ def test_a_client_of_the_old_epoch_is_fenced_and_told_the_leader(past):
     client, topic, fenced = past.client, past.epochs, ErrorCode.FENCED_LEADER_EPOCH
     assert client.list_offset(topic, LATEST, current_leader_epoch=0).error_code == fenced
     assert client.epoch_end(topic, 0, current_leader_epoch=0) == (fenced, -1, -1)
-    answer = client.fetch(topic, current_leader_epoch=0)
+    response = client.call(fetch_request({(topic, 0): 0}, current_leader_epoch=0), FETCH)
+    answer = only_partition(response)
     assert answer.error_code == fenced
     assert (answer.current_leader.leader_id, answer.current_leader.leader_epoch) == (1, past.epoch)
+    assert [(e.node_id, (e.host, e.port)) for e in response.node_endpoints] == [(1, past.address)]
