@@ -1,6 +1,8 @@
 """FindCoordinator: the leader of the group's partition of `__consumer_offsets`."""
 
 import contextlib
+import functools
+import logging
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
@@ -16,13 +18,16 @@ from ottla.protocol.messages.find_coordinator import (
 if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
+logger = logging.getLogger(__name__)
+
 _GROUP, _TRANSACTION, _SHARE = 0, 1, 2
 _FIRST_BATCHED_VERSION = 4
 
-# Clients retry most errors until they time out, but all of them give up at once on these.
+# librdkafka retries all but authorization errors until it times out, and the Java client drops
+# the message that comes with TRANSACTIONAL_ID_AUTHORIZATION_FAILED.
 _REFUSALS = {
     _TRANSACTION: (
-        ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
         "This broker does not support transactions yet. Remove transactional.id from the producer.",
     ),
     _SHARE: (
@@ -43,9 +48,13 @@ async def find_coordinator(
         with contextlib.suppress(KafkaError):
             topic = await broker.ensure_offsets_topic()
         found = [_group_coordinator(broker, context, topic, key) for key in keys]
+    elif request.key_type in _REFUSALS:
+        error, message = _REFUSALS[request.key_type]
+        _warn_once(message)
+        found = [_failure(key, error, message) for key in keys]
     else:
-        unknown = (ErrorCode.INVALID_REQUEST, f"There is no key type {request.key_type}.")
-        found = [_failure(key, *_REFUSALS.get(request.key_type, unknown)) for key in keys]
+        message = f"There is no key type {request.key_type}."
+        found = [_failure(key, ErrorCode.INVALID_REQUEST, message) for key in keys]
     if is_batched:
         return FindCoordinatorResponse(coordinators=found)
     return FindCoordinatorResponse(
@@ -68,6 +77,12 @@ def _group_coordinator(
     return _failure(
         group_id, ErrorCode.COORDINATOR_NOT_AVAILABLE, "The coordinator is not available."
     )
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    """kafka-python and aiokafka show only the error code."""
+    logger.warning("Refused a client. %s", message)
 
 
 def _failure(key: str, error: ErrorCode, message: str) -> Coordinator:

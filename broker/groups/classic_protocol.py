@@ -1,5 +1,6 @@
 """The classic rebalance protocol: JoinGroup, SyncGroup, Heartbeat, LeaveGroup and their timers."""
 
+import logging
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from ottla.protocol.messages.join_group import (
     JoinGroupResponseMember,
 )
 from ottla.protocol.messages.sync_group import SyncGroupRequest, SyncGroupResponse
+
+logger = logging.getLogger(__name__)
 
 # A client that gave up on its first JoinGroup and sent another leaves a member behind.
 NEW_MEMBER_JOIN_TIMEOUT_MS = 5 * 60 * 1000
@@ -242,7 +245,7 @@ class ClassicProtocol:
         for member in list(group.members.values()):
             # A static member keeps its place until its session ends.
             if member.member_id not in group.awaiting_join and member.group_instance_id is None:
-                self._remove(group, member)
+                self._expel(group, member, "did not rejoin within the rebalance timeout")
         if not group.members:
             self._become_empty(group)
         elif not group.awaiting_join:
@@ -327,7 +330,7 @@ class ClassicProtocol:
         if not group.unsynced_member_ids:
             return  # The last of them was a static member, since replaced.
         for member_id in list(group.unsynced_member_ids):
-            self._remove(group, group.members[member_id])
+            self._expel(group, group.members[member_id], "did not ask for its assignment in time")
         self._prepare_rebalance(group)
 
     # Sessions
@@ -352,7 +355,7 @@ class ClassicProtocol:
         member_id = member.member_id
         is_waiting = member_id in group.awaiting_join or member_id in group.awaiting_sync
         if member.is_new or not is_waiting:
-            self._remove(group, member)
+            self._expel(group, member, "was not heard from within its session timeout")
             self._rebalance(group)
 
     def _expire_pending(self, group: ClassicGroup, member_id: str) -> None:
@@ -385,6 +388,10 @@ class ClassicProtocol:
         if member_id in group.pending_member_ids:
             group.pending_member_ids.remove(member_id)
             self._timers.cancel((group, "session", member_id))
+
+    def _expel(self, group: ClassicGroup, member: Member, reason: str) -> None:
+        logger.info("Group %r drops %r, which %s.", group.group_id, member.member_id, reason)
+        self._remove(group, member)
 
     def _remove(self, group: ClassicGroup, member: Member) -> None:
         self._dismiss(group, member.member_id, ErrorCode.UNKNOWN_MEMBER_ID, "")

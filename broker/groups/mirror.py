@@ -224,6 +224,9 @@ class Mirror:
                     logger.warning("/consumers is behind until the store answers again: %s", error)
                 self._is_failing = True
                 return False
+            except Exception:
+                # The mirror is a convenience, and no fault in it is worth the broker.
+                logger.exception("Could not mirror the group %r to /consumers.", group_id)
             self._is_failing = False
             return True
         return False

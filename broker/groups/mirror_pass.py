@@ -106,6 +106,8 @@ class MirrorPass:
             shard.take_over(group_id, taken)
             await committed(shard)
         await self._apply(steps)
+        deleted = [each.path for step in steps for each in step if isinstance(each, Delete)]
+        await self._prune(sorted(set(map(parent_of, deleted))))
 
     async def sync_members(self, wanted: Mapping[str, bytes]) -> list[str]:
         """Makes this session's `ids` and `owners` nodes the wanted ones.
@@ -138,10 +140,11 @@ class MirrorPass:
         paths = self._paths
         if await self._store.get(paths.receipts) is None:
             return  # The coordinator never wrote here.
-        await self._prune([paths.offsets])
+        await self._prune(await self._with_children(paths.offsets))
         if not await self._store.children(paths.ids):
-            await self._prune([paths.owners, paths.ids, paths.root])
-        await self._prune([paths.receipts])
+            await self._prune([*await self._with_children(paths.owners), paths.ids, paths.root])
+        # Last, because it is what brings the next coordinator here if this one stops half-way.
+        await self._prune(await self._with_children(paths.receipts))
 
     async def _apply(self, steps: list[Step]) -> None:
         operations = [operation for step in steps for operation in step]
@@ -150,18 +153,15 @@ class MirrorPass:
             await ensure_paths(self._store, [self._paths.receipts, *parents])
         for multi in _in_multis(steps):
             await self._store.multi(multi)
-        paths = self._paths
-        topic_folders = {
-            parent_of(each.path)
-            for each in operations
-            if isinstance(each, Delete) and parent_of(each.path) != paths.ids
-        }
-        await self._prune(sorted(topic_folders))
 
     async def _prune(self, folders: Iterable[str]) -> None:
+        """Deletes those that are empty."""
         for folder in folders:
             with contextlib.suppress(NoNodeError, NotEmptyError):
                 await self._store.multi([Delete(folder)])
+
+    async def _with_children(self, path: str) -> list[str]:
+        return [*(f"{path}/{child}" for child in await self._store.children(path) or ()), path]
 
     async def _grandchildren(self, path: str) -> list[tuple[str, str]]:
         return [

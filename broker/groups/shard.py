@@ -1,7 +1,7 @@
 """The groups and offsets that one partition of `__consumer_offsets` holds, as a state machine."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ottla.broker.groups import records
 from ottla.broker.groups.classic_group import ClassicGroup, GroupState, JoinReply, SyncReply
@@ -34,7 +34,9 @@ class GroupShard:
     until `journal.when_committed` reports.
     """
 
-    def __init__(self, environment: Environment, append: Append, max_batch_bytes: int) -> None:
+    def __init__(
+        self, environment: Environment, append: Append, max_batch_bytes: Callable[[], int]
+    ) -> None:
         self._environment = environment
         self._max_batch_bytes = max_batch_bytes
         self._is_started = False
@@ -245,7 +247,7 @@ class GroupShard:
         for index, record in enumerate(changes):
             raw_key, raw_value = records.to_raw(*record)
             record_size = len(raw_key) + len(raw_value or b"") + _RECORD_OVERHEAD_BYTES
-            if size + record_size > self._max_batch_bytes:
+            if size + record_size > self._max_batch_bytes():
                 self._write(changes[start:index], is_taken_over)
                 start, size = index, _BATCH_OVERHEAD_BYTES
             size += record_size

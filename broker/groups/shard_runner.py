@@ -11,6 +11,7 @@ from ottla.broker.groups.environment import Environment
 from ottla.broker.groups.journal import RawRecord
 from ottla.broker.groups.reply import Reply
 from ottla.broker.groups.shard import GroupShard
+from ottla.broker.log.files import DamagedLogError
 from ottla.controller.metadata import OFFSETS_TOPIC
 from ottla.protocol.codec import MalformedError
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -27,7 +28,9 @@ _RECORDS_PER_SLICE = 1000
 class ShardRunner:
     def __init__(self, environment: Environment, partition: "Partition") -> None:
         self.partition = partition
-        self.shard = GroupShard(environment, self._append, partition.log.settings.max_message_bytes)
+        self.shard = GroupShard(
+            environment, self._append, lambda: partition.log.settings.max_message_bytes
+        )
         self.error = ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
         """What clients are told instead of being served."""
         self.load_began_s = trio.current_time()
@@ -41,7 +44,7 @@ class ShardRunner:
         with self._scope:
             try:
                 await self._load()
-            except (KafkaError, MalformedError, OSError) as error:
+            except (DamagedLogError, KafkaError, MalformedError, OSError) as error:
                 logger.error(
                     "%s-%d cannot be read, so its groups are unavailable: %s",
                     *(OFFSETS_TOPIC, self.partition.index, error),

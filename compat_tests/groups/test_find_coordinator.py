@@ -50,3 +50,4 @@ def test_a_transactional_producer_fails_instead_of_retrying(broker):
     with pytest.raises(KafkaException, match="does not support transactions") as raised:
         producer.init_transactions(60)
     assert raised.value.args[0].fatal()
+    assert broker.output().count("does not support transactions") == 1

@@ -91,7 +91,7 @@ class Rig:
             self,
             self._uuids.__next__,
         )
-        self.shard = GroupShard(environment, self._append, MAX_BATCH_BYTES)
+        self.shard = GroupShard(environment, self._append, lambda: MAX_BATCH_BYTES)
         for raw in self.log:
             self.shard.replay(records.from_raw(*raw))
         self.shard.start()

@@ -207,8 +207,11 @@ async def test_a_coordinator_that_resigns_withdraws_members_but_not_offsets(
 
 async def test_a_group_deleted_between_sessions_is_cleaned_up(host, nursery, session, outsider):
     async with session(host):
-        await host.commit({0: 5})
+        joined = await host.become_member(assignment("t", 0))
+        await host.commit({0: 5}, joined)
         await outsider.sees(OFFSET, b"5")
+        await outsider.sees(OWNER, joined.member_id.encode())
+    await host.leave(joined)
     await host.delete_group()
     successor = Host(nursery, host)
     async with session(successor):
