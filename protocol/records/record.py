@@ -71,7 +71,7 @@ def _parse_record(data: bytes, at: int, base_offset: int, base_time: int) -> tup
         if name is None or at > end:
             raise ValueError
         headers.append((name, header_value))
-    if at != end or header_count < 0:
+    if at != end or end > len(data) or header_count < 0:
         raise ValueError
     timestamp = wrap_int64(base_time + time_delta)
     return Record(base_offset + offset_delta, timestamp, key, value, tuple(headers)), end
