@@ -1,28 +1,24 @@
 """A broker's requests to the controller."""
 
-import contextlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
 import trio
 
+from ottla.broker.controller_link import ControllerLink
 from ottla.controller import commands
-from ottla.controller.active import ActiveController
-from ottla.controller.feed import NotControllerError
-from ottla.controller.metadata import ClusterMetadata, MetadataUpdate, Position, new_id
+from ottla.controller.metadata import ClusterMetadata, new_id
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 COMMAND_TIMEOUT_S = 30
-_T = TypeVar("_T")
 
 
 class ControllerClient:
     """Each call raises KafkaError, or returns once this broker's metadata shows the change."""
 
-    def __init__(self, metadata: ClusterMetadata) -> None:
+    def __init__(self, metadata: ClusterMetadata, link: ControllerLink) -> None:
         self._metadata = metadata
-        self._active: ActiveController | None = None
-        self._changed = trio.Event()
+        self.link = link
+        self._metadata_changed = trio.Event()
 
     async def create_topic(
         self,
@@ -74,31 +70,15 @@ class ControllerClient:
 
     async def call(self, command: commands.Command) -> commands.Outcome:
         with trio.move_on_after(COMMAND_TIMEOUT_S):
-            outcome = await self._with_controller(lambda active: active.execute(command))
+            outcome = await self.link.execute(command)
             while self._metadata.position < outcome.position:
-                await self._changed.wait()
+                await self._metadata_changed.wait()
             return outcome
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "The controller did not answer in time.")
 
-    async def next_updates(self, position: Position) -> list[MetadataUpdate]:
-        """Waits for what follows `position`."""
-        return await self._with_controller(lambda active: active.feed.after(position))
-
-    def set_active(self, controller: ActiveController | None) -> None:
-        self._active = controller
-        self.notify()
-
-    def notify(self) -> None:
-        """The metadata or the controller has changed."""
-        self._changed.set()
-        self._changed = trio.Event()
-
-    async def _with_controller(self, action: Callable[[ActiveController], Awaitable[_T]]) -> _T:
-        while True:
-            while self._active is None:
-                await self._changed.wait()
-            with contextlib.suppress(NotControllerError):
-                return await action(self._active)
+    def on_metadata_changed(self) -> None:
+        self._metadata_changed.set()
+        self._metadata_changed = trio.Event()
 
 
 def _frozen(assignment: Sequence[Sequence[int]] | None) -> tuple[tuple[int, ...], ...] | None:

@@ -3,9 +3,12 @@
 import trio
 
 from ottla.broker.controller_client import ControllerClient
+from ottla.broker.controller_link import ControllerLink
+from ottla.broker.fetch_sessions import FetchSessions
 from ottla.broker.groups.coordinator import GroupCoordinator
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.producer_ids import ProducerIds
+from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.replicas import Replicas
 from ottla.broker.settings import BrokerSettings
@@ -32,9 +35,12 @@ class Broker:
         self.store: Store | None = None
         """None between sessions."""
         self.logs = logs
-        self.controller = ControllerClient(self.metadata)
+        link = ControllerLink(self.node_id, settings.inter_broker_listener_name)
+        self.controller = ControllerClient(self.metadata, link)
         self.producer_ids = ProducerIds(self.node_id, self.controller)
-        self.replicas = Replicas(self.node_id, self.metadata, logs, nursery, self._on_role_change)
+        self.host = Host(settings, self.metadata, logs, nursery)
+        self.replicas = Replicas(self.host, self._on_role_change)
+        self.fetch_sessions = FetchSessions(settings.max_incremental_fetch_session_cache_slots)
         self.groups = GroupCoordinator(self)
 
     def apply(self, update: MetadataUpdate) -> None:
@@ -44,20 +50,21 @@ class Broker:
             change.entity_type == BROKER_CONFIGS for change in update.configs
         )
         if reconfigured:
-            self.settings = self.static_settings.with_dynamic(
+            self.settings = self.host.settings = self.static_settings.with_dynamic(
                 self.metadata.config(BROKER_CONFIGS, DEFAULT_ENTITY),
                 self.metadata.config(BROKER_CONFIGS, str(self.node_id)),
             )
-        self.replicas.reconcile(update, deleted, self.settings)
+        self.replicas.reconcile(update, deleted)
         if deleted:
             self.groups.on_topics_deleted(deleted)
-        self.controller.notify()
+        self.controller.on_metadata_changed()
 
     async def ensure_offsets_topic(self) -> Topic:
         """Creates the topic on first use, replicated as far as the live brokers allow."""
         if OFFSETS_TOPIC not in self.metadata.topics:
             settings = self.settings
-            replicas = min(settings.offsets_topic_replication_factor, len(self.metadata.brokers))
+            live_count = len(self.metadata.usable_brokers)
+            replicas = min(settings.offsets_topic_replication_factor, live_count)
             try:
                 await self.controller.create_topic(
                     OFFSETS_TOPIC,
@@ -78,6 +85,8 @@ class Broker:
         return topic
 
     def _on_role_change(self, partition: Partition) -> None:
+        if partition.followers and partition.followers.by_id:
+            self.fetch_sessions.hurry_followers()
         if partition.topic == OFFSETS_TOPIC:
             if partition.is_leader:
                 self.groups.on_leader(partition)

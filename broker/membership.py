@@ -1,16 +1,22 @@
 """A broker's place in the cluster: one store session after another, for as long as it runs."""
 
+import contextlib
 import logging
+import math
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
 import trio
 
 from ottla.broker.core import Broker
 from ottla.broker.data_folder import STORE_FILE, DataFolder
+from ottla.broker.replication.reports import send_reports
 from ottla.broker.settings import BrokerSettings
 from ottla.controller import registration, znodes
-from ottla.controller.active import ControllerSettings, stand_for_controller
+from ottla.controller.active import stand_for_controller
+from ottla.controller.commands import FollowFeed
 from ottla.controller.leadership import Policy
+from ottla.controller.ledger import ControllerSettings
 from ottla.controller.metadata import (
     BROKER_CONFIGS,
     DEFAULT_ENTITY,
@@ -25,6 +31,9 @@ from ottla.controller.store.interface import SessionLostError, Store, StoreUnava
 logger = logging.getLogger(__name__)
 
 _RECONNECT_DELAY_S = 0.5
+_PATIENCE_S = 10
+# The store counts from the last sign of life that it saw, which can be older than our question.
+_LEASE_SHARE = 0.6
 # ZooKeeper ends a session on the tick after its timeout.
 _SESSION_END_SLACK_S = 5
 
@@ -32,7 +41,9 @@ _SESSION_END_SLACK_S = 5
 def store_name(settings: BrokerSettings) -> str:
     if settings.zookeeper_connect:
         return f"ZooKeeper at {settings.zookeeper_connect}"
-    return "the embedded store"
+    return "the embedded store" + f" at {settings.metadata_store_path}" * bool(
+        settings.metadata_store_path
+    )
 
 
 class Membership:
@@ -59,7 +70,8 @@ class Membership:
         settings = self._settings
         timeout_ms = settings.zookeeper_session_timeout_ms
         if not settings.zookeeper_connect:
-            return open_embedded(self._folder.path / STORE_FILE, session_timeout_ms=timeout_ms)
+            path = Path(settings.metadata_store_path or self._folder.path / STORE_FILE)
+            return open_embedded(path.absolute(), session_timeout_ms=timeout_ms)
         # kazoo takes 100 ms to import.
         from ottla.controller.store.zookeeper import open_zookeeper
 
@@ -73,15 +85,24 @@ class Membership:
         broker, settings = self._broker, self._settings
         broker_epoch = await self._register(store)
         controller_settings = ControllerSettings(
-            settings.node_id, settings.delete_topic_enable, self._election_policy
+            settings.node_id,
+            settings.delete_topic_enable,
+            settings.offsets_topic_replication_factor,
+            settings.leader_imbalance_check_interval_seconds
+            if settings.auto_leader_rebalance_enable
+            else math.inf,
+            self._election_policy,
         )
-        broker.store, broker.replicas.broker_epoch = store, broker_epoch
+        broker.store, broker.host.broker_epoch = store, broker_epoch
         if self.joined.is_set():
             logger.info("Back in touch with %s.", store_name(settings))
         try:
             async with trio.open_nursery() as nursery:
-                announce = broker.controller.set_active
-                nursery.start_soon(stand_for_controller, store, controller_settings, announce)
+                link = broker.controller.link
+                nursery.start_soon(self._renew_lease, store)
+                nursery.start_soon(stand_for_controller, store, controller_settings, link.set_local)
+                nursery.start_soon(link.track, store)
+                nursery.start_soon(send_reports, broker.host, broker.controller)
                 nursery.start_soon(self._follow_controller)
                 nursery.start_soon(broker.groups.run_mirror, store)
                 await store.wait_lost()
@@ -96,23 +117,42 @@ class Membership:
     async def _register(self, store: Store) -> int:
         settings, folder = self._settings, self._folder
         folder.check_cluster(await registration.read_cluster_id(store), store_name(settings))
-        self._broker.cluster_id = await registration.found_cluster(store)
+        cluster_id = await registration.found_cluster(store)
+        self._broker.cluster_id = self._broker.controller.link.cluster_id = cluster_id
         own = BrokerInfo(settings.node_id, -1, self._endpoints, settings.broker_rack)
         broker_epoch = await registration.register(
             store,
             znodes.Registration(own, folder.previous_epoch, folder.previous_exit),
             settings.zookeeper_session_timeout_ms / 1000 + _SESSION_END_SLACK_S,
         )
-        await trio.to_thread.run_sync(folder.mark_running, self._broker.cluster_id, broker_epoch)
+        await trio.to_thread.run_sync(folder.mark_running, cluster_id, broker_epoch)
         return broker_epoch
 
     async def _follow_controller(self) -> None:
         broker = self._broker
         while True:
-            for update in await broker.controller.next_updates(broker.metadata.position):
+            request = FollowFeed(broker.node_id, broker.metadata.position)
+            for update in await broker.controller.link.follow(request):
                 broker.apply(update)
-            if broker.replicas.may_lead:
+            if broker.replicas.is_current:
                 self.joined.set()
+
+    async def _renew_lease(self, store: Store) -> None:
+        while True:
+            asked_at = trio.current_time()
+            with contextlib.suppress(StoreUnavailableError):
+                await store.get(znodes.CLUSTER_ID)
+                self._broker.host.lease_end = asked_at + store.timeout_s * _LEASE_SHARE
+            await trio.sleep(store.timeout_s * _LEASE_SHARE / 4)
+
+    async def wait_joined(self) -> None:
+        """Says why, whenever the broker is registered but the controller stays silent."""
+        while True:
+            with trio.move_on_after(_PATIENCE_S):
+                await self.joined.wait()
+                return
+            if self._broker.store is not None:
+                logger.warning("Not ready yet, as %s.", self._broker.controller.link.problem)
 
     def _election_policy(self, metadata: ClusterMetadata, topic: str) -> Policy:
         defaults = metadata.config(BROKER_CONFIGS, DEFAULT_ENTITY)

@@ -11,6 +11,7 @@ import trio
 import ottla.broker.api.routes  # noqa: F401
 from ottla.broker.core import Broker
 from ottla.broker.data_folder import DataFolder
+from ottla.broker.handover import hand_over
 from ottla.broker.log import upkeep
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.membership import Membership
@@ -47,6 +48,7 @@ async def run_broker(
             broker = Broker(settings, logs, nursery)
             nursery.start_soon(_serve, broker, folder, listeners, on_started)
             await stop.wait()
+            await hand_over(broker)
             nursery.cancel_scope.cancel()
         if await upkeep.close_logs(logs):
             folder.mark_clean_exit()
@@ -64,7 +66,8 @@ async def _serve(
     async with trio.open_nursery() as nursery:
         nursery.start_soon(broker.groups.run)
         nursery.start_soon(membership.run)
-        await membership.joined.wait()
+        nursery.start_soon(broker.replicas.review_regularly)
+        await membership.wait_joined()
         start_listening(listeners, settings.socket_listen_backlog_size)
         nursery.start_soon(accept_connections, broker, listeners)
         nursery.start_soon(upkeep.keep_logs, broker.logs, lambda: broker.settings)

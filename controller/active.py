@@ -1,28 +1,19 @@
-"""The controller during its term: takes one event at a time, stores the decision, announces it."""
+"""The controller during its term: takes one event or command at a time, to its end."""
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import NamedTuple
 
 import trio
 
-from ottla.controller import commands, leadership, loading, topics, znodes
-from ottla.controller.change import Change
-from ottla.controller.feed import Feed, NotControllerError
-from ottla.controller.metadata import (
-    BROKER_CONFIGS,
-    TOPIC_CONFIGS,
-    ClusterMetadata,
-    ConfigChange,
-    MetadataUpdate,
-    Position,
-    Topic,
-)
+from ottla.controller import commands, loading, topics, znodes
+from ottla.controller.admin_nodes import AdminNodes
+from ottla.controller.configs import Configs
+from ottla.controller.feed import NotControllerError
+from ottla.controller.ledger import ControllerSettings, Ledger
+from ottla.controller.metadata import LEGAL_TOPIC_NAME, TOPIC_CONFIGS, MetadataUpdate, Position
 from ottla.controller.store.interface import (
-    MAX_MULTI_BYTES,
-    Create,
     Delete,
     RefusedError,
     Set,
@@ -30,29 +21,22 @@ from ottla.controller.store.interface import (
     StoreUnavailableError,
     Watch,
 )
-from ottla.controller.store.validation import size_of
 from ottla.controller.term import Term, win_term
-from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.errors import KafkaError
 
 logger = logging.getLogger(__name__)
 
 _RETRY_DELAY_S = 0.1
-_KEPT_CONFIG_CHANGES = 100
-_MAX_ZNODE_BYTES = MAX_MULTI_BYTES - 4096
+# A client that asks another broker next should find its change there, unless that one is stuck.
+_PROPAGATION_WAIT_S = 0.25
+_UNSEEN_BY_CLIENTS = (commands.AlterIsr, commands.AllocateProducerIds, commands.ReportLogEnds)
+
 _Job = Callable[[], Awaitable[None]]
-
-
-class ControllerSettings(NamedTuple):
-    node_id: int
-    deletes_topics: bool
-    policy: Callable[[ClusterMetadata, str], leadership.Policy]
-    """Reads a topic's election settings, defaults included."""
+Announce = Callable[["ActiveController | None"], None]
 
 
 async def stand_for_controller(
-    store: Store,
-    settings: ControllerSettings,
-    announce: Callable[["ActiveController | None"], None],
+    store: Store, settings: ControllerSettings, announce: Announce
 ) -> None:
     """Acts as the controller whenever this session can, until it is cancelled."""
     while True:
@@ -61,7 +45,7 @@ async def stand_for_controller(
         except (RefusedError, StoreUnavailableError) as error:
             # Memory may no longer match the store. A new term reads it all back, and fences
             # any write that is still on its way.
-            logger.info("Resigning as the controller. %s", error)
+            logger.info("Standing for controller again. %s", error)
         await trio.sleep(_RETRY_DELAY_S)
 
 
@@ -70,22 +54,29 @@ class ActiveController:
         self._term = term
         self._store = term.store
         self._settings = settings
-        self._metadata = ClusterMetadata()
-        self.feed = Feed(self._metadata)
+        self._ledger = Ledger(term, settings)
+        self._metadata = self._ledger.metadata
+        self._partitions = self._ledger.partitions
+        self._configs = Configs(self._ledger)
+        self._admin_nodes = AdminNodes(self._ledger)
+        self.feed = self._ledger.feed
         self._enqueue, self._jobs = trio.open_memory_channel[_Job](math.inf)
         self._callers: set[trio.Event] = set()
         self._is_over = False
-        self._broker_epochs: dict[int, int] = {}
-        self._last_config_change = ""
 
-    async def run(self, announce: Callable[["ActiveController | None"], None]) -> None:
+    async def run(self, announce: Announce) -> None:
         try:
             await self._take_over()
             announce(self)
-            async for job in self._jobs:
+            rebalance_at = trio.current_time() + self._settings.leader_rebalance_interval_s
+            while not self._is_over:
+                await self._admin_nodes.clear_finished_reassignment()
+                job: _Job = self._rebalance_leaders
+                with trio.move_on_at(rebalance_at) as waiting:
+                    job = await self._jobs.receive()
+                if waiting.cancelled_caught:
+                    rebalance_at = trio.current_time() + self._settings.leader_rebalance_interval_s
                 await job()
-                if self._is_over:
-                    return
         finally:
             self._is_over = True
             announce(None)
@@ -116,47 +107,58 @@ class ActiveController:
             raise NotControllerError
         if isinstance(results[0], KafkaError):
             raise results[0]
+        if not isinstance(command, _UNSEEN_BY_CLIENTS):
+            with trio.move_on_after(_PROPAGATION_WAIT_S):
+                await self.feed.wait_followed(results[0].position)
         return results[0]
 
     async def _execute(self, command: commands.Command) -> commands.Outcome:
-        change = Change(self._term.epoch)
+        metadata, partitions = self._metadata, self._partitions
+        change = self._ledger.new_change()
         first_producer_id = -1
         match command:
             case commands.CreateTopic():
-                topics.create_topic(self._metadata, command, change)
-                await self._clear_remains(command.name, change)
+                topics.create_topic(metadata, partitions.broker_epochs, command, change)
+                # Another tool may have left a config node, which would refuse the topic's own.
+                path = znodes.config_path(TOPIC_CONFIGS, command.name)
+                if change.operations and await self._store.get(path) is not None:
+                    change.operations.insert(0, Delete(path))
             case commands.CreatePartitions():
-                topics.create_partitions(self._metadata, command, change)
+                topics.create_partitions(metadata, partitions.broker_epochs, command, change)
             case commands.DeleteTopic():
-                await self._delete_topic(command.topic_id)
+                await self._admin_nodes.delete_topic(command.topic_id)
             case commands.AlterConfig():
-                await self._alter_config(command)
+                await self._configs.alter(command)
             case commands.AllocateProducerIds():
                 first_producer_id = await self._allocate_producer_ids(command)
-        await self._commit(change)
-        return commands.Outcome(self._metadata.position, first_producer_id)
+            case commands.AlterIsr():
+                partitions.alter_isr(command, change)
+            case commands.LeaveIsr():
+                partitions.leave_isr(command, change)
+            case commands.ReportLogEnds():
+                partitions.report_log_ends(command, change)
+            case commands.StopBroker():
+                partitions.stop_broker(command, change)
+            case commands.ElectLeaders():
+                partitions.elect_leaders(command, change)
+            case commands.Reassign():
+                partitions.reassign(command, change)
+        await self._ledger.commit(change)
+        return commands.Outcome(metadata.position, first_producer_id, tuple(change.refusals))
 
-    async def _commit(self, change: Change) -> None:
-        if any(size_of(operation) > _MAX_ZNODE_BYTES for operation in change.operations):
-            raise KafkaError(ErrorCode.POLICY_VIOLATION, "That is too large for one znode.")
-        await self._term.write(change.operations)
-        if change.is_news:
-            position = Position(self._term.epoch, self._metadata.position.sequence + 1)
-            self.feed.publish(change.update(position, self._settings.node_id))
-
-    def _then(self, job: _Job) -> Watch:
-        return partial(self._enqueue.send_nowait, job)
+    def _again(self, reader: Callable[[Watch], Awaitable[None]]) -> Watch:
+        """A watch that has `reader` run in its turn, with a new watch of the same kind."""
+        return lambda: self._enqueue.send_nowait(partial(reader, self._again(reader)))
 
     async def _take_over(self) -> None:
-        store = self._store
-        await self._on_controller_node()
-        await self._on_deletions()
-        changes = await store.children(znodes.CONFIG_CHANGES, self._then(self._on_config_changes))
-        self._last_config_change = max(changes or [""])
-        self._broker_epochs = znodes.decode_broker_epochs(await store.get(znodes.BROKER_EPOCHS))
-        registrations = await loading.read_registrations(store, self._then(self._on_brokers))
-        names = await store.children(znodes.TOPICS) or []
-        names = [name for name in names if loading.LEGAL_TOPIC_NAME.fullmatch(name)]
+        store, admin_nodes = self._store, self._admin_nodes
+        for reader in (self._read_controller_node, admin_nodes.read_deletions):
+            await reader(self._again(reader))
+        await self._configs.skip_notices(self._again(self._configs.read_notices))
+        epochs = znodes.decode_broker_epochs(await store.get(znodes.BROKER_EPOCHS))
+        self._partitions.broker_epochs = epochs
+        registrations = await loading.read_registrations(store, self._again(self._read_brokers))
+        names = list(filter(LEGAL_TOPIC_NAME.fullmatch, await store.children(znodes.TOPICS) or []))
         self._metadata.apply(
             MetadataUpdate(
                 Position(self._term.epoch, 0),
@@ -167,137 +169,54 @@ class ActiveController:
             )
         )
         await self._account_for(registrations)
+        for reader in (admin_nodes.read_reassignment, admin_nodes.read_preferred_election):
+            self._again(reader)()
 
-    async def _on_controller_node(self) -> None:
-        node = await self._store.get(znodes.CONTROLLER, self._then(self._on_controller_node))
+    async def _read_controller_node(self, watch: Watch) -> None:
+        node = await self._store.get(znodes.CONTROLLER, watch)
         if node is None or node.owner != self._store.session_id:
             self._is_over = True
 
-    async def _on_brokers(self) -> None:
-        watch = self._then(self._on_brokers)
+    async def _read_brokers(self, watch: Watch) -> None:
         await self._account_for(await loading.read_registrations(self._store, watch))
 
     async def _account_for(self, registrations: Mapping[int, znodes.Registration]) -> None:
+        epochs, known = self._partitions.broker_epochs, self._metadata.brokers
         returned = {}
         for node_id, (broker, previous_epoch, previous_exit) in registrations.items():
-            known_epoch = self._broker_epochs.get(node_id)
-            if broker.epoch != known_epoch:
-                returned[node_id] = (
-                    previous_exit if previous_epoch == known_epoch else znodes.Exit.UNKNOWN
-                )
-                self._broker_epochs[node_id] = broker.epoch
-        if not returned and registrations.keys() == self._metadata.brokers.keys():
+            if broker.epoch != epochs.get(node_id):
+                is_continuous = previous_epoch == epochs.get(node_id)
+                returned[node_id] = previous_exit if is_continuous else znodes.Exit.UNKNOWN
+                epochs[node_id] = broker.epoch
+        if not returned and registrations.keys() == known.keys():
             return
-        change = Change(self._term.epoch)
-        change.brokers = tuple(registration.broker for registration in registrations.values())
-        self._settle(self._metadata.topics.values(), registrations.keys(), returned, change)
+        change = self._ledger.new_change()
+        change.brokers = tuple(
+            known[node_id] if node_id in known and node_id not in returned else entry.broker
+            for node_id, entry in registrations.items()
+        )
+        self._partitions.settle(self._metadata.topics.values(), returned, change)
         if returned:
-            # Last, so that a successor repeats the work if this is cut short.
-            content = znodes.encode_broker_epochs(self._broker_epochs)
-            change.operations.append(Set(znodes.BROKER_EPOCHS, content))
-        await self._commit(change)
+            # After the states, so that a successor repeats the work if this is cut short.
+            change.operations.append(Set(znodes.BROKER_EPOCHS, znodes.encode_broker_epochs(epochs)))
+        await self._ledger.commit(change)
 
-    def _settle(
-        self,
-        affected: Iterable[Topic],
-        live: Iterable[int],
-        returned: Mapping[int, znodes.Exit],
-        change: Change,
-    ) -> None:
-        live = frozenset(live)
-        for topic in affected:
-            policy = self._settings.policy(self._metadata, topic.name)
-            for index, state in enumerate(topic.partitions):
-                settled = leadership.after_broker_changes(state, live, returned, policy)
-                change.set_partition(topic, index, settled)
+        change = self._ledger.new_change()
+        self._partitions.widen_offsets_topic(
+            self._settings.offsets_topic_replication_factor, change
+        )
+        await self._ledger.commit(change)
 
-    async def _clear_remains(self, name: str, change: Change) -> None:
-        """Another tool may have left a config node, which would refuse the topic's own."""
-        path = znodes.config_path(TOPIC_CONFIGS, name)
-        if change.operations and await self._store.get(path) is not None:
-            change.operations.insert(0, Delete(path))
-
-    async def _delete_topic(self, topic_id: bytes) -> None:
-        topic = self._metadata.topics_by_id.get(topic_id)
-        if topic is None:
-            raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
-        # From here on the topic is gone, whoever finishes the job.
-        await self._term.write([Create(f"{znodes.DELETE_TOPICS}/{topic.name}")])
-        await self._finish_deletion(topic.name, was_accepted=True)
-
-    async def _on_deletions(self) -> None:
-        watch = self._then(self._on_deletions)
-        for name in await self._store.children(znodes.DELETE_TOPICS, watch) or []:
-            await self._finish_deletion(name, self._settings.deletes_topics)
-
-    async def _finish_deletion(self, name: str, was_accepted: bool) -> None:
-        if was_accepted:
-            if name in self._metadata.topics:
-                change = Change(self._term.epoch)
-                change.deleted_topics.append(name)
-                await self._commit(change)
-            await self._term.delete_tree(znodes.topic_path(name))
-            await self._term.delete_tree(znodes.config_path(TOPIC_CONFIGS, name))
-        else:
-            logger.warning("Not deleting topic %r, as delete.topic.enable is false.", name)
-        await self._term.delete_tree(f"{znodes.DELETE_TOPICS}/{name}")
-
-    async def _alter_config(self, command: commands.AlterConfig) -> None:
-        entity_type, name = command.entity_type, command.name
-        if entity_type == TOPIC_CONFIGS and name not in self._metadata.topics:
-            raise KafkaError(
-                ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"The topic '{name}' does not exist."
-            )
-        merged = {} if command.replace else self._metadata.config(entity_type, name)
-        config = {k: v for k, v in {**merged, **command.changes}.items() if v is not None}
-        path, content = znodes.config_path(entity_type, name), znodes.encode_config(config)
-        notice = znodes.encode_config_change(entity_type, name)
-        change = Change(self._term.epoch)
-        change.operations += [
-            Create(path, content) if await self._store.get(path) is None else Set(path, content),
-            Create(znodes.CONFIG_CHANGE_PREFIX, notice, sequential=True),
-        ]
-        change.configs.append(ConfigChange(entity_type, name, config))
-        await self._commit_configs(change)
-
-    async def _on_config_changes(self) -> None:
-        store = self._store
-        names = await store.children(znodes.CONFIG_CHANGES, self._then(self._on_config_changes))
-        paths = {name: f"{znodes.CONFIG_CHANGES}/{name}" for name in names or []}
-        fresh = [path for name, path in paths.items() if name > self._last_config_change]
-        self._last_config_change = max([self._last_config_change, *paths])
-        change = Change(self._term.epoch)
-        change.operations += map(Delete, list(paths.values())[:-_KEPT_CONFIG_CHANGES])
-        for path, node in zip(fresh, await store.get_many(fresh), strict=True):
-            try:
-                entity_type, name = znodes.decode_config_change(path, node) if node else ("", "")
-                is_topic = entity_type == TOPIC_CONFIGS and name in self._metadata.topics
-                if is_topic or (entity_type == BROKER_CONFIGS and name.strip("<>").isalnum()):
-                    [stored] = await loading.read_configs(store, [(entity_type, name)])
-                    if stored.config != self._metadata.config(entity_type, name):
-                        change.configs.append(stored)
-            except znodes.BadZnodeError as error:
-                logger.warning("%s Ignoring that change.", error)
-        await self._commit_configs(change)
-
-    async def _commit_configs(self, change: Change) -> None:
-        """Also acts on what the new settings allow, such as an unclean election."""
-        await self._commit(change)
-        known = self._metadata.topics
-        if any(config.entity_type == BROKER_CONFIGS for config in change.configs):
-            affected = list(known.values())
-        else:
-            affected = [known[name] for name in {config.name for config in change.configs}]
-        consequence = Change(self._term.epoch)
-        self._settle(affected, self._metadata.brokers, {}, consequence)
-        await self._commit(consequence)
+    async def _rebalance_leaders(self) -> None:
+        change = self._ledger.new_change()
+        self._partitions.rebalance_leaders(change)
+        await self._ledger.commit(change)
 
     async def _allocate_producer_ids(self, command: commands.AllocateProducerIds) -> int:
         node = await self._store.get(znodes.PRODUCER_ID_BLOCK)
         first = znodes.decode_next_producer_id(node) if node else 0
-        last = first + command.block_size - 1
+        last = first + max(command.block_size, 1) - 1
         content = znodes.encode_producer_id_block(command.broker_id, first, last)
-        await self._term.write(
-            [Set(znodes.PRODUCER_ID_BLOCK, content, node.version if node else 0)]
-        )
+        version = node.version if node else 0
+        await self._term.write([Set(znodes.PRODUCER_ID_BLOCK, content, version)])
         return first

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ottla.controller import znodes
+from ottla.controller.commands import Refusal
 from ottla.controller.metadata import (
     BrokerInfo,
     ConfigChange,
@@ -13,6 +14,7 @@ from ottla.controller.metadata import (
     TopicChange,
 )
 from ottla.controller.store.interface import Create, Operation, Set
+from ottla.protocol.errors import KafkaError
 
 
 class Change:
@@ -22,7 +24,9 @@ class Change:
         self.brokers: tuple[BrokerInfo, ...] | None = None
         self.deleted_topics: list[str] = []
         self.configs: list[ConfigChange] = []
+        self.refusals: list[Refusal] = []
         self._topics: dict[str, TopicChange] = {}
+        self._reassigned: dict[str, Topic] = {}
 
     @property
     def is_news(self) -> bool:
@@ -36,14 +40,34 @@ class Change:
         self._partitions(topic).update(states)
 
     def set_partition(self, topic: Topic, index: int, state: PartitionState) -> None:
-        """Does nothing if that is the partition's state already."""
-        if state != topic.partitions[index]:
-            content = znodes.encode_state(state, self._controller_epoch)
-            path = znodes.state_path(topic.name, index)
-            self.operations.append(Set(path, content, state.partition_epoch))
-            self._partitions(topic)[index] = state._replace(
-                partition_epoch=state.partition_epoch + 1
-            )
+        """Does nothing if that is the partition's state already. Once for each partition."""
+        old = topic.partitions[index]
+        if state == old:
+            return
+        content = znodes.encode_state(state, self._controller_epoch)
+        self.operations.append(
+            Set(znodes.state_path(topic.name, index), content, old.partition_epoch)
+        )
+        self._partitions(topic)[index] = state._replace(partition_epoch=old.partition_epoch + 1)
+        if (state.replicas, state.adding, state.removing) != (
+            old.replicas,
+            old.adding,
+            old.removing,
+        ):
+            self._reassigned[topic.name] = topic
+
+    def refuse(self, topic: str, index: int, error: KafkaError) -> None:
+        self.refusals.append(Refusal(topic, index, error.code, error.message))
+
+    def all_operations(self) -> list[Operation]:
+        """Assignments come last: a replica must be out of the stored ISR before it is dropped."""
+        assignments = []
+        for name, topic in self._reassigned.items():
+            changed = self._partitions(topic)
+            states = [changed.get(index, old) for index, old in enumerate(topic.partitions)]
+            content = znodes.encode_assignment(topic.topic_id, states)
+            assignments.append(Set(znodes.topic_path(name), content))
+        return [*self.operations, *assignments]
 
     def update(self, position: Position, controller_id: int) -> MetadataUpdate:
         return MetadataUpdate(

@@ -43,11 +43,99 @@ class AllocateProducerIds(NamedTuple):
     block_size: int
 
 
-Command = CreateTopic | CreatePartitions | DeleteTopic | AlterConfig | AllocateProducerIds
+class IsrProposal(NamedTuple):
+    """A leader's wish, valid only against the state and the registrations that it saw."""
+
+    topic_id: bytes
+    partition: int
+    partition_epoch: int
+    isr: tuple[int, ...]
+    joining_epochs: dict[int, int]
+
+
+class AlterIsr(NamedTuple):
+    broker_id: int
+    broker_epoch: int
+    proposals: tuple[IsrProposal, ...]
+
+
+class LeaveIsr(NamedTuple):
+    """The broker cannot write to these partitions, named by topic id and index."""
+
+    broker_id: int
+    broker_epoch: int
+    partitions: tuple[tuple[bytes, int], ...]
+
+
+class LogEnd(NamedTuple):
+    topic_id: bytes
+    partition: int
+    leader_epoch: int
+    """That of the leaderless state which prompted the report."""
+    last_record_epoch: int
+    end_offset: int
+
+
+class ReportLogEnds(NamedTuple):
+    broker_id: int
+    broker_epoch: int
+    ends: tuple[LogEnd, ...]
+
+
+class StopBroker(NamedTuple):
+    broker_id: int
+    broker_epoch: int
+
+
+class ElectLeaders(NamedTuple):
+    is_unclean: bool
+    partitions: tuple[tuple[str, int], ...]
+
+
+class Move(NamedTuple):
+    topic: str
+    partition: int
+    target: tuple[int, ...] | None
+    """None cancels."""
+
+
+class Reassign(NamedTuple):
+    moves: tuple[Move, ...]
+    allows_other_replica_count: bool = True
+
+
+Command = (
+    CreateTopic
+    | CreatePartitions
+    | DeleteTopic
+    | AlterConfig
+    | AllocateProducerIds
+    | AlterIsr
+    | LeaveIsr
+    | ReportLogEnds
+    | StopBroker
+    | ElectLeaders
+    | Reassign
+)
+
+
+class Refusal(NamedTuple):
+    topic: str
+    partition: int
+    error_code: int
+    message: str | None
 
 
 class Outcome(NamedTuple):
-    """A command's success: metadata at `position` shows it."""
+    """A command's success, but for its `refusals`. Metadata at `position` shows it."""
 
     position: Position
     first_producer_id: int = -1
+    refusals: tuple[Refusal, ...] = ()
+
+
+class FollowFeed(NamedTuple):
+    """Not a command: asks for the updates after `position`, and confirms those up to it."""
+
+    broker_id: int
+    position: Position

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ottla.controller.metadata import NO_LEADER, PartitionState
 from ottla.controller.znodes import Exit
+from ottla.protocol.errors import ErrorCode, KafkaError
 
 
 class Policy(NamedTuple):
@@ -18,7 +19,7 @@ class Policy(NamedTuple):
 
 
 def initial_state(replicas: tuple[int, ...], live: Container[int]) -> PartitionState:
-    isr = _among(replicas, live)
+    isr = among(replicas, live)
     return PartitionState(
         replicas, isr[0] if isr else NO_LEADER, 0, isr, 0, () if isr else replicas
     )
@@ -30,8 +31,8 @@ def with_isr(state: PartitionState, isr: tuple[int, ...], policy: Policy) -> Par
         return state._replace(isr=isr, eligible=(), last_known=())
     return state._replace(
         isr=isr,
-        eligible=_without(_among(state.replicas, state.isr + state.eligible), isr),
-        last_known=_without(state.last_known, isr),
+        eligible=without(among(state.replicas, state.isr + state.eligible), isr),
+        last_known=without(state.last_known, isr),
     )
 
 
@@ -39,14 +40,14 @@ def after_broker_changes(
     state: PartitionState, live: Container[int], returned: Mapping[int, Exit], policy: Policy
 ) -> PartitionState:
     """Takes out the brokers that are gone or have registered anew, and finds a leader."""
-    isr = _without(_among(state.isr, live), returned)
+    isr = without(among(state.isr, live), returned)
     new = with_isr(state, isr, policy)
     doubted = {node_id for node_id, exit_ in returned.items() if exit_ is not Exit.CLEAN}
     if doubted:
         lost = {node_id for node_id in doubted if returned[node_id] is Exit.UNKNOWN}
-        last_known = _among(state.replicas, new.last_known + _among(new.eligible, doubted))
+        last_known = among(state.replicas, new.last_known + among(new.eligible, doubted))
         new = new._replace(
-            eligible=_without(new.eligible, doubted), last_known=_without(last_known, lost)
+            eligible=without(new.eligible, doubted), last_known=without(last_known, lost)
         )
     if state.leader in isr:
         return new
@@ -65,17 +66,56 @@ def with_leader(state: PartitionState, leader: int, policy: Policy) -> Partition
     return state._replace(leader=leader, leader_epoch=state.leader_epoch + 1)
 
 
+def after_recovery(
+    state: PartitionState,
+    live: Container[int],
+    log_ends: Mapping[int, tuple[int, int]],
+    policy: Policy,
+) -> PartitionState:
+    """With no replica that is sure to have everything, the one with the most leads.
+
+    `log_ends` holds each replica's last epoch and end offset. All that are live must be heard,
+    and those that probably have everything; if there is none such, then every replica.
+    """
+    if state.leader != NO_LEADER or state.eligible:
+        return state
+    needed = among(state.replicas, live) + (state.last_known or state.replicas)
+    if without(needed, log_ends):
+        return state
+    return with_leader(
+        state, max(among(state.replicas, log_ends), key=log_ends.__getitem__), policy
+    )
+
+
+def with_preferred_leader(state: PartitionState, policy: Policy) -> PartitionState:
+    preferred = state.replicas[0]
+    if state.leader == preferred:
+        raise KafkaError(ErrorCode.ELECTION_NOT_NEEDED)
+    if preferred not in state.isr:
+        raise KafkaError(ErrorCode.PREFERRED_LEADER_NOT_AVAILABLE)
+    return with_leader(state, preferred, policy)
+
+
+def with_any_leader(state: PartitionState, live: Container[int], policy: Policy) -> PartitionState:
+    if state.leader != NO_LEADER:
+        raise KafkaError(ErrorCode.ELECTION_NOT_NEEDED)
+    leader = _successor(state, live, policy._replace(allows_unclean_election=True))
+    if leader == NO_LEADER:
+        raise KafkaError(ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE)
+    return with_leader(state, leader, policy)
+
+
 def _successor(state: PartitionState, live: Container[int], policy: Policy) -> int:
-    candidates = _among(state.replicas, live)
-    choices = _among(candidates, state.isr) or _among(candidates, state.eligible)
+    candidates = among(state.replicas, live)
+    choices = among(candidates, state.isr) or among(candidates, state.eligible)
     if not choices and (policy.allows_unclean_election or len(state.replicas) == 1):
-        choices = _among(candidates, state.last_known) or candidates
+        choices = among(candidates, state.last_known) or candidates
     return choices[0] if choices else NO_LEADER
 
 
-def _among(replicas: Iterable[int], others: Container[int]) -> tuple[int, ...]:
+def among(replicas: Iterable[int], others: Container[int]) -> tuple[int, ...]:
     return tuple(replica for replica in replicas if replica in others)
 
 
-def _without(replicas: Iterable[int], others: Container[int]) -> tuple[int, ...]:
+def without(replicas: Iterable[int], others: Container[int]) -> tuple[int, ...]:
     return tuple(replica for replica in replicas if replica not in others)

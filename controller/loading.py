@@ -1,7 +1,6 @@
 """Reads the cluster from the store, and finishes what an earlier controller left half done."""
 
 import logging
-import re
 from collections.abc import Collection, Container
 
 from ottla.controller import znodes
@@ -19,9 +18,6 @@ from ottla.controller.store.recipes import ensure_paths
 from ottla.controller.term import Term
 
 logger = logging.getLogger(__name__)
-
-# Names become folders, so one that another tool put in the tree is checked like a client's.
-LEGAL_TOPIC_NAME = re.compile(r"[a-zA-Z0-9._-]{1,249}")
 
 
 async def read_registrations(store: Store, watch: Watch) -> dict[int, znodes.Registration]:
@@ -89,7 +85,9 @@ async def _completed(
             states[index] = initial_state(replicas, live)
             missing.append(index)
         else:
-            states[index] = znodes.decode_state(name, index, node, replicas)
+            states[index] = znodes.decode_state(name, index, node, replicas)._replace(
+                adding=assignment.adding.get(index, ()), removing=assignment.removing.get(index, ())
+            )
     operations: list[Operation] = [
         Create(znodes.state_path(name, index), znodes.encode_state(states[index], term.epoch))
         for index in missing

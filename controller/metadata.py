@@ -2,12 +2,16 @@
 
 import base64
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 NO_LEADER = -1
 OFFSETS_TOPIC = "__consumer_offsets"
 INTERNAL_TOPICS = frozenset({OFFSETS_TOPIC, "__transaction_state", "__share_group_state"})
+
+# Names become folders and znodes, so one is checked wherever it enters the cluster.
+LEGAL_TOPIC_NAME = re.compile(r"(?!\.\.?$)[a-zA-Z0-9._-]{1,249}")
 
 TOPIC_CONFIGS = "topics"
 BROKER_CONFIGS = "brokers"
@@ -45,6 +49,11 @@ class BrokerInfo(NamedTuple):
     epoch: int
     endpoints: dict[str, Endpoint]
     rack: str | None = None
+    is_stopping: bool = False
+
+
+def usable(brokers: Iterable[BrokerInfo]) -> frozenset[int]:
+    return frozenset(broker.node_id for broker in brokers if not broker.is_stopping)
 
 
 class PartitionState(NamedTuple):
@@ -57,6 +66,13 @@ class PartitionState(NamedTuple):
     """Out of the ISR, but with every committed record: nothing is committed while any is listed."""
     last_known: tuple[int, ...] = ()
     """Were eligible until they crashed, so probably have every committed record."""
+    adding: tuple[int, ...] = ()
+    removing: tuple[int, ...] = ()
+    """During a reassignment, `replicas` holds both the old ones and the new."""
+
+    @property
+    def is_moving(self) -> bool:
+        return bool(self.adding or self.removing)
 
 
 class Topic:
@@ -110,6 +126,8 @@ class ClusterMetadata:
         self.position = Position(0, 0)
         self.controller_id = NO_LEADER
         self.brokers: dict[int, BrokerInfo] = {}
+        self.usable_brokers: frozenset[int] = frozenset()
+        """Live and not stopping, so fit to lead and to be in sync."""
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[bytes, Topic] = {}
         self._configs: dict[tuple[str, str], dict[str, str]] = {}
@@ -129,6 +147,7 @@ class ClusterMetadata:
         self.controller_id = update.controller_id
         if update.brokers is not None:
             self.brokers = {broker.node_id: broker for broker in update.brokers}
+            self.usable_brokers = usable(update.brokers)
         if update.is_snapshot:
             kept = {change.topic_id for change in update.topics}
             removed = [topic for topic in self.topics.values() if topic.topic_id not in kept]

@@ -1,12 +1,18 @@
 """Decisions on creating and growing topics."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ottla.controller import znodes
 from ottla.controller.change import Change
 from ottla.controller.commands import CreatePartitions, CreateTopic
 from ottla.controller.leadership import initial_state
-from ottla.controller.metadata import TOPIC_CONFIGS, ClusterMetadata, ConfigChange, Topic
+from ottla.controller.metadata import (
+    LEGAL_TOPIC_NAME,
+    TOPIC_CONFIGS,
+    ClusterMetadata,
+    ConfigChange,
+    Topic,
+)
 from ottla.controller.placement import place
 from ottla.controller.store.interface import Create, Set
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -15,21 +21,25 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 MAX_PARTITIONS = 20_000
 
 
-def create_topic(metadata: ClusterMetadata, command: CreateTopic, change: Change) -> None:
+def create_topic(
+    metadata: ClusterMetadata, known: Container[int], command: CreateTopic, change: Change
+) -> None:
     name = command.name
     if command.topic_id in metadata.topics_by_id:
         return
     if name in metadata.topics:
         raise KafkaError(ErrorCode.TOPIC_ALREADY_EXISTS, f"Topic '{name}' already exists.")
+    if not LEGAL_TOPIC_NAME.fullmatch(name):
+        raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION)
     _check_collision(metadata, name)
     topic = Topic(name, command.topic_id)
     if command.assignment is None:
         replicas = _placed(metadata, topic, command.partition_count, command.replication_factor)
     else:
-        replicas = _checked(metadata, command.assignment, None)
+        replicas = _checked(metadata, known, command.assignment, None)
     if command.validate_only:
         return
-    states = [initial_state(each, metadata.brokers) for each in replicas]
+    states = [initial_state(each, metadata.usable_brokers) for each in replicas]
     change.operations += [
         Create(znodes.config_path(TOPIC_CONFIGS, name), znodes.encode_config(command.config)),
         Create(znodes.topic_path(name), znodes.encode_assignment(topic.topic_id, states)),
@@ -39,7 +49,9 @@ def create_topic(metadata: ClusterMetadata, command: CreateTopic, change: Change
     change.configs.append(ConfigChange(TOPIC_CONFIGS, name, command.config))
 
 
-def create_partitions(metadata: ClusterMetadata, command: CreatePartitions, change: Change) -> None:
+def create_partitions(
+    metadata: ClusterMetadata, known: Container[int], command: CreatePartitions, change: Change
+) -> None:
     topic = metadata.topics.get(command.name)
     if topic is None:
         raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
@@ -55,7 +67,7 @@ def create_partitions(metadata: ClusterMetadata, command: CreatePartitions, chan
             f"The topic {topic.name} currently has {existing} partition(s); "
             f"{command.total_count} would not be an increase.",
         )
-    replication_factor = len(topic.partitions[0].replicas)
+    replication_factor = len(topic.partitions[0].replicas) - len(topic.partitions[0].removing)
     if command.assignment is None:
         replicas = _placed(metadata, topic, command.total_count, replication_factor)[existing:]
     elif len(command.assignment) != added:
@@ -64,13 +76,23 @@ def create_partitions(metadata: ClusterMetadata, command: CreatePartitions, chan
         )
     else:
         _check_count(command.total_count)
-        replicas = _checked(metadata, command.assignment, replication_factor)
+        replicas = _checked(metadata, known, command.assignment, replication_factor)
     if command.validate_only:
         return
-    states = [initial_state(each, metadata.brokers) for each in replicas]
+    states = [initial_state(each, metadata.usable_brokers) for each in replicas]
     content = znodes.encode_assignment(topic.topic_id, topic.partitions + states)
     change.operations.append(Set(znodes.topic_path(topic.name), content))
     change.add_partitions(topic, dict(enumerate(states, existing)))
+
+
+def check_replicas(replicas: tuple[int, ...], known: Container[int]) -> None:
+    """`known` are the brokers that have ever registered, whether or not they are running."""
+    if not replicas:
+        raise _bad_assignment("a partition has no replica")
+    if len(set(replicas)) != len(replicas):
+        raise _bad_assignment(f"{list(replicas)} names a broker twice")
+    if unknown := [node_id for node_id in replicas if node_id not in known]:
+        raise _bad_assignment(f"no broker {unknown[0]} is registered")
 
 
 def _check_collision(metadata: ClusterMetadata, name: str) -> None:
@@ -95,29 +117,29 @@ def _placed(
     metadata: ClusterMetadata, topic: Topic, partition_count: int, replication_factor: int
 ) -> list[tuple[int, ...]]:
     _check_count(partition_count)
-    brokers = metadata.brokers.values()
+    brokers = [broker for broker in metadata.brokers.values() if not broker.is_stopping]
     if not 0 < replication_factor <= len(brokers):
         raise KafkaError(
             ErrorCode.INVALID_REPLICATION_FACTOR,
             f"The target replication factor of {replication_factor} cannot be reached "
-            f"because only {len(brokers)} broker(s) are registered.",
+            f"because only {len(brokers)} broker(s) are running.",
         )
     return place(brokers, partition_count, replication_factor, int.from_bytes(topic.topic_id))
 
 
 def _checked(
-    metadata: ClusterMetadata, assignment: Sequence[tuple[int, ...]], replica_count: int | None
+    metadata: ClusterMetadata,
+    known: Container[int],
+    assignment: Sequence[tuple[int, ...]],
+    replica_count: int | None,
 ) -> list[tuple[int, ...]]:
     _check_count(len(assignment))
     if not assignment:
         raise _bad_assignment("it has no partition")
     for replicas in assignment:
-        if not replicas:
-            raise _bad_assignment("a partition has no replica")
-        if len(set(replicas)) != len(replicas):
-            raise _bad_assignment(f"{list(replicas)} names a broker twice")
-        if unknown := [node_id for node_id in replicas if node_id not in metadata.brokers]:
-            raise _bad_assignment(f"no broker {unknown[0]} is registered")
+        check_replicas(replicas, known)
+        if metadata.usable_brokers.isdisjoint(replicas):
+            raise _bad_assignment(f"none of the brokers {list(replicas)} is running")
         if len(replicas) != (replica_count or len(assignment[0])):
             raise _bad_assignment("the partitions have different numbers of replicas")
     return list(assignment)

@@ -24,6 +24,8 @@ CLUSTER_ID = "/cluster/id"
 CONFIG_CHANGES = "/config/changes"
 CONFIG_CHANGE_PREFIX = f"{CONFIG_CHANGES}/config_change_"
 DELETE_TOPICS = "/admin/delete_topics"
+REASSIGN_PARTITIONS = "/admin/reassign_partitions"
+PREFERRED_ELECTION = "/admin/preferred_replica_election"
 PRODUCER_ID_BLOCK = "/latest_producer_id_block"
 BROKER_EPOCHS = "/ottla/broker_epochs"
 """Not Kafka's: each broker's latest registration that the partitions' states account for."""
@@ -66,6 +68,8 @@ class Registration(NamedTuple):
 class Assignment(NamedTuple):
     topic_id: bytes | None
     replicas: list[tuple[int, ...]]
+    adding: dict[int, tuple[int, ...]]
+    removing: dict[int, tuple[int, ...]]
 
 
 def broker_path(node_id: int) -> str:
@@ -132,8 +136,8 @@ def encode_assignment(topic_id: bytes, partitions: Sequence[PartitionState]) -> 
         version=3,
         topic_id=format_id(topic_id),
         partitions={index: state.replicas for index, state in enumerate(partitions)},
-        adding_replicas={},
-        removing_replicas={},
+        adding_replicas={index: s.adding for index, s in enumerate(partitions) if s.adding},
+        removing_replicas={index: s.removing for index, s in enumerate(partitions) if s.removing},
     )
 
 
@@ -143,7 +147,21 @@ def decode_assignment(name: str, node: Node) -> Assignment:
         replicas = [_ids(partitions[str(index)]) for index in range(len(partitions))]
         if not replicas or not all(replicas):
             raise ValueError("a topic needs partitions, and a partition needs replicas")
-        return Assignment(parse_id(fields["topic_id"]) if "topic_id" in fields else None, replicas)
+        adding, removing = (
+            {int(index): _ids(ids) for index, ids in fields.get(key, {}).items()}
+            for key in ("adding_replicas", "removing_replicas")
+        )
+        topic_id = parse_id(fields["topic_id"]) if "topic_id" in fields else None
+        return Assignment(topic_id, replicas, adding, removing)
+
+
+def decode_admin_request(path: str, node: Node) -> list[tuple[str, int, tuple[int, ...]]]:
+    """The topic, the partition and any replicas of each entry of a node under /admin."""
+    with _decoding(path, node, newest=1) as fields:
+        return [
+            (str(entry["topic"]), int(entry["partition"]), _ids(entry.get("replicas", ())))
+            for entry in fields["partitions"]
+        ]
 
 
 def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
@@ -194,6 +212,11 @@ def decode_config_change(path: str, node: Node) -> tuple[str, str]:
 
 def encode_controller(node_id: int) -> bytes:
     return _encode(version=2, brokerid=node_id, timestamp=_timestamp())
+
+
+def decode_controller(node: Node) -> int:
+    with _decoding(CONTROLLER, node, newest=2) as fields:
+        return int(fields["brokerid"])
 
 
 def decode_controller_epoch(node: Node) -> int:

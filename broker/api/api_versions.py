@@ -27,7 +27,8 @@ def api_versions(
     expected = request.cluster_id, request.node_id
     if request.cluster_id is not None and expected != (broker.cluster_id, broker.node_id):
         return ApiVersionsResponse(error_code=ErrorCode.REBOOTSTRAP_REQUIRED)
-    return ApiVersionsResponse(api_keys=[_advertised(api_key) for api_key in sorted(ROUTES)])
+    api_keys = sorted(key for key, route in ROUTES.items() if route.is_advertised)
+    return ApiVersionsResponse(api_keys=list(map(_advertised, api_keys)))
 
 
 def unsupported_version_reply() -> bytes:

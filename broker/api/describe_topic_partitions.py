@@ -77,7 +77,7 @@ def _describe_partition(
         leader_epoch=state.leader_epoch,
         replica_nodes=list(state.replicas),
         isr_nodes=list(state.isr),
-        eligible_leader_replicas=[],
-        last_known_elr=[],
+        eligible_leader_replicas=list(state.eligible),
+        last_known_elr=list(state.last_known),
         offline_replicas=view.offline(state.replicas),
     )

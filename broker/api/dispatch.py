@@ -50,13 +50,18 @@ class Route(NamedTuple):
     handler: Handler
     min_version: int
     max_version: int
+    is_advertised: bool
 
 
 ROUTES: dict[int, Route] = {}
 
 
 def handles(
-    request_class: type[Request], *, min_version: int = 0, max_version: int | None = None
+    request_class: type[Request],
+    *,
+    min_version: int = 0,
+    max_version: int | None = None,
+    is_advertised: bool = True,
 ) -> Callable[[_HandlerT], _HandlerT]:
     """Serves and advertises these versions of a request; by default, all that its table has.
 
@@ -65,7 +70,9 @@ def handles(
 
     def register(handler: _HandlerT) -> _HandlerT:
         newest = request_class.MAX_VERSION if max_version is None else max_version
-        ROUTES[request_class.API_KEY] = Route(request_class, handler, min_version, newest)
+        ROUTES[request_class.API_KEY] = Route(
+            request_class, handler, min_version, newest, is_advertised
+        )
         return handler
 
     return register

@@ -1,14 +1,18 @@
 """Fetch: whole batches from each partition, waiting for enough of them if need be."""
 
+import math
 from collections.abc import Awaitable
 
 import trio
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.leader_hints import ERRORS_WITH_HINT, leader_hint
 from ottla.broker.core import Broker
+from ottla.broker.fetch_sessions import Session, Subscription
 from ottla.broker.log.epochs import UNDEFINED
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
-from ottla.broker.replication.partition import Partition
+from ottla.broker.replication.partition import NO_EPOCH, Partition
+from ottla.broker.replication.rules import is_throttled
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.fetch import (
     EpochEndOffset,
@@ -16,12 +20,17 @@ from ottla.protocol.messages.fetch import (
     FetchPartition,
     FetchRequest,
     FetchResponse,
-    FetchTopic,
+    LeaderIdAndEpoch,
+    NodeEndpoint,
     PartitionData,
 )
 
+DEBUGGING_REPLICA_ID = -2
 _READ_COMMITTED = 1
+_FIRST_VERSION_FROM_FOLLOWERS = 11
 _FIRST_VERSION_WITH_IDS = 13
+_FIRST_VERSION_WITH_HINTS = 16
+_HURRIED_WAIT_S = 0.01
 
 
 # Versions 0 to 3 carry message formats 0 and 1.
@@ -29,134 +38,244 @@ _FIRST_VERSION_WITH_IDS = 13
 def fetch(
     broker: Broker, context: RequestContext, request: FetchRequest
 ) -> FetchResponse | Awaitable[FetchResponse]:
-    if request.session_epoch not in (0, -1):
-        return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
-    reading = _Reading(broker, request, context.version >= _FIRST_VERSION_WITH_IDS)
-    response = reading.read(may_block=False)
+    try:
+        reading = _Reading(broker, context, request)
+    except KafkaError as error:
+        return FetchResponse(error_code=error.code)
+    reading.read(may_block=False)
     if not reading.cold and (reading.is_complete or request.max_wait_ms <= 0):
-        return response
-    return _wait(reading, response, request.max_wait_ms)
-
-
-async def _wait(reading: "_Reading", response: FetchResponse, max_wait_ms: int) -> FetchResponse:
-    deadline = trio.current_time() + max_wait_ms / 1000
-    while True:
-        if reading.cold:
-            for region in reading.cold:
-                await warm_up(region)
-            response = reading.read(may_block=True)
-        elif not reading.is_stale():
-            changed = trio.Event()
-            partitions = [partition for partition, _ in reading.seen]
-            for partition in partitions:
-                partition.watchers.add(changed.set)
-            try:
-                with trio.move_on_at(deadline):
-                    await changed.wait()
-            finally:
-                for partition in partitions:
-                    partition.watchers.discard(changed.set)
-            if changed.is_set():
-                response = reading.read(may_block=False)
-        else:
-            response = reading.read(may_block=False)
-        if not reading.cold and (reading.is_complete or trio.current_time() >= deadline):
-            return response
+        return reading.finish()
+    return reading.wait()
 
 
 class _Reading:
-    """A request's pass over its partitions, repeated until it finds enough."""
+    """One request's passes over its session, repeated until they find enough."""
 
-    def __init__(self, broker: Broker, request: FetchRequest, by_id: bool) -> None:
+    def __init__(self, broker: Broker, context: RequestContext, request: FetchRequest) -> None:
         self._broker = broker
+        self._context = context
         self._request = request
-        self._by_id = by_id
+        replica_id = max(request.replica_id, request.replica_state.replica_id)
+        self._follower_id = replica_id if replica_id >= 0 else None
+        self._is_from_broker = context.listener_name == broker.settings.inter_broker_listener_name
+        self._session: Session = broker.fetch_sessions.open(
+            request,
+            context.version >= _FIRST_VERSION_WITH_IDS,
+            replica_id if replica_id in broker.metadata.brokers and self._is_from_broker else None,
+        )
+        self._is_incremental = self._session.epoch > 1
         self._max_bytes = min(request.max_bytes, broker.settings.fetch_max_bytes)
         self._sent_bytes = self._available_bytes = 0
+        self._throttled: list[Subscription] = []
+        self._retry_at = math.inf
+        self._answered: list[Subscription] = []
         self.is_complete = False
         self.cold: list[Region] = []
-        self.seen: list[tuple[Partition, int]] = []
 
-    def is_stale(self) -> bool:
-        """Whether anything changed since the last pass."""
-        return any(partition.revision != revision for partition, revision in self.seen)
-
-    def read(self, may_block: bool) -> FetchResponse:
+    def read(self, may_block: bool) -> None:
+        session = self._session
         self._sent_bytes = self._available_bytes = 0
-        self.is_complete, self.cold, self.seen = False, [], []
-        topics = [
-            FetchableTopicResponse(
-                topic=topic.topic,
-                topic_id=topic.topic_id,
-                partitions=[self._answer(topic, wanted, may_block) for wanted in topic.partitions],
-            )
-            for topic in self._request.topics
-            if topic.partitions
-        ]
+        self._retry_at, self._throttled, self._answered, self.cold = math.inf, [], [], []
+        self.is_complete = not session.subscriptions
+        for subscription in list(session.active.values()):
+            subscription.answer = self._answer(subscription, may_block)
+            if not self._is_incremental or subscription.has_news:
+                self._answered.append(subscription)
+            elif not subscription.has_backlog:
+                del session.active[subscription.key]
+        session.is_woken = False
         enough_bytes = min(self._request.min_bytes, max(self._max_bytes, 1))
-        self.is_complete |= self._available_bytes >= enough_bytes or not topics
-        return FetchResponse(responses=topics)
+        self.is_complete |= self._available_bytes >= enough_bytes
 
-    def _answer(self, topic: FetchTopic, wanted: FetchPartition, may_block: bool) -> PartitionData:
+    async def wait(self) -> FetchResponse:
+        session, began = self._session, trio.current_time()
+        deadline = began + self._request.max_wait_ms / 1000
         try:
-            partition = self._broker.replicas.get(self._name(topic), wanted.partition)
-            partition.check_leader(wanted.current_leader_epoch)
-            self.seen.append((partition, partition.revision))
-            return self._records(partition, wanted, may_block)
-        except KafkaError as error:
-            self.is_complete = True
-            return PartitionData(
-                partition_index=wanted.partition,
-                error_code=error.code,
-                high_watermark=-1,
-                aborted_transactions=None,
-                records=b"",
-            )
+            while self.cold or not (self.is_complete or trio.current_time() >= deadline):
+                was_cold = bool(self.cold)
+                if (
+                    self._follower_id is not None
+                    and began < self._broker.fetch_sessions.hurry_until
+                ):
+                    deadline = min(deadline, began + _HURRIED_WAIT_S)
+                for region in self.cold:
+                    await warm_up(region)
+                if not was_cold:
+                    await session.wait(min(deadline, self._retry_at))
+                self.read(may_block=was_cold)
+        except BaseException:
+            if not session.id:
+                session.close()
+            raise
+        return self.finish()
 
-    def _name(self, topic: FetchTopic) -> str:
-        if not self._by_id:
-            return topic.topic
-        known = self._broker.metadata.topics_by_id.get(topic.topic_id)
+    def finish(self) -> FetchResponse:
+        session = self._session
+        response = FetchResponse(session_id=session.id)
+        topics = response.responses
+        for subscription in self._answered:
+            (name, topic_id, _), answer = subscription.key, subscription.answer
+            if not topics or (topics[-1].topic, topics[-1].topic_id) != (name, topic_id):
+                topics.append(FetchableTopicResponse(topic=name, topic_id=topic_id))
+            topics[-1].partitions.append(answer)
+            if answer.error_code in ERRORS_WITH_HINT:
+                self._add_hint(response, subscription)
+            subscription.sent_offsets = answer.high_watermark, answer.log_start_offset
+            if answer.records or not (answer.error_code or subscription.has_backlog):
+                session.active.pop(subscription.key, None)
+            if answer.records:
+                subscription.activate()  # Now last, so that the others get their turn.
+        for subscription in self._throttled:
+            rate = self._broker.settings.leader_replication_throttled_rate
+            self._broker.host.leader_throttle.charge(len(subscription.answer.records or b""), rate)
+        if not session.id:
+            session.close()
+        return response
+
+    def _name(self, subscription: Subscription) -> str:
+        name, topic_id, _ = subscription.key
+        if not self._session.by_id:
+            return name
+        known = self._broker.metadata.topics_by_id.get(topic_id)
         if known is None:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
         return known.name
 
-    def _records(
-        self, partition: Partition, wanted: FetchPartition, may_block: bool
-    ) -> PartitionData:
-        log, offset = partition.log, wanted.fetch_offset
+    def _answer(self, subscription: Subscription, may_block: bool) -> PartitionData:
+        wanted = subscription.wanted
         answer = PartitionData(
             partition_index=wanted.partition,
-            high_watermark=log.high_watermark,
-            last_stable_offset=log.high_watermark,
-            log_start_offset=log.start_offset,
-            aborted_transactions=[] if self._request.isolation_level == _READ_COMMITTED else None,
+            high_watermark=-1,
+            aborted_transactions=None,
             records=b"",
         )
-        if wanted.last_fetched_epoch >= 0:
+        subscription.has_backlog = False
+        try:
+            partition = self._broker.replicas.get(self._name(subscription), wanted.partition)
+            self._check_role(partition, wanted)
+            log = partition.log
+            if self._check_position(partition, wanted, answer):
+                self._read_records(subscription, partition, answer, may_block)
+            subscription.watch(partition, self._follower_id is not None)
+        except KafkaError as error:
+            answer.error_code, self.is_complete = error.code, True
+            return answer
+        answer.high_watermark = answer.last_stable_offset = log.high_watermark
+        answer.log_start_offset = log.start_offset
+        if self._request.isolation_level == _READ_COMMITTED:
+            answer.aborted_transactions = []
+        return answer
+
+    def _check_role(self, partition: Partition, wanted: FetchPartition) -> None:
+        if self._follower_id is not None:
+            followers = partition.check_leader(wanted.current_leader_epoch)
+            if self._follower_id not in followers.by_id or not self._is_from_broker:
+                # It may have heard of a reassignment before this broker has.
+                raise KafkaError(
+                    ErrorCode.NOT_LEADER_OR_FOLLOWER
+                    if wanted.current_leader_epoch == NO_EPOCH
+                    else ErrorCode.UNKNOWN_LEADER_EPOCH
+                )
+        elif (
+            partition.is_following
+            and partition.log.start_offset <= wanted.fetch_offset <= partition.log.end_offset
+            and (
+                self._context.version >= _FIRST_VERSION_FROM_FOLLOWERS
+                or self._request.replica_id == DEBUGGING_REPLICA_ID
+            )
+        ):
+            partition.check_epoch(wanted.current_leader_epoch)
+        else:
+            partition.check_leader(wanted.current_leader_epoch)
+
+    def _check_position(
+        self, partition: Partition, wanted: FetchPartition, answer: PartitionData
+    ) -> bool:
+        """False if the reader's log has diverged from this one."""
+        log, offset = partition.log, wanted.fetch_offset
+        is_in_range = log.start_offset <= offset <= log.end_offset
+        if wanted.last_fetched_epoch >= 0 and offset >= log.start_offset:
             epoch, end_offset = log.epochs.end_of(wanted.last_fetched_epoch, log.end_offset)
-            if epoch == UNDEFINED or offset < log.start_offset:
-                raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
-            if epoch < wanted.last_fetched_epoch or end_offset < offset:
+            if epoch == UNDEFINED:
+                is_in_range = False
+            elif epoch < wanted.last_fetched_epoch or end_offset < offset:
                 answer.diverging_epoch = EpochEndOffset(epoch=epoch, end_offset=end_offset)
                 self.is_complete = True
-                return answer
-        if not log.start_offset <= offset <= log.end_offset:
+                return False
+        if not is_in_range:
+            if self._follower_id is not None:
+                answer.log_start_offset = log.start_offset  # Where it has to start anew.
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
+        return True
 
+    def _read_records(
+        self,
+        subscription: Subscription,
+        partition: Partition,
+        answer: PartitionData,
+        may_block: bool,
+    ) -> None:
+        log, wanted = partition.log, subscription.wanted
+        limit_offset = log.high_watermark if self._follower_id is None else log.end_offset
+        subscription.has_backlog = wanted.fetch_offset < limit_offset
+        if self._follower_id is not None:
+            self._note_progress(subscription, partition, self._follower_id)
+            if subscription.has_backlog and self._is_held(
+                subscription, partition, self._follower_id
+            ):
+                return
         max_bytes = min(wanted.partition_max_bytes, self._max_bytes - self._sent_bytes)
+        if not subscription.has_backlog or (max_bytes <= 0 and self._sent_bytes):
+            return
         try:
             region, available = log.read(
-                offset, log.high_watermark, max_bytes, not self._sent_bytes, may_block
+                wanted.fetch_offset, limit_offset, max_bytes, not self._sent_bytes, may_block
             )
         except ColdReadError as cold:
             self.cold.append(cold.region)
             self._sent_bytes += cold.region.size
-            return answer
+            return
         except (OSError, DamagedLogError) as error:
             raise partition.storage_error(error) from None
         self._available_bytes += available
         if region is not None:
             answer.records = region
             self._sent_bytes += region.size
-        return answer
+
+    def _note_progress(
+        self, subscription: Subscription, partition: Partition, node_id: int
+    ) -> None:
+        wanted, broker_epoch = subscription.wanted, self._request.replica_state.replica_epoch
+        if wanted.current_leader_epoch != NO_EPOCH:
+            partition.on_follower_fetch(
+                node_id, broker_epoch, wanted.log_start_offset, wanted.fetch_offset
+            )
+        # DeleteRecords waits for the followers to hear of it.
+        self.is_complete |= 0 <= subscription.sent_offsets[1] < partition.log.start_offset
+
+    def _is_held(self, subscription: Subscription, partition: Partition, follower_id: int) -> bool:
+        throttled = partition.log.settings.leader_replication_throttled_replicas
+        if not (
+            throttled and is_throttled(throttled, partition, self._broker.node_id, follower_id)
+        ):
+            return False
+        ready_at = self._broker.host.leader_throttle.ready_at
+        if ready_at > trio.current_time():
+            self._retry_at = ready_at
+            return True
+        self._throttled.append(subscription)
+        return False
+
+    def _add_hint(self, response: FetchResponse, subscription: Subscription) -> None:
+        context, index = self._context, subscription.wanted.partition
+        hint = leader_hint(
+            self._broker.metadata, context.listener_name, self._name(subscription), index
+        )
+        if hint and context.version >= _FIRST_VERSION_WITH_HINTS:
+            leader_id, leader_epoch, host, port, rack = hint
+            subscription.answer.current_leader = LeaderIdAndEpoch(
+                leader_id=leader_id, leader_epoch=leader_epoch
+            )
+            node = NodeEndpoint(node_id=leader_id, host=host, port=port, rack=rack)
+            if node not in response.node_endpoints:
+                response.node_endpoints.append(node)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.fetch import DEBUGGING_REPLICA_ID
 from ottla.broker.core import Broker
 from ottla.broker.log import timestamps
 from ottla.broker.log.files import DamagedLogError
@@ -20,6 +21,7 @@ from ottla.protocol.messages.list_offsets import (
 _LATEST, _EARLIEST, _MAX_TIMESTAMP, _EARLIEST_LOCAL, _LATEST_TIERED, _PENDING_UPLOAD = range(
     -1, -7, -1
 )
+_CONSUMER = -1
 _FIRST_VERSION = {
     _LATEST: 0,
     _EARLIEST: 0,
@@ -42,7 +44,7 @@ async def list_offsets(
             count = mentions.pop((topic.name, wanted.partition_index), 0)
             answer = ListOffsetsPartitionResponse(partition_index=wanted.partition_index)
             if count == 1:
-                await _fill(answer, broker, context.version, topic.name, wanted)
+                await _fill(answer, broker, context.version, request.replica_id, topic.name, wanted)
             else:
                 answer.error_code = ErrorCode.INVALID_REQUEST
             if count:
@@ -55,6 +57,7 @@ async def _fill(
     answer: ListOffsetsPartitionResponse,
     broker: Broker,
     version: int,
+    replica_id: int,
     topic: str,
     wanted: ListOffsetsPartition,
 ) -> None:
@@ -62,19 +65,35 @@ async def _fill(
         if wanted.timestamp < 0 and _FIRST_VERSION.get(wanted.timestamp, version + 1) > version:
             raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
         partition = broker.replicas.get(topic, wanted.partition_index)
-        partition.check_leader(wanted.current_leader_epoch)
+        if replica_id == DEBUGGING_REPLICA_ID:
+            partition.check_epoch(wanted.current_leader_epoch)
+        else:
+            partition.check_leader(wanted.current_leader_epoch)
+        is_consumer = replica_id == _CONSUMER
+        found = None if version == 0 else await _find(partition, wanted.timestamp, is_consumer)
+        if is_consumer and (wanted.timestamp == _LATEST or (found is None and version)):
+            _check_caught_up(partition, version)
+        if found:
+            answer.offset, answer.timestamp, answer.leader_epoch = found
         if version == 0:
             answer.old_style_offsets = _segment_starts(partition, wanted)
-        elif found := await _find(partition, wanted.timestamp):
-            answer.offset, answer.timestamp, answer.leader_epoch = found
     except KafkaError as error:
         answer.error_code = error.code
 
 
-async def _find(partition: Partition, timestamp: int) -> Found | None:
+def _check_caught_up(partition: Partition, version: int) -> None:
+    """A new leader's high watermark can be behind one that its predecessor gave out."""
+    if partition.high_watermark < partition.check_leader().epoch_start_offset:
+        raise KafkaError(
+            ErrorCode.OFFSET_NOT_AVAILABLE if version >= 5 else ErrorCode.LEADER_NOT_AVAILABLE
+        )
+
+
+async def _find(partition: Partition, timestamp: int, is_consumer: bool) -> Found | None:
     log = partition.log
+    end_offset = log.high_watermark if is_consumer else log.end_offset
     if timestamp == _LATEST:
-        return Found(log.high_watermark, -1, partition.leader_epoch)
+        return Found(end_offset, -1, partition.leader_epoch)
     if timestamp in (_EARLIEST, _EARLIEST_LOCAL):
         return Found(log.start_offset, -1, log.epochs.epoch_at(log.start_offset))
     if timestamp in (_LATEST_TIERED, _PENDING_UPLOAD):
@@ -87,7 +106,7 @@ async def _find(partition: Partition, timestamp: int) -> Found | None:
     except (OSError, DamagedLogError, ValueError) as error:
         partition.check_leader()
         raise partition.storage_error(error) from None
-    return found if found and found.offset < log.high_watermark else None
+    return found if found and found.offset < end_offset else None
 
 
 def _segment_starts(partition: Partition, wanted: ListOffsetsPartition) -> list[int]:

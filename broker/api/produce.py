@@ -13,12 +13,15 @@ from ottla.broker.api.dispatch import (
     RequestContext,
     handles,
 )
+from ottla.broker.api.leader_hints import leader_hint
 from ottla.broker.core import Broker
 from ottla.broker.replication.partition import Partition
-from ottla.controller.metadata import INTERNAL_TOPICS
+from ottla.controller.metadata import INTERNAL_TOPICS, ClusterMetadata
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.produce import (
     BatchIndexAndErrorMessage,
+    LeaderIdAndEpoch,
+    NodeEndpoint,
     PartitionProduceResponse,
     ProduceRequest,
     ProduceResponse,
@@ -32,10 +35,20 @@ from ottla.protocol.records.validation import (
     single_batch_header,
     validate,
 )
+from ottla.protocol.schema import Records
 
 _FIRST_VERSION_WITH_BATCHES = 3
 _FIRST_VERSION_WITH_ZSTD = 7
 _ALL = -1
+_ERRORS_WITHOUT_LOG_START = (
+    ErrorCode.CORRUPT_MESSAGE,
+    ErrorCode.INVALID_REQUIRED_ACKS,
+    ErrorCode.INVALID_TOPIC_EXCEPTION,
+    ErrorCode.KAFKA_STORAGE_ERROR,
+    ErrorCode.MESSAGE_TOO_LARGE,
+    ErrorCode.NOT_LEADER_OR_FOLLOWER,
+    ErrorCode.RECORD_LIST_TOO_LARGE,
+)
 _NO_RECORDS = memoryview(b"")
 # Each may inflate 128 MiB.
 _slow_validations = trio.CapacityLimiter(2)
@@ -63,26 +76,35 @@ def produce(
 ) -> Reply | Awaitable[Reply]:
     if context.version < _FIRST_VERSION_WITH_BATCHES:
         raise CloseConnectionError("it produced in message format 0 or 1, which is not served")
-    write = _Write(request.acks, request.timeout_ms)
+    write = _Write(broker.metadata, context.listener_name, request)
     slow = []
-    for topic in request.topic_data:
+    for name, partitions in _by_partition(request).items():
         answers = []
-        for data in topic.partition_data:
-            answer = PartitionProduceResponse(index=data.index)
+        for index, data in partitions.items():
+            answer = PartitionProduceResponse(index=index)
             answers.append(answer)
-            records = data.records if type(data.records) is memoryview else _NO_RECORDS
+            records = data if type(data) is memoryview else _NO_RECORDS
             try:
-                partition = broker.replicas.get(topic.name, data.index)
+                partition = broker.replicas.get(name, index)
                 header = _check(request, context.version, partition, records)
                 now_ms = int(time.time() * 1000)
                 batch, header = validate(records, header, partition.rules, now_ms, False)
                 write.append(partition, batch, header, now_ms, answer)
             except KafkaError as error:
-                write.refuse(answer, error)
+                write.refuse(name, answer, error, broker.replicas.partitions.get((name, index)))
             except TooSlowForLoopError:
                 slow.append(_Slow(partition, records, header, answer))
-        write.topics.append(TopicProduceResponse(name=topic.name, partition_responses=answers))
+        write.result.responses.append(TopicProduceResponse(name=name, partition_responses=answers))
     return _finish_slowly(write, slow) if slow else write.reply()
+
+
+def _by_partition(request: ProduceRequest) -> dict[str, dict[int, Records | None]]:
+    """Of a partition that is named twice, Kafka takes the last batch."""
+    topics: dict[str, dict[int, Records | None]] = {}
+    for topic in request.topic_data:
+        for data in topic.partition_data:
+            topics.setdefault(topic.name, {})[data.index] = data.records
+    return topics
 
 
 def _check(
@@ -114,21 +136,33 @@ async def _finish_slowly(write: "_Write", slow: list[_Slow]) -> Reply:
             )
             write.append(partition, batch, header, now_ms, answer)
         except KafkaError as error:
-            write.refuse(answer, error)
+            write.refuse(partition.topic, answer, error, partition)
     return write.reply()
 
 
 class _Write(Deferred):
     """One request's appends, and what must still happen before they are acknowledged."""
 
-    __slots__ = ("_acks", "_refusal", "_timeout_ms", "_unconfirmed", "topics")
+    __slots__ = (
+        "_acks",
+        "_listener_name",
+        "_metadata",
+        "_refusal",
+        "_timeout_ms",
+        "_unconfirmed",
+        "result",
+    )
 
-    def __init__(self, acks: int, timeout_ms: int) -> None:
-        self._acks = acks
-        self._timeout_ms = timeout_ms
+    def __init__(
+        self, metadata: ClusterMetadata, listener_name: str, request: ProduceRequest
+    ) -> None:
+        self._metadata = metadata
+        self._listener_name = listener_name
+        self._acks = request.acks
+        self._timeout_ms = request.timeout_ms
         self._unconfirmed: list[_Unconfirmed] = []
         self._refusal: ErrorCode | None = None
-        self.topics: list[TopicProduceResponse] = []
+        self.result = ProduceResponse()
 
     def append(
         self,
@@ -138,7 +172,7 @@ class _Write(Deferred):
         now_ms: int,
         answer: PartitionProduceResponse,
     ) -> None:
-        appended = partition.append(batch, header, now_ms)
+        appended = partition.append(batch, header, now_ms, self._acks == _ALL)
         if isinstance(appended, int):
             answer.base_offset = appended
         else:
@@ -150,14 +184,26 @@ class _Write(Deferred):
 
         end_offset = answer.base_offset + header.record_count
         if self._acks == _ALL and log.high_watermark < end_offset:
-            self._await(partition, lambda: log.high_watermark >= end_offset, answer)
-        elif (wanted := min(partition.sync_wanted, end_offset)) > durability.synced_offset:
+            self._await(partition, lambda: partition.is_committed(end_offset), answer)
+        elif (
+            wanted := min(partition.flusher.wanted_offset, end_offset)
+        ) > durability.synced_offset:
             self._await(partition, lambda: durability.synced_offset >= wanted, answer)
 
-    def refuse(self, answer: PartitionProduceResponse, error: KafkaError) -> None:
+    def refuse(
+        self,
+        topic: str,
+        answer: PartitionProduceResponse,
+        error: KafkaError,
+        partition: Partition | None,
+    ) -> None:
         self._refusal = answer.error_code = error.code
         answer.error_message = error.message
         answer.base_offset = answer.log_start_offset = answer.log_append_time_ms = -1
+        if partition and error.code not in _ERRORS_WITHOUT_LOG_START:
+            answer.log_start_offset = partition.log.start_offset
+        if error.code == ErrorCode.NOT_LEADER_OR_FOLLOWER:
+            self._add_hint(topic, answer)
         if isinstance(error, RejectedRecordsError):
             answer.record_errors = [
                 BatchIndexAndErrorMessage(batch_index=index, batch_index_error_message=reason)
@@ -166,13 +212,16 @@ class _Write(Deferred):
 
     def reply(self) -> Reply:
         if self._acks:
-            return self if self._unconfirmed else ProduceResponse(responses=self.topics)
+            return self if self._unconfirmed else self.result
         if self._refusal is not None:
             raise CloseConnectionError(f"its write with acks=0 failed with {self._refusal.name}")
         return None
 
     def is_ready(self) -> bool:
-        return all(entry.is_confirmed() for entry in self._unconfirmed)
+        try:
+            return all(entry.is_confirmed() for entry in self._unconfirmed)
+        except KafkaError:
+            return False
 
     async def response(self) -> ProduceResponse:
         deadline = trio.current_time() + self._timeout_ms / 1000
@@ -180,8 +229,16 @@ class _Write(Deferred):
             try:
                 await partition.wait_for(is_confirmed, leader_epoch, deadline)
             except KafkaError as error:
-                self.refuse(answer, error)
-        return ProduceResponse(responses=self.topics)
+                self.refuse(partition.topic, answer, error, partition)
+        return self.result
+
+    def _add_hint(self, topic: str, answer: PartitionProduceResponse) -> None:
+        if hint := leader_hint(self._metadata, self._listener_name, topic, answer.index):
+            leader_id, leader_epoch, host, port, rack = hint
+            answer.current_leader = LeaderIdAndEpoch(leader_id=leader_id, leader_epoch=leader_epoch)
+            node = NodeEndpoint(node_id=leader_id, host=host, port=port, rack=rack)
+            if node not in self.result.node_endpoints:
+                self.result.node_endpoints.append(node)
 
     def _await(
         self, partition: Partition, is_done: Callable[[], bool], answer: PartitionProduceResponse

@@ -3,6 +3,7 @@
 from ottla.broker.api import (  # noqa: F401
     alter_configs,
     api_versions,
+    control,
     create_partitions,
     create_topics,
     delete_records,
@@ -11,6 +12,7 @@ from ottla.broker.api import (  # noqa: F401
     describe_configs,
     describe_log_dirs,
     describe_topic_partitions,
+    elect_leaders,
     fetch,
     find_coordinator,
     group_admin,
@@ -22,4 +24,5 @@ from ottla.broker.api import (  # noqa: F401
     offset_fetch,
     offset_for_leader_epoch,
     produce,
+    reassignments,
 )

@@ -34,6 +34,11 @@ class Checkpoint(NamedTuple):
         return b"%s %d %08x\n%s" % (_FORMAT, _VERSION, zlib.crc32(body), body)
 
 
+def blank_checkpoint(offset: int) -> Checkpoint:
+    """That of an empty log which starts at `offset`."""
+    return Checkpoint(offset, offset, offset, [SegmentSummary(offset)], [], [])
+
+
 def decode_checkpoint(content: bytes) -> Checkpoint:
     first_line, _, body = content.partition(b"\n")
     words = first_line.split()

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _PARTITION_FOLDER = re.compile(r"([a-zA-Z0-9._-]+)-(0|[1-9][0-9]*)")
 _DELETED_SUFFIX = "-delete"
+_DELETED_FOLDER = re.compile(rf".+\.[0-9a-f]{{32}}{_DELETED_SUFFIX}")
 _MAX_OPEN_FILES = 8192
 
 PartitionName = tuple[str, int]
@@ -48,7 +49,7 @@ class LogDirectory:
         """Recovers every partition that is on disk. Blocks."""
         for entry in list(os.scandir(self.path)):
             path = Path(entry.path)
-            if entry.name.endswith(_DELETED_SUFFIX):
+            if _DELETED_FOLDER.fullmatch(entry.name):
                 self._throw_away(path, 0)
             elif entry.is_dir() and (match := _PARTITION_FOLDER.fullmatch(entry.name)):
                 topic_id = _topic_id_of(path)
@@ -57,14 +58,14 @@ class LogDirectory:
                     self.logs[match[1], int(match[2])] = log, Durability(log, stored)
 
     def open(
-        self, name: PartitionName, topic_id: bytes, settings: TopicSettings
+        self, name: PartitionName, topic_id: bytes, settings: TopicSettings, start_offset: int = 0
     ) -> tuple[Log, Durability]:
         """The partition's log. That of an earlier topic of the same name is deleted."""
         if name in self.logs and self.logs[name][0].topic_id != topic_id:
             self.delete(name)
         if name not in self.logs:
             folder = Folder(self.path / f"{name[0]}-{name[1]}", self._open_files)
-            log = Log(folder, topic_id, settings)
+            log = Log(folder, topic_id, settings, checkpoint.blank_checkpoint(start_offset))
             self.logs[name] = log, Durability(log, None)
         return self.logs[name]
 
@@ -82,7 +83,11 @@ class LogDirectory:
     def discard(self, segment: Segment, delay_ms: int) -> None:
         for file in segment.files:
             file.close()
-            self._throw_away(file.path, delay_ms)
+            # By the time that it is removed, a live file may have taken over its old name.
+            with contextlib.suppress(FileNotFoundError):
+                if not file.name.endswith(".deleted"):
+                    file.rename(f"{file.name}.deleted")
+                self._throw_away(file.path, delay_ms)
 
     async def empty_trash(self, now: float) -> None:
         """Removes what is due by `now`, on `time.monotonic`."""

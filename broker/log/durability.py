@@ -22,6 +22,7 @@ class Durability:
     def __init__(self, log: Log, stored: Checkpoint | None) -> None:
         self._log = log
         self.synced_offset = stored.recovery_point if stored else 0
+        self._vouched_offset = stored.recovery_point if stored else -1
         self.is_closed = False
         self._lock: trio.Lock | None = None
         self._synced_segment = -1
@@ -43,7 +44,7 @@ class Durability:
     async def sync(self) -> None:
         """Syncs every record that is in the log by the time that its turn comes."""
         async with self.lock:
-            if self.synced_offset < self._log.end_offset:
+            if self.synced_offset < self._log.end_offset and not self.is_closed:
                 await self._sync([segment.file for segment in self._log.segments])
 
     async def checkpoint(self) -> None:
@@ -56,6 +57,7 @@ class Durability:
                 segment.offsets.store()
                 segment.times.store()
             state = log.state()
+            self._vouched_offset = state.recovery_point
             # By handle, so that a topic deleted meanwhile cannot write into its successor.
             folder = open_folder(log.folder.path)
             try:
@@ -64,6 +66,19 @@ class Durability:
             finally:
                 os.close(folder)
             self._checkpointed = self._marks(state)
+
+    async def withdraw_checkpoint(self, offset: int) -> None:
+        """Before a truncation to `offset`, which a checkpoint beyond it would take for damage.
+
+        The caller holds the lock.
+        """
+        self._synced_segment = -1
+        if self._vouched_offset >= offset and not self.is_closed:
+            (self._log.folder.path / FILE_NAME).unlink(missing_ok=True)
+            with trio.CancelScope(shield=True):
+                await self._sync_handles([open_folder(self._log.folder.path)])
+            self._vouched_offset = -1
+        self._checkpointed = None
 
     async def _sync(self, files: list[LogFile]) -> None:
         log = self._log

@@ -41,6 +41,10 @@ class LeaderEpochs:
             end_offset = start_offset
         return epoch, end_offset
 
+    def drop_from(self, end_offset: int) -> None:
+        self.entries = [entry for entry in self.entries if entry[1] < end_offset]
+        self.latest = self.entries[-1][0] if self.entries else UNDEFINED
+
     def drop_before(self, start_offset: int) -> None:
         epoch = self.epoch_at(start_offset)
         if epoch != UNDEFINED:

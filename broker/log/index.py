@@ -68,6 +68,14 @@ class Index:
         count = self.count_up_to(column, key)
         return self.entry(count - 1) if count else None
 
+    def truncate(self, count: int) -> None:
+        if count >= self._stored:
+            del self._recent[(count - self._stored) * self._layout.size :]
+        else:
+            self.file.truncate(count * self._layout.size)
+            self._stored, self._recent = count, bytearray()
+        self.count = count
+
     def reset(self) -> None:
         self.file.create()
         self.count = self._stored = 0

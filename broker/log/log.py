@@ -5,16 +5,16 @@ from bisect import bisect_right
 from operator import attrgetter
 
 from ottla.broker.log import identity
-from ottla.broker.log.checkpoint import Checkpoint
+from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
 from ottla.broker.log.epochs import LeaderEpochs
 from ottla.broker.log.files import ColdReadError, Folder, LogFile, Region
-from ottla.broker.log.producers import Producers
+from ottla.broker.log.producers import Producer, Producers
 from ottla.broker.log.segment import Segment, SegmentSummary
 from ottla.broker.settings import TopicSettings
 from ottla.protocol.records.batch import LENGTH_END, BatchHeader, stamp
 
 MORE_THAN_ENOUGH = 1 << 62
-EMPTY = Checkpoint(0, 0, 0, [SegmentSummary(0)], [], [])
+EMPTY = blank_checkpoint(0)
 
 _MAX_RELATIVE_OFFSET = (1 << 31) - 1
 _REMEMBERED_POSITIONS = 16
@@ -77,7 +77,7 @@ class Log:
         last_offset = base_offset + header.last_offset_delta
         segment = self.segments[-1]
         if not self.is_on_disk:
-            self._create()
+            self.create()
         elif segment.size and self._is_full(segment, header, last_offset, now_ms):
             segment = self.roll()
         stamp(batch, 0, base_offset, len(batch) - LENGTH_END, leader_epoch)
@@ -146,6 +146,16 @@ class Log:
             self.start_offset = offset
             self.epochs.drop_before(offset)
 
+    def rewind(self, end_offset: int, producers: dict[int, Producer | None]) -> None:
+        """Brings what is derived in line with segments that were just truncated."""
+        self.end_offset = end_offset
+        self.start_offset = min(self.start_offset, end_offset)
+        self.high_watermark = min(self.high_watermark, end_offset)
+        self.epochs.drop_from(end_offset)
+        self._positions.clear()
+        merged = self.producers.by_id | producers
+        self.producers = Producers((key, value) for key, value in merged.items() if value)
+
     def drop_oldest(self) -> Segment:
         """Takes the oldest segment out. Its files stay, renamed, for reads that are under way."""
         if len(self.segments) == 1:
@@ -175,7 +185,7 @@ class Log:
             self._positions.clear()
         self._positions[offset] = position
 
-    def _create(self) -> None:
+    def create(self) -> None:
         self.folder.path.mkdir(exist_ok=True)
         self.identity_file.create()
         self.identity_file.write(0, identity.encode_identity(self.topic_id))

@@ -30,14 +30,13 @@ class Producers:
     def __init__(self, by_id: Iterable[tuple[int, Producer]] = ()) -> None:
         self.by_id = dict(by_id)
 
-    def check(self, header: BatchHeader, log_end_offset: int) -> StoredBatch | None:
+    def check(self, header: BatchHeader) -> StoredBatch | None:
         """Returns the original if the batch is a retry, and raises if it is out of turn."""
         producer = self.by_id.get(header.producer_id)
-        sequence = header.base_sequence
         if producer is None:
-            # It may have been forgotten, unless nothing was ever written here.
-            expected = sequence if log_end_offset else 0
-        elif header.producer_epoch == producer.epoch:
+            return None
+        sequence = header.base_sequence
+        if header.producer_epoch == producer.epoch:
             for stored in producer.batches:
                 if stored[0] == sequence and stored[1] == header.last_offset_delta:
                     return stored

@@ -7,7 +7,7 @@ import shutil
 import time
 
 from ottla.broker.log import checkpoint
-from ottla.broker.log.checkpoint import Checkpoint
+from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
 from ottla.broker.log.files import DamagedLogError, Folder, open_folder, sync_and_close
 from ottla.broker.log.log import Log
 from ottla.broker.log.segment import Segment, SegmentSummary
@@ -25,9 +25,11 @@ def recover(
     folder: Folder, topic_id: bytes, settings: TopicSettings
 ) -> tuple[Log, Checkpoint | None]:
     """Returns the log and the checkpoint that is stored with it. Blocks."""
+    stored = _read_checkpoint(folder)  # First, so that a newer format's files are not touched.
     bases = _segments_on_disk(folder)
-    stored = _read_checkpoint(folder)
-    state = _still_on_disk(folder, stored, bases) if stored else _blank(min(bases, default=0))
+    state = (
+        _still_on_disk(folder, stored, bases) if stored else blank_checkpoint(min(bases, default=0))
+    )
     log = Log(folder, topic_id, settings, state)
     log.identity_file.is_dirty = stored is None
     log.is_on_disk = bool(bases)
@@ -38,10 +40,6 @@ def recover(
         log.advance_start(log.segments[0].base_offset)
         log.high_watermark = max(log.high_watermark, log.start_offset)
     return log, stored
-
-
-def _blank(offset: int) -> Checkpoint:
-    return Checkpoint(offset, offset, offset, [SegmentSummary(offset)], [], [])
 
 
 def _segments_on_disk(folder: Folder) -> list[int]:

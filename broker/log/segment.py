@@ -127,6 +127,24 @@ class Segment:
         finally:
             self.size = size
 
+    def truncate(self, size: int, end_offset: int) -> None:
+        """Keeps the batches before byte `size`, which are those below `end_offset`."""
+        offset_count = self.offsets.count_up_to(1, size - 1)
+        time_count = self.times.count_up_to(1, end_offset - 1 - self.base_offset)
+        indexed_position = self.offsets.entry(offset_count - 1)[1] if offset_count else 0
+        indexed_timestamp, relative = self.times.entry(time_count - 1) if time_count else (-1, -1)
+        newest = indexed_timestamp, self.base_offset + relative
+        for _, header in self.walk(indexed_position, size):
+            if header.max_timestamp > newest[0]:
+                newest = header.max_timestamp, header.next_offset - 1
+        self.file.truncate(size)
+        self.file.truncations += 1
+        self.size = size
+        self.max_timestamp, self.offset_of_max_timestamp = newest
+        self._indexed_position, self._indexed_timestamp = indexed_position, indexed_timestamp
+        self.offsets.truncate(offset_count)
+        self.times.truncate(time_count)
+
     def walk(self, position: int, end: int) -> Iterator[tuple[int, BatchHeader]]:
         """The position and header of each batch from `position` to `end`."""
         chunk, chunk_position = b"", position

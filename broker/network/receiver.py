@@ -26,11 +26,24 @@ def _new_buffer(size: int) -> memoryview:
 class Receiver:
     """Holds a buffer only while it holds bytes, so an idle connection costs no memory."""
 
-    __slots__ = ("_buffer", "_end", "_max_bytes", "_needed", "_socket", "_start", "may_have_more")
+    __slots__ = (
+        "_buffer",
+        "_end",
+        "_keeps_buffer",
+        "_max_bytes",
+        "_needed",
+        "_socket",
+        "_start",
+        "may_have_more",
+    )
 
-    def __init__(self, sock: socket.socket, max_frame_bytes: int) -> None:
+    def __init__(
+        self, sock: socket.socket, max_frame_bytes: int, keeps_buffer: bool = False
+    ) -> None:
         self._socket = sock
         self._max_bytes = max_frame_bytes
+        self._keeps_buffer = keeps_buffer
+        """For a steady flow of large frames, where fresh pages would cost more than the copying."""
         self._buffer = _NO_BUFFER
         self._start = self._end = 0
         self._needed = 0
@@ -44,7 +57,7 @@ class Receiver:
         if buffer is _NO_BUFFER:
             buffer = _pool.pop() if _pool else _new_buffer(_POOLED_BYTES)
         elif self._needed > len(buffer):
-            buffer = _new_buffer(self._needed)
+            buffer = _new_buffer(self._needed * (2 if self._keeps_buffer else 1))
             buffer[:held] = self._buffer[self._start : self._end]
             self._give_back()
         elif self._start:
@@ -82,7 +95,8 @@ class Receiver:
     def release(self) -> None:
         """Lets others use the buffer, unless it holds bytes that are still to be read."""
         if self._start == self._end:
-            self._give_back()
+            if not self._keeps_buffer:
+                self._give_back()
             self._start = self._end = self._needed = 0
 
     def _give_back(self) -> None:

@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 import trio
 
 from ottla.broker.log.durability import Durability
+from ottla.broker.log.flushing import Flusher
 from ottla.broker.log.log import Log
 from ottla.broker.log.producers import StoredBatch
 from ottla.broker.log.replay import replay
-from ottla.broker.log.upkeep import checkpoint_or_warn
+from ottla.broker.replication.followers import Followers
+from ottla.broker.replication.host import Host
 from ottla.broker.replication.rules import batch_rules
 from ottla.broker.settings import TopicSettings
 from ottla.controller.metadata import NO_LEADER, PartitionState
@@ -21,8 +23,6 @@ from ottla.protocol.records.record import Record
 logger = logging.getLogger(__name__)
 
 NO_EPOCH = -1
-_NEVER_MS = 1 << 53
-_SYNC_RETRY_S = 0.1
 _NO_STATE = PartitionState((), NO_LEADER, NO_EPOCH, ())
 
 Watcher = Callable[[], None]
@@ -30,83 +30,130 @@ Watcher = Callable[[], None]
 
 class Partition:
     def __init__(
-        self, topic: str, index: int, log: Log, durability: Durability, nursery: trio.Nursery
+        self, topic: str, index: int, log: Log, durability: Durability, host: Host
     ) -> None:
         self.topic = topic
         self.index = index
-        self.log = log
-        self.durability = durability
+        self._host = host
         self.state = _NO_STATE
-        self.is_leader = False
         self.leader_epoch = NO_EPOCH
+        self.followers: Followers | None = None
+        """Set while this broker leads."""
+        self.is_following = False
+        self.is_under_min_isr = False
         self.rules = batch_rules(log.settings)
         self.watchers: set[Watcher] = set()
-        """Called when the high watermark, the synced offset or the role changes."""
-        self.revision = 0
-        """Counts those calls."""
-        self.sync_wanted = 0
-        """The offset up to which `flush.messages` requires a sync."""
-        self._nursery = nursery
-        self._is_syncing = False
-        self._has_flush_timer = False
-        self._disk_error: str | None = None
+        """Each is called once, when the high watermark, the synced offset or the role changes."""
+        self.append_watchers: set[Watcher] = set()
+        """Each is called once, when either end of the log or the role changes."""
+        self.write_failed_at: float | None = None
+        self._logged_error: str | None = None
+        self.adopt(log, durability)
 
     def __str__(self) -> str:
         return f"{self.topic}-{self.index}"
 
     @property
+    def is_leader(self) -> bool:
+        return self.followers is not None
+
+    @property
     def high_watermark(self) -> int:
         return self.log.high_watermark
+
+    def adopt(self, log: Log, durability: Durability) -> None:
+        self.log = log
+        self.durability = durability
+        self.flusher = Flusher(log, durability, self._host.nursery, self._on_synced)
 
     def configure(self, settings: TopicSettings) -> None:
         self.log.settings = settings
         self.log.is_configured = True
         self.rules = batch_rules(settings)
-        self._start_flush_timer()
+        self.flusher.start_timer()
+        self.review()
 
-    def update(self, state: PartitionState, is_leader: bool) -> bool:
-        """Takes the controller's word, and returns whether a term as leader began or ended."""
-        is_new_term = is_leader != self.is_leader or (
-            is_leader and state.leader_epoch != self.leader_epoch
-        )
-        self.state, self.is_leader, self.leader_epoch = state, is_leader, state.leader_epoch
-        if is_leader:
-            self.log.epochs.assign(state.leader_epoch, self.log.end_offset)
-            self._advance_high_watermark()
-        self._wake()
-        return is_new_term
+    def update(self, state: PartitionState, is_current: bool) -> bool:
+        """Takes the controller's word, and returns whether a term as leader began or ended.
 
-    def check_leader(self, expected_epoch: int = NO_EPOCH) -> None:
+        Unless that word `is_current`, this replica neither leads nor follows.
+        """
+        host, log, now = self._host, self.log, trio.current_time()
+        is_leader = is_current and state.leader == host.node_id
+        previous = self.followers
+        if not is_leader:
+            self.followers = None
+        elif previous is None or state.leader_epoch != self.leader_epoch:
+            max_lag_s = host.settings.replica_lag_time_max_ms / 1000
+            self.followers = Followers(log.topic_id, state, log.end_offset, max_lag_s, now)
+            log.epochs.assign(state.leader_epoch, log.end_offset)
+        else:
+            previous.on_state(state, now)
+        self.state, self.leader_epoch = state, state.leader_epoch
+        self.is_following = is_current and not is_leader and state.leader != NO_LEADER
+        if is_current and state.leader == NO_LEADER:
+            host.report(self)
+        self.review()
+        self.wake_all()
+        return self.followers is not previous
+
+    def review(self) -> None:
+        """Draws the consequences of the followers' progress, or their lack of it."""
+        followers, log, host = self.followers, self.log, self._host
+        if followers is None:
+            return
+        was_under = self.is_under_min_isr
+        self.is_under_min_isr = followers.is_under_min_isr(log.settings.min_insync_replicas)
+        if followers.by_id and followers.propose(
+            self.index,
+            log.high_watermark,
+            log.end_offset,
+            host.metadata.brokers,
+            trio.current_time(),
+        ):
+            host.report(self)
+        self._advance_high_watermark(followers)
+        if self.is_under_min_isr != was_under:
+            self.wake()
+
+    def check_epoch(self, expected_epoch: int) -> None:
         if expected_epoch != self.leader_epoch and expected_epoch != NO_EPOCH:
             is_stale = expected_epoch < self.leader_epoch
             raise KafkaError(
                 ErrorCode.FENCED_LEADER_EPOCH if is_stale else ErrorCode.UNKNOWN_LEADER_EPOCH
             )
-        if not self.is_leader:
-            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
 
-    def append(self, batch: memoryview, header: BatchHeader, now_ms: int) -> int | StoredBatch:
-        """Writes a valid batch and returns its base offset, or returns the one that it repeats."""
-        log = self.log
-        if not self.is_leader:
+    def check_leader(self, expected_epoch: int = NO_EPOCH) -> Followers:
+        self.check_epoch(expected_epoch)
+        if self.followers is None:
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        return self.followers
+
+    def append(
+        self, batch: memoryview, header: BatchHeader, now_ms: int, needs_all: bool
+    ) -> int | StoredBatch:
+        """Writes a valid batch and returns its base offset, or returns the one that it repeats."""
+        log, followers = self.log, self.followers
+        if followers is None:
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if followers.by_id:
+            self._check_replicated_write(needs_all)
         if len(batch) > log.segment_bytes:
             raise KafkaError(
                 ErrorCode.RECORD_LIST_TOO_LARGE,
                 f"The batch has {len(batch)} bytes, and segment.bytes is {log.segment_bytes}.",
             )
-        if header.producer_id >= 0 and (original := log.producers.check(header, log.end_offset)):
+        if header.producer_id >= 0 and (original := log.producers.check(header)):
             return original
-        segment_count = len(log.segments)
         try:
             base_offset = log.append(batch, header, self.leader_epoch, now_ms)
         except OSError as error:
-            raise self.storage_error(error) from None
-        self._disk_error = None
-        if len(log.segments) != segment_count:
-            self._nursery.start_soon(checkpoint_or_warn, log, self.durability)
-        self._flush_as_configured()
-        self._advance_high_watermark()
+            raise self.write_error(error) from None
+        self.after_write()
+        if followers.by_id:
+            followers.on_append(base_offset, trio.current_time())
+            _call_once(self.append_watchers)
+        self._advance_high_watermark(followers)
         return base_offset
 
     def append_records(self, records: Sequence[tuple[bytes | None, bytes | None]]) -> int:
@@ -115,90 +162,110 @@ class Partition:
         batch, header = build_batch([Record(0, now_ms, key, value) for key, value in records])
         if len(batch) > self.rules.max_bytes:
             raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
-        self.append(batch, header, now_ms)
+        self.append(batch, header, now_ms, needs_all=True)
         return self.log.end_offset
+
+    def after_write(self) -> None:
+        self.write_failed_at = self._logged_error = None
+        self.flusher.after_append()
+
+    def on_follower_fetch(
+        self, node_id: int, broker_epoch: int, start_offset: int, end_offset: int
+    ) -> None:
+        """Only for a fetch in the current epoch, whose log has not diverged from this one."""
+        followers = self.check_leader()
+        follower = followers.by_id[node_id]
+        if follower.start_offset != start_offset:
+            follower.start_offset = start_offset
+            self.wake()
+        follower.broker_epoch = broker_epoch
+        followers.on_fetch(follower, end_offset, self.log.end_offset, trio.current_time())
+        if node_id not in self.state.isr:
+            self.review()
+        elif end_offset > self.log.high_watermark:
+            self._advance_high_watermark(followers)
+
+    def write_error(self, error: Exception) -> KafkaError:
+        """Also asks to leave the ISR, so that the replicas that can write carry on."""
+        self.write_failed_at = trio.current_time()
+        if len(self.state.isr) > 1:
+            self._host.report(self)
+        return self.storage_error(error)
 
     def storage_error(self, error: Exception) -> KafkaError:
         """Logs a fault once, however often clients run into it."""
         cause = getattr(error, "strerror", None) or str(error)
-        if cause != self._disk_error:
-            self._disk_error = cause
+        if cause != self._logged_error:
+            self._logged_error = cause
             logger.error("Cannot use %s: %s.", self.log.folder.path, cause)
         return KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"Disk error: {cause}.")
 
+    def is_committed(self, end_offset: int) -> bool:
+        """Whether the records before `end_offset` are. Raises if they cannot be for now."""
+        if self.is_under_min_isr:
+            raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+        return self.log.high_watermark >= end_offset
+
     async def wait_committed(self, end_offset: int, timeout_ms: float) -> None:
-        """Waits until the records before `end_offset`, written in this term, are committed."""
         deadline = trio.current_time() + timeout_ms / 1000
-        await self.wait_for(lambda: self.high_watermark >= end_offset, self.leader_epoch, deadline)
+        await self.wait_for(lambda: self.is_committed(end_offset), self.leader_epoch, deadline)
 
     async def wait_for(self, condition: Callable[[], bool], epoch: int, deadline: float) -> None:
         """Raises if that term as leader ends first: a successor may have other records there."""
-        while self.is_leader and self.leader_epoch == epoch:
+        while self.followers is not None and self.leader_epoch == epoch:
             if condition():
                 return
-            changed = trio.Event()
-            self.watchers.add(changed.set)
-            try:
-                with trio.move_on_at(deadline):
-                    await changed.wait()
-            finally:
-                self.watchers.discard(changed.set)
-            if not changed.is_set():
+            if not await self.next_change(deadline):
                 raise KafkaError(ErrorCode.REQUEST_TIMED_OUT)
         raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+
+    async def next_change(self, deadline: float) -> bool:
+        changed = trio.Event()
+        self.watchers.add(changed.set)
+        try:
+            with trio.move_on_at(deadline):
+                await changed.wait()
+        finally:
+            self.watchers.discard(changed.set)
+        return changed.is_set()
 
     def replay(self) -> AsyncIterator[Record]:
         return replay(self.log)
 
-    def _advance_high_watermark(self) -> None:
-        log = self.log
-        synced_offset = self.durability.synced_offset
-        end_offset = log.end_offset if self.sync_wanted <= synced_offset else synced_offset
-        if end_offset > log.high_watermark and self.is_leader:
-            log.high_watermark = end_offset
-            self._wake()
+    def wake(self) -> None:
+        _call_once(self.watchers)
 
-    def _wake(self) -> None:
-        self.revision += 1
-        for watcher in self.watchers:
-            watcher()
+    def wake_all(self) -> None:
+        _call_once(self.watchers)
+        _call_once(self.append_watchers)
 
-    def _flush_as_configured(self) -> None:
-        log = self.log
-        synced_offset = self.durability.synced_offset
-        if log.end_offset - max(synced_offset, self.sync_wanted) >= log.settings.flush_messages:
-            self.sync_wanted = log.end_offset
-            if not self._is_syncing:
-                self._is_syncing = True
-                self._nursery.start_soon(self._sync_while_wanted)
-        elif log.settings.flush_ms < _NEVER_MS:
-            self._start_flush_timer()
+    def _check_replicated_write(self, needs_all: bool) -> None:
+        host = self._host
+        # A broker that wakes from a freeze may have been replaced. Under acks=all its followers
+        # would show that; without, only the lease does.
+        if host.is_draining or (not needs_all and trio.current_time() >= host.lease_end):
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if needs_all and self.is_under_min_isr:
+            raise KafkaError(
+                ErrorCode.NOT_ENOUGH_REPLICAS,
+                f"{self} has {len(self.state.isr)} replica(s) in sync, and min.insync.replicas "
+                f"is {self.log.settings.min_insync_replicas}.",
+            )
 
-    def _start_flush_timer(self) -> None:
-        flush_ms = self.log.settings.flush_ms
-        is_dirty = self.durability.synced_offset < self.log.end_offset
-        if is_dirty and flush_ms < _NEVER_MS and not self._has_flush_timer:
-            self._has_flush_timer = True
-            self._nursery.start_soon(self._sync_after, flush_ms)
+    def _advance_high_watermark(self, followers: Followers) -> None:
+        offset = self.flusher.settled_offset
+        if followers.by_id:
+            brokers = self._host.metadata.brokers
+            offset = followers.replicated_offset(offset, brokers, trio.current_time())
+        if offset > self.log.high_watermark and not self.is_under_min_isr:
+            self.log.high_watermark = offset
+            _call_once(self.watchers)
 
-    async def _sync_while_wanted(self) -> None:
-        """Whatever is written during one sync shares the next."""
-        while self.sync_wanted > self.durability.synced_offset and not self.durability.is_closed:
-            await self._sync()
-        self._is_syncing = False
+    def _on_synced(self) -> None:
+        self.review()
+        self.wake()
 
-    async def _sync_after(self, delay_ms: int) -> None:
-        await trio.sleep(delay_ms / 1000)
-        await self._sync()
-        self._has_flush_timer = False
-        if not self.durability.is_closed:
-            self._start_flush_timer()
 
-    async def _sync(self) -> None:
-        try:
-            await self.durability.sync()
-        except OSError as error:
-            self.storage_error(error)
-            await trio.sleep(_SYNC_RETRY_S)
-        self._advance_high_watermark()
-        self._wake()
+def _call_once(watchers: set[Watcher]) -> None:
+    while watchers:
+        watchers.pop()()

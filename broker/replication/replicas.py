@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable
 
 import trio
 
-from ottla.broker.log.directory import LogDirectory, PartitionName
+from ottla.broker.log.directory import PartitionName
+from ottla.broker.replication.fetcher import Fetcher
+from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
-from ottla.broker.settings import BrokerSettings
+from ottla.broker.settings import TopicSettings
 from ottla.controller.metadata import (
     BROKER_CONFIGS,
+    NO_LEADER,
     TOPIC_CONFIGS,
-    ClusterMetadata,
     MetadataUpdate,
     PartitionState,
     Topic,
@@ -21,25 +23,18 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 
 logger = logging.getLogger(__name__)
 
+_REVIEWS_PER_MAX_LAG = 4
+
 
 class Replicas:
-    def __init__(
-        self,
-        node_id: int,
-        metadata: ClusterMetadata,
-        logs: LogDirectory,
-        nursery: trio.Nursery,
-        on_role_change: Callable[[Partition], None],
-    ) -> None:
-        self._node_id = node_id
-        self._metadata = metadata
-        self._logs = logs
-        self._nursery = nursery
+    def __init__(self, host: Host, on_role_change: Callable[[Partition], None]) -> None:
+        self._host = host
+        self._metadata = host.metadata
         self._on_role_change = on_role_change
+        self._fetchers: dict[int, Fetcher] = {}
         self.partitions: dict[PartitionName, Partition] = {}
-        self.broker_epoch = -1
-        self.may_lead = False
-        """Only by metadata that knows this registration: anything older may have been overtaken."""
+        self.is_current = False
+        """The metadata knows this registration. Anything older may have been overtaken."""
 
     def get(self, topic: str, index: int) -> Partition:
         """Raises the error that a client should get for a partition that is not here."""
@@ -50,58 +45,97 @@ class Replicas:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
         raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
 
-    def reconcile(
-        self, update: MetadataUpdate, deleted: Iterable[Topic], settings: BrokerSettings
-    ) -> None:
+    def reconcile(self, update: MetadataUpdate, deleted: Iterable[Topic]) -> None:
+        host, metadata = self._host, self._metadata
         for topic in deleted:
             for index in range(len(topic.partitions)):
                 self._remove((topic.name, index))
+        own = metadata.brokers.get(host.node_id)
+        was_current, self.is_current = self.is_current, bool(own and own.epoch == host.broker_epoch)
+        for change in (update if was_current == self.is_current else metadata.snapshot()).topics:
+            self._apply(change)
         if update.is_snapshot or any(c.entity_type == BROKER_CONFIGS for c in update.configs):
-            self._configure(self._metadata.topics, settings)
+            self._configure(metadata.topics)
         else:
-            self._configure([change.name for change in update.configs], settings)
-        own = self._metadata.brokers.get(self._node_id)
-        could_lead, self.may_lead = self.may_lead, bool(own and own.epoch == self.broker_epoch)
-        for change in (update if could_lead == self.may_lead else self._metadata.snapshot()).topics:
-            self._apply(change, settings)
+            self._configure(change.name for change in update.configs)
         if update.is_snapshot:
-            for name in [name for name in self._logs.logs if name not in self.partitions]:
+            for name in [name for name in host.logs.logs if name not in self.partitions]:
                 logger.info("Deleting %s-%d, which is no longer assigned to this broker.", *name)
-                self._logs.delete(name)
+                host.logs.delete(name)
+        elif update.brokers is not None:
+            self._review()
+        self._stop_idle_fetchers()
 
     def resign(self) -> None:
-        """Leads nothing until the controller speaks again."""
-        self.broker_epoch, self.may_lead = -1, False
+        """Leads and follows nothing until the controller speaks again."""
+        self._host.broker_epoch, self.is_current = -1, False
         for partition in self.partitions.values():
-            self._update(partition, partition.state, is_leader=False)
+            self._update(partition, partition.state, False)
+        self._stop_idle_fetchers()
 
-    def _apply(self, change: TopicChange, settings: BrokerSettings) -> None:
-        topic_settings = settings.for_topic(self._metadata.config(TOPIC_CONFIGS, change.name))
+    async def review_regularly(self) -> None:
+        """A follower that has stopped fetching causes no event of its own."""
+        while True:
+            await trio.sleep(
+                self._host.settings.replica_lag_time_max_ms / 1000 / _REVIEWS_PER_MAX_LAG
+            )
+            if len(self._metadata.brokers) > 1:
+                self._review()
+
+    def _review(self) -> None:
+        for partition in self.partitions.values():
+            partition.review()
+
+    def _settings_of(self, topic: str) -> TopicSettings:
+        return self._host.settings.for_topic(self._metadata.config(TOPIC_CONFIGS, topic))
+
+    def _apply(self, change: TopicChange) -> None:
+        settings = None
         for index, state in change.partitions.items():
             name = change.name, index
-            if self._node_id not in state.replicas:
+            if self._host.node_id not in state.replicas:
                 self._remove(name)
                 continue
             partition = self.partitions.get(name)
             if partition is None:
-                log, durability = self._logs.open(name, change.topic_id, topic_settings)
-                partition = self.partitions[name] = Partition(*name, log, durability, self._nursery)
-                partition.configure(topic_settings)
-            self._update(partition, state, self.may_lead and state.leader == self._node_id)
+                settings = settings or self._settings_of(change.name)
+                log, durability = self._host.logs.open(name, change.topic_id, settings)
+                partition = self.partitions[name] = Partition(*name, log, durability, self._host)
+                partition.configure(settings)
+            self._update(partition, state, self.is_current)
 
-    def _configure(self, topic_names: Iterable[str], settings: BrokerSettings) -> None:
+    def _configure(self, topic_names: Iterable[str]) -> None:
         for name in topic_names:
-            topic_settings = settings.for_topic(self._metadata.config(TOPIC_CONFIGS, name))
+            settings = self._settings_of(name)
             for index in range(len(self._metadata.topics[name].partitions)):
-                if partition := self.partitions.get((name, index)):
-                    partition.configure(topic_settings)
+                partition = self.partitions.get((name, index))
+                if partition and partition.log.settings is not settings:
+                    partition.configure(settings)
 
-    def _update(self, partition: Partition, state: PartitionState, is_leader: bool) -> None:
-        if partition.update(state, is_leader):
+    def _update(self, partition: Partition, state: PartitionState, is_current: bool) -> None:
+        before = _source(partition)
+        if partition.update(state, is_current):
             self._on_role_change(partition)
+        after = _source(partition)
+        if before != after:
+            if before[0] != NO_LEADER:
+                self._fetchers[before[0]].remove(partition)
+            if after[0] != NO_LEADER:
+                if after[0] not in self._fetchers:
+                    self._fetchers[after[0]] = Fetcher(self._host, after[0])
+                self._fetchers[after[0]].add(partition)
 
     def _remove(self, name: PartitionName) -> None:
         partition = self.partitions.pop(name, None)
         if partition is not None:
-            self._update(partition, partition.state, is_leader=False)
-            self._logs.delete(name)
+            self._update(partition, partition.state, False)
+            self._host.logs.delete(name)
+
+    def _stop_idle_fetchers(self) -> None:
+        for leader_id in [key for key, fetcher in self._fetchers.items() if not fetcher.partitions]:
+            self._fetchers.pop(leader_id).stop()
+
+
+def _source(partition: Partition) -> tuple[int, int]:
+    """Whom the partition follows, and in which epoch."""
+    return partition.state.leader if partition.is_following else NO_LEADER, partition.leader_epoch

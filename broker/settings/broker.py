@@ -18,7 +18,7 @@ from ottla.broker.settings.listeners import (
     parse_listeners,
     parse_protocol_map,
 )
-from ottla.broker.settings.topic import NO_REPLICATION, TopicSettings
+from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.values import (
     BOOLEAN,
     INT_MAX,
@@ -83,7 +83,6 @@ class BrokerSettings(Settings):
         STRING,
         None,
         "The listener for other brokers; if unset, PLAINTEXT or else the first.",
-        inert=NO_REPLICATION,
     )
     security_inter_broker_protocol: str = declare(
         STRING.only(
@@ -108,6 +107,56 @@ class BrokerSettings(Settings):
     )
     zookeeper_connection_timeout_ms: int = declare(
         int32(1), None, "Longest wait to reach ZooKeeper; if unset, the session timeout."
+    )
+    metadata_store_path: str | None = declare(
+        STRING,
+        None,
+        "Not Kafka's: the embedded store's file, which the brokers of one machine can "
+        "share. If unset, metadata.db in the data folder.",
+    )
+
+    replica_lag_time_max_ms: int = declare(
+        int64(1), 30_000, "How long a follower may be behind and still count as in sync."
+    )
+    replica_fetch_wait_max_ms: int = declare(
+        int32(0), 500, "Longest that a leader holds a follower's fetch."
+    )
+    replica_fetch_min_bytes: int = declare(int32(), 1, "Bytes for which a follower's fetch waits.")
+    replica_fetch_max_bytes: int = declare(
+        int32(0), 1 << 20, "Most bytes of one partition in a follower's fetch."
+    )
+    replica_fetch_response_max_bytes: int = declare(
+        int32(0), 10 << 20, "Most bytes in a follower's fetch."
+    )
+    replica_fetch_backoff_ms: int = declare(
+        int32(0), 1000, "Longest pause before a follower retries a failed fetch."
+    )
+    replica_socket_timeout_ms: int = declare(
+        int32(1), 30_000, "Longest wait for a leader's answer to a follower."
+    )
+    leader_replication_throttled_rate: int = declare(
+        int64(1),
+        LONG_MAX,
+        "Bytes per second that this broker sends to throttled replicas.",
+        live=True,
+    )
+    follower_replication_throttled_rate: int = declare(
+        int64(1),
+        LONG_MAX,
+        "Bytes per second that this broker's throttled replicas fetch.",
+        live=True,
+    )
+    auto_leader_rebalance_enable: bool = declare(
+        BOOLEAN, True, "Whether partitions go back to their preferred leaders by themselves."
+    )
+    leader_imbalance_check_interval_seconds: int = declare(
+        int64(1), 300, "Time between such returns."
+    )
+    controlled_shutdown_enable: bool = declare(
+        BOOLEAN, True, "Whether a broker hands its partitions over before it stops."
+    )
+    max_incremental_fetch_session_cache_slots: int = declare(
+        int32(0), 1000, "Most fetch sessions that are kept for consumers."
     )
 
     num_partitions: int = declare(int32(1), 1, "Partitions of a topic created without a count.")
@@ -178,10 +227,10 @@ class BrokerSettings(Settings):
         int32(1), 50, "Partitions that __consumer_offsets is created with."
     )
     offsets_topic_replication_factor: int = declare(
-        int16(1), 3, "Replicas that __consumer_offsets is created with, up to the live brokers."
+        int16(1), 3, "Replicas of __consumer_offsets. It gets them as brokers join."
     )
     offsets_topic_segment_bytes: int = declare(
-        int32(1), 100 << 20, "Segment size that __consumer_offsets is created with."
+        int32(1 << 20), 100 << 20, "Segment size that __consumer_offsets is created with."
     )
     offsets_commit_timeout_ms: int = declare(
         int32(1), 5000, "Longest wait for a commit to be stored."

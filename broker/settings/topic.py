@@ -18,7 +18,6 @@ from ottla.broker.settings.values import (
 )
 
 NO_CLEANER = "no cleaner runs yet, so older records of a key are kept"
-NO_REPLICATION = "partitions are not replicated yet"
 _NO_TIERS = "there is no tiered storage"
 
 _DAY_MS = 86_400_000
@@ -118,13 +117,13 @@ class TopicSettings(Settings):
         inert="single records are not measured",
     )
     unclean_leader_election_enable: bool = declare(
-        BOOLEAN, False, "Whether a replica that is behind may become leader.", inert=NO_REPLICATION
+        BOOLEAN, False, "Whether a replica that is behind may become leader."
     )
     leader_replication_throttled_replicas: tuple[str, ...] = declare(
-        _REPLICAS, (), "Replicas that are throttled as leaders.", inert=NO_REPLICATION
+        _REPLICAS, (), "Replicas that are throttled as leaders."
     )
     follower_replication_throttled_replicas: tuple[str, ...] = declare(
-        _REPLICAS, (), "Replicas that are throttled as followers.", inert=NO_REPLICATION
+        _REPLICAS, (), "Replicas that are throttled as followers."
     )
     errors_deadletterqueue_group_enable: bool = declare(
         BOOLEAN,

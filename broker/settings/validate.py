@@ -6,7 +6,7 @@ from typing import Any
 from ottla.broker.settings.broker import BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting, looks_secret, quoted
 from ottla.broker.settings.spelling import nearest
-from ottla.broker.settings.topic import NO_CLEANER, NO_REPLICATION, TopicSettings
+from ottla.broker.settings.topic import NO_CLEANER, TopicSettings
 from ottla.broker.settings.values import DOUBLE, LIST, STRING, int32, int64
 from ottla.protocol.errors import ErrorCode, KafkaError
 
@@ -31,9 +31,8 @@ KAFKA_ONLY: Mapping[str, Setting] = {
             "log.cleaner.io.buffer.load.factor log.cleaner.io.max.bytes.per.second",
         ),
         (
-            NO_REPLICATION,
+            "there is one data folder",
             int64(0),
-            "leader.replication.throttled.rate follower.replication.throttled.rate "
             "replica.alter.log.dirs.io.max.bytes.per.second",
         ),
         (

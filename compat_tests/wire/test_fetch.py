@@ -241,11 +241,6 @@ def test_asking_for_a_session_gives_a_full_reply(client, filled, version):
     assert values_in(only_partition(response).records) == [b"5"]
 
 
-@pytest.mark.differs("ottla declines fetch sessions")
-def test_a_session_is_declined_with_id_zero(client, filled):
-    assert client.call(fetch_request({(filled, 0): 5}, session_epoch=0), FETCH).session_id == 0
-
-
 @pytest.mark.parametrize("session_id", [0, 12345])
 def test_an_incremental_fetch_of_an_unknown_session_is_refused(client, filled, session_id):
     request = fetch_request({(filled, 0): 0}, session_id=session_id, session_epoch=1)

@@ -83,6 +83,7 @@ class _EmbeddedStore(Store):
     def __init__(self, path: Path, timeout_ms: int) -> None:
         self._path = path
         self._timeout_ms = timeout_ms
+        self.timeout_s = timeout_ms / 1000
         self._token = trio.lowlevel.current_trio_token()
         self._calls: queue.SimpleQueue[_Call[Any] | None] = queue.SimpleQueue()
         self._pending: set[_Call[Any]] = set()

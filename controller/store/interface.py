@@ -115,6 +115,8 @@ class Store(ABC):
     """
 
     session_id: int
+    timeout_s: float
+    """The silence that ends this session. ZooKeeper may grant another than was asked for."""
 
     @abstractmethod
     async def get(self, path: str, watch: Watch | None = None) -> Node | None:

@@ -67,7 +67,6 @@ def test_a_kraft_file_loads_without_its_controller(load):
     assert ignored == [
         "process.roles",
         "controller.quorum.bootstrap.servers",
-        "inter.broker.listener.name",
         "controller.listener.names",
         "num.io.threads",
         "the controller listener CONTROLLER://:9093",
@@ -225,7 +224,7 @@ def test_listen_does_not_turn_a_secure_listener_into_a_plain_one(load):
         ("NUM_PARTITIONS=3", "NUM_PARTITIONS (did you mean num.partitions?)"),
         ("retention.ms=3", "retention.ms (did you mean log.retention.ms?)"),
         ("log.retention.days=3", "log.retention.days (did you mean log.retention.ms?)"),
-        ("replica.fetch.max.bytes=3", "replica.fetch.max.bytes"),
+        ("queued.max.requests=3", "queued.max.requests"),
         ("log.preallocate=true", "log.preallocate"),
         ("log.cleaner.enable=true", "log.cleaner.enable"),
         ("log.cleanup.policy=compact", "log.cleanup.policy=compact (no cleaner runs yet)"),

@@ -58,7 +58,7 @@ async def open_zookeeper(
     store = _ZooKeeperStore(hosts, session_timeout_ms)
     try:
         await store.session.start(connection_timeout_ms)
-        store.session_id = store.session.id
+        store.session_id, store.timeout_s = store.session.id, store.session.timeout_s
         if chroot and create_chroot:
             await ensure_paths(store, [chroot])
         store.chroot = chroot

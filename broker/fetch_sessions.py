@@ -1,0 +1,184 @@
+"""What each reader is reading, so that a fetch looks only where something has happened."""
+
+import random
+from collections import OrderedDict
+
+import trio
+
+from ottla.broker.replication.partition import Partition
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.fetch import FetchPartition, FetchRequest, PartitionData
+
+_NEW_SESSION, _NO_SESSION = 0, -1
+_MAX_ID = (1 << 31) - 1
+_EVICTABLE_AFTER_S = 120
+_HURRY_S = 2
+_UNANSWERED = PartitionData()
+
+_Key = tuple[str, bytes, int]
+
+
+class Subscription:
+    """One partition of a session."""
+
+    __slots__ = ("_session", "_watched", "answer", "has_backlog", "key", "sent_offsets", "wanted")
+
+    def __init__(self, session: "Session", key: _Key, wanted: FetchPartition) -> None:
+        self._session = session
+        self._watched: Partition | None = None
+        self.key = key
+        self.wanted = wanted
+        self.answer = _UNANSWERED
+        self.has_backlog = False
+        self.sent_offsets = (-1, -1)
+        """The high watermark and the log start that the reader was last told."""
+
+    @property
+    def has_news(self) -> bool:
+        answer = self.answer
+        return bool(
+            answer.records
+            or answer.error_code
+            or answer.diverging_epoch.end_offset >= 0
+            or (answer.high_watermark, answer.log_start_offset) != self.sent_offsets
+        )
+
+    def watch(self, partition: Partition, as_follower: bool) -> None:
+        self._watched = partition
+        if as_follower:
+            # A follower gets a new high watermark with its next records, and need not be woken.
+            partition.watchers.add(self.activate)
+            partition.append_watchers.add(self.wake)
+        else:
+            partition.watchers.add(self.wake)
+
+    def unwatch(self) -> None:
+        if self._watched is not None:
+            self._watched.watchers.discard(self.wake)
+            self._watched.watchers.discard(self.activate)
+            self._watched.append_watchers.discard(self.wake)
+
+    def activate(self) -> None:
+        self._session.active[self.key] = self
+
+    def wake(self) -> None:
+        self._session.active[self.key] = self
+        self._session.wake()
+
+
+class Session:
+    """With id 0, it lasts for one request."""
+
+    __slots__ = (
+        "_waiter",
+        "active",
+        "by_id",
+        "epoch",
+        "id",
+        "is_woken",
+        "subscriptions",
+        "used_at",
+    )
+
+    def __init__(self, by_id: bool) -> None:
+        self.id = self.epoch = 0
+        self.by_id = by_id
+        self.used_at = 0.0
+        self.subscriptions: dict[_Key, Subscription] = {}
+        self.active: dict[_Key, Subscription] = {}
+        """Those that may have something to tell, in the order of their turn."""
+        self.is_woken = False
+        self._waiter: trio.Event | None = None
+
+    def update(self, request: FetchRequest) -> None:
+        for topic in request.topics:
+            for wanted in topic.partitions:
+                key = topic.topic, topic.topic_id, wanted.partition
+                subscription = self.subscriptions.get(key)
+                if subscription is None:
+                    subscription = self.subscriptions[key] = Subscription(self, key, wanted)
+                subscription.wanted = wanted
+                self.active[key] = subscription
+        for forgotten in request.forgotten_topics_data if self.epoch > 1 else ():
+            for index in forgotten.partitions:
+                key = forgotten.topic, forgotten.topic_id, index
+                if key in self.subscriptions:
+                    self.subscriptions.pop(key).unwatch()
+                    self.active.pop(key, None)
+
+    def wake(self) -> None:
+        self.is_woken = True
+        if self._waiter is not None:
+            self._waiter.set()
+
+    async def wait(self, deadline: float) -> None:
+        if not self.is_woken:
+            self._waiter = trio.Event()
+            with trio.move_on_at(deadline):
+                await self._waiter.wait()
+
+    def close(self) -> None:
+        self.id = 0
+        for subscription in self.subscriptions.values():
+            subscription.unwatch()
+        self.subscriptions, self.active = {}, {}
+
+
+class FetchSessions:
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._sessions: OrderedDict[int, Session] = OrderedDict()
+        self._of_followers: dict[int, Session] = {}
+        self.hurry_until = 0.0
+        """Until then followers' fetches are not held, so that they can ask for new partitions."""
+
+    def hurry_followers(self) -> None:
+        """This broker leads more partitions now."""
+        self.hurry_until = trio.current_time() + _HURRY_S
+        for session in self._of_followers.values():
+            session.wake()
+
+    def open(self, request: FetchRequest, by_id: bool, follower_id: int | None) -> Session:
+        """The request's session, brought up to date. Its epoch is above 1 if it is incremental."""
+        if request.session_epoch in (_NEW_SESSION, _NO_SESSION):
+            self._remove(self._sessions.get(request.session_id))
+            session = Session(by_id)
+            session.update(request)
+            if request.session_epoch == _NEW_SESSION and session.subscriptions:
+                self._keep(session, follower_id)
+            return session
+        known = self._sessions.get(request.session_id)
+        if known is None:
+            raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
+        if known.epoch != request.session_epoch:
+            raise KafkaError(ErrorCode.INVALID_FETCH_SESSION_EPOCH)
+        if known.by_id != by_id:
+            raise KafkaError(ErrorCode.FETCH_SESSION_TOPIC_ID_ERROR)
+        known.epoch, known.used_at = known.epoch + 1, trio.current_time()
+        self._sessions.move_to_end(known.id)
+        known.update(request)
+        if not known.subscriptions:
+            self._remove(known)
+        return known
+
+    def _keep(self, session: Session, follower_id: int | None) -> None:
+        """A consumer that finds no room goes without. A follower always has one session."""
+        now = trio.current_time()
+        if follower_id is not None:
+            self._remove(self._of_followers.get(follower_id))
+            self._of_followers[follower_id] = session
+        elif len(self._sessions) >= self._slots:
+            oldest = next(iter(self._sessions.values()), None)
+            if oldest is None or now - oldest.used_at < _EVICTABLE_AFTER_S:
+                return
+            self._remove(oldest)
+        while not session.id or session.id in self._sessions:
+            session.id = random.randint(1, _MAX_ID)
+        session.epoch, session.used_at = 1, now
+        self._sessions[session.id] = session
+
+    def _remove(self, session: Session | None) -> None:
+        if session is not None and session.id:
+            del self._sessions[session.id]
+            session.close()
+            session.wake()

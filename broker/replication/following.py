@@ -1,0 +1,103 @@
+"""What a follower does with its leader's answer: copy it, or first undo where it differs."""
+
+import logging
+import time
+
+from ottla.broker.log.epochs import UNDEFINED
+from ottla.broker.log.files import DamagedLogError
+from ottla.broker.log.truncation import truncate
+from ottla.broker.replication.host import Host
+from ottla.broker.replication.partition import Partition
+from ottla.protocol.records.batch import checksum, split_batches
+
+logger = logging.getLogger(__name__)
+
+
+class BadCopyError(Exception):
+    """What the leader sent does not continue this log."""
+
+
+def last_record_epoch(partition: Partition) -> int:
+    log = partition.log
+    return log.epochs.epoch_at(log.end_offset - 1) if log.end_offset > log.start_offset else -1
+
+
+def copy_records(host: Host, partition: Partition, records: memoryview) -> None:
+    now_ms = int(time.time() * 1000)
+    size = 0
+    for batch, header in split_batches(records):
+        log = partition.log
+        if checksum(batch) != header.crc:
+            raise BadCopyError(f"its batch at offset {header.base_offset} does not match its CRC")
+        if header.base_offset != log.end_offset:
+            # The leader's log can start inside a batch.
+            if log.end_offset > log.start_offset or header.next_offset <= log.end_offset:
+                raise BadCopyError(f"it sent offset {header.base_offset}, not {log.end_offset}")
+            start_anew(host, partition, header.base_offset)
+        partition.log.append(batch, header, header.leader_epoch, now_ms)
+        partition.after_write()
+        size += len(batch)
+    if size != len(records):
+        raise BadCopyError(f"its batch at offset {partition.log.end_offset} is garbled")
+
+
+def copy_offsets(partition: Partition, high_watermark: int, start_offset: int) -> None:
+    log = partition.log
+    high_watermark = min(high_watermark, log.end_offset)
+    if high_watermark > log.high_watermark:
+        log.high_watermark = high_watermark
+        partition.wake()
+    start_offset = min(start_offset, log.high_watermark)
+    if start_offset > log.start_offset:
+        log.advance_start(start_offset)
+        partition.flusher.checkpoint_soon()
+
+
+def start_anew(host: Host, partition: Partition, offset: int) -> None:
+    """Replaces the log with an empty one that starts at `offset`."""
+    name, old = (partition.topic, partition.index), partition.log
+    host.logs.delete(name)
+    partition.adopt(*host.logs.open(name, old.topic_id, old.settings, offset))
+    partition.configure(old.settings)
+    partition.log.create()
+    partition.wake()
+
+
+def agreed_offset(partition: Partition, leader_epoch: int, leader_end_offset: int) -> int:
+    """How much of this log may match, given where the leader's log ends that epoch.
+
+    If this log lacks the epoch the answer is only a step: the next fetch asks about an older one.
+    """
+    log = partition.log
+    epoch, own_end_offset = log.epochs.end_of(leader_epoch, log.end_offset)
+    if epoch == UNDEFINED:
+        own_end_offset = log.end_offset
+    return min(leader_end_offset, own_end_offset)
+
+
+async def rewind(host: Host, partition: Partition, offset: int) -> None:
+    log, durability = partition.log, partition.durability
+    epoch, end_offset = partition.leader_epoch, log.end_offset
+
+    def is_still_wanted() -> bool:
+        is_same = (partition.leader_epoch, log.end_offset) == (epoch, end_offset)
+        return is_same and partition.is_following and not durability.is_closed
+
+    if offset >= end_offset or not is_still_wanted():
+        return
+    if offset < log.high_watermark:
+        logger.warning(
+            "Dropping committed offsets %d to %d of %s, which its new leader does not have.",
+            *(offset, log.high_watermark - 1, partition),
+        )
+    try:
+        if offset <= log.start_offset:
+            start_anew(host, partition, offset)
+        else:
+            await truncate(host.logs, log, durability, offset, is_still_wanted)
+            partition.flusher.wanted_offset = min(partition.flusher.wanted_offset, log.end_offset)
+            # Before anything new is written, or a power cut could mix the two tails.
+            await durability.checkpoint()
+    except (OSError, DamagedLogError) as error:
+        if not durability.is_closed:
+            partition.write_error(error)

@@ -1,0 +1,83 @@
+"""Settings that are changed live: by a command, or by a tool that writes the znodes itself."""
+
+import logging
+import re
+
+from ottla.controller import loading, znodes
+from ottla.controller.change import Change
+from ottla.controller.commands import AlterConfig
+from ottla.controller.ledger import Ledger
+from ottla.controller.metadata import BROKER_CONFIGS, DEFAULT_ENTITY, TOPIC_CONFIGS, ConfigChange
+from ottla.controller.store.interface import Create, Delete, Set, Watch
+from ottla.protocol.errors import ErrorCode, KafkaError
+
+logger = logging.getLogger(__name__)
+
+_KEPT_NOTICES = 100
+_BROKER_NAME = re.compile(f"[0-9]+|{DEFAULT_ENTITY}")
+
+
+class Configs:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._metadata = ledger.metadata
+        self._store = ledger.term.store
+        self._last_notice = ""
+
+    async def skip_notices(self, watch: Watch) -> None:
+        """For just before every config is read anyway."""
+        self._last_notice = max(await self._store.children(znodes.CONFIG_CHANGES, watch) or [""])
+
+    async def alter(self, command: AlterConfig) -> None:
+        entity_type, name = command.entity_type, command.name
+        if not self._is_known(entity_type, name):
+            raise KafkaError(
+                ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"The topic '{name}' does not exist."
+            )
+        merged = {} if command.replace else self._metadata.config(entity_type, name)
+        config = {k: v for k, v in {**merged, **command.changes}.items() if v is not None}
+        path, content = znodes.config_path(entity_type, name), znodes.encode_config(config)
+        notice = znodes.encode_config_change(entity_type, name)
+        change = self._ledger.new_change()
+        change.operations += [
+            Create(path, content) if await self._store.get(path) is None else Set(path, content),
+            Create(znodes.CONFIG_CHANGE_PREFIX, notice, sequential=True),
+        ]
+        change.configs.append(ConfigChange(entity_type, name, config))
+        await self._commit(change)
+
+    async def read_notices(self, watch: Watch) -> None:
+        store = self._store
+        names = await store.children(znodes.CONFIG_CHANGES, watch) or []
+        paths = {name: f"{znodes.CONFIG_CHANGES}/{name}" for name in names}
+        fresh = [path for name, path in paths.items() if name > self._last_notice]
+        self._last_notice = max([self._last_notice, *names])
+        change = self._ledger.new_change()
+        if len(paths) > 2 * _KEPT_NOTICES:
+            change.operations += map(Delete, list(paths.values())[:-_KEPT_NOTICES])
+        for path, node in zip(fresh, await store.get_many(fresh), strict=True):
+            try:
+                if node and self._is_known(*(entity := znodes.decode_config_change(path, node))):
+                    [stored] = await loading.read_configs(store, [entity])
+                    if stored.config != self._metadata.config(*entity):
+                        change.configs.append(stored)
+            except znodes.BadZnodeError as error:
+                logger.warning("%s Ignoring that change.", error)
+        await self._commit(change)
+
+    def _is_known(self, entity_type: str, name: str) -> bool:
+        if entity_type == TOPIC_CONFIGS:
+            return name in self._metadata.topics
+        return entity_type == BROKER_CONFIGS and bool(_BROKER_NAME.fullmatch(name))
+
+    async def _commit(self, change: Change) -> None:
+        """Also acts on what the new settings allow, such as an unclean election."""
+        await self._ledger.commit(change)
+        known = self._metadata.topics
+        if any(config.entity_type == BROKER_CONFIGS for config in change.configs):
+            affected = list(known.values())
+        else:
+            affected = [known[name] for name in {config.name for config in change.configs}]
+        consequence = self._ledger.new_change()
+        self._ledger.partitions.settle(affected, {}, consequence)
+        await self._ledger.commit(consequence)
