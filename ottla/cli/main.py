@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from ottla import __version__
 from ottla._explained import ExplainedError
-from ottla.cli import serve, tree
+from ottla.cli import cluster, serve, tree
 
 _COMMANDS = {
     "serve": (serve, "run a broker"),
+    "cluster": (cluster, "run several brokers on this machine"),
     "tree": (tree, "show the metadata tree: brokers, topics, settings and consumers"),
 }
 _INTERRUPTED = 130

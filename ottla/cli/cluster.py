@@ -1,0 +1,317 @@
+"""`ottla cluster`: runs several brokers on this machine, each a process of its own."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import queue
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ottla import __version__
+from ottla._explained import ExplainedError
+from ottla.cli.serve import setting_pair
+
+_MAX_BROKERS = 100
+_MAX_PORT = 65535
+_DEFAULT_REPLICAS = 3
+# A start that fails within this time prints its cause and nothing else.
+_QUIET_START_S = 3
+_STOP_TIMEOUT_S = 60
+_POLL_S = 0.2
+_FAILURE_PREFIX = "ottla: "
+_SET_BY_FLAG = {
+    "node.id": "--brokers",
+    "broker.id": "--brokers",
+    "listeners": "--listen",
+    "advertised.listeners": "--listen",
+    "log.dirs": "--data-dir",
+    "log.dir": "--data-dir",
+    "metadata.store.path": "--data-dir",
+}
+
+
+class ClusterError(ExplainedError):
+    pass
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--brokers", type=_broker_count, default=3, metavar="N", help="how many (default: 3)")
+    add("--zookeeper", metavar="HOSTS[/chroot]", help="keep metadata there, not in the data folder")
+    add(
+        "--listen",
+        default="127.0.0.1:9092",
+        metavar="HOST:FIRST_PORT",
+        help="where broker 1 listens; the others take the next ports (default: 127.0.0.1:9092)",
+    )
+    add(
+        "--data-dir",
+        type=Path,
+        default=Path("ottla-cluster"),
+        metavar="DIR",
+        help="where to keep the brokers' folders (default: ./ottla-cluster)",
+    )
+    add(
+        "-o",
+        dest="overrides",
+        action="append",
+        default=[],
+        type=setting_pair,
+        metavar="key=value",
+        help="a setting for every broker, such as -o min.insync.replicas=2; may be repeated",
+    )
+
+
+def _broker_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= _MAX_BROKERS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {_MAX_BROKERS}")
+    return int(text)
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = args.data_dir.absolute()
+    _check_folder(folder)
+    settings = _shared_settings(args, folder)
+    commands = {
+        node_id: _serve_command(node_id, address, folder, settings)
+        for node_id, address in enumerate(_addresses(args.listen, args.brokers), 1)
+    }
+    with _group_that_ends_with_us() as group:
+        cluster = _Cluster(group)
+        try:
+            if cluster.start(commands):
+                print(_welcome(cluster.children, folder, settings), flush=True)
+                cluster.watch()
+        finally:
+            is_clean = cluster.stop()
+    return 0 if is_clean else 1
+
+
+def _check_folder(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise ClusterError(f"{folder} is not a folder. Pass another --data-dir.")
+    if (folder / "meta.properties").exists():
+        raise ClusterError(
+            f"{folder} is a single broker's data folder, not a cluster's. "
+            "Run it with `ottla serve`, or pass another --data-dir."
+        )
+
+
+def _shared_settings(args: argparse.Namespace, folder: Path) -> dict[str, str]:
+    from ottla.broker.settings.environment import settings_in
+
+    settings = dict(args.overrides)
+    for name, flag in _SET_BY_FLAG.items():
+        if name in settings:
+            raise ClusterError(f"`ottla cluster` sets {name} itself. Use {flag} in its place.")
+    inherited = {name: value for name, value, _ in settings_in(os.environ)}
+    if "default.replication.factor" not in inherited:
+        settings.setdefault("default.replication.factor", str(min(_DEFAULT_REPLICAS, args.brokers)))
+    if zookeeper := args.zookeeper or (inherited | settings).get("zookeeper.connect"):
+        return settings | {"zookeeper.connect": zookeeper}
+    return settings | {"metadata.store.path": str(folder / "metadata.db")}
+
+
+def _addresses(listen: str, count: int) -> list[str]:
+    from ottla.broker.settings import Listener
+    from ottla.broker.settings.flags import LISTEN, moved
+
+    first = moved(Listener("PLAINTEXT", "127.0.0.1", 9092), LISTEN, listen)
+    if first.port + count - 1 > _MAX_PORT:
+        raise ClusterError(
+            f"{count} ports from {first.port} go past {_MAX_PORT}. Pass --listen with a lower one."
+        )
+    # Port 0 gives each broker a free one.
+    return [first._replace(port=first.port and first.port + n).address for n in range(count)]
+
+
+def _serve_command(
+    node_id: int, address: str, folder: Path, settings: Mapping[str, str]
+) -> list[str]:
+    # -m would let a file in the current folder stand in for a module.
+    safe_path = [] if os.getcwd() in sys.path else ["-P"]
+    command = [sys.executable, *safe_path, "-m", "ottla", "serve", "--broker-id", str(node_id)]
+    command += ["--listen", address, "--data-dir", str(folder / f"broker-{node_id}")]
+    for name, value in settings.items():
+        command += ["-o", f"{name}={value}"]
+    return command
+
+
+def _welcome(children: list[_Child], folder: Path, settings: Mapping[str, str]) -> str:
+    zookeeper = settings.get("zookeeper.connect")
+    count = "1 broker is" if len(children) == 1 else f"{len(children)} brokers are"
+    rows = {
+        "bootstrap.servers": ",".join(child.address for child in children),
+        **{f"broker {c.node_id}": f"{c.address}, pid {c.process.pid}" for c in children},
+        "data": str(folder),
+        "metadata": f"ZooKeeper at {zookeeper}" if zookeeper else "the embedded store",
+    }
+    lines = [f"ottla {__version__}: {count} ready. Ctrl-C stops the cluster."]
+    lines += [f"  {label:<19}{text}" for label, text in rows.items()]
+    known = [path.name.removeprefix("broker-") for path in folder.glob("broker-*")]
+    highest = max((int(node_id) for node_id in known if node_id.isdecimal()), default=0)
+    if highest > len(children):
+        lines.append(
+            f"  This folder has had {highest} brokers. The replicas of the others are offline "
+            f"until you pass --brokers {highest}."
+        )
+    return "\n".join(lines)
+
+
+@contextlib.contextmanager
+def _group_that_ends_with_us() -> Iterator[int]:
+    """A new process group, which its leader kills when the pipe from this process closes.
+
+    That holds even after `kill -9`, on any Unix. It also keeps a terminal's Ctrl-C from the group.
+    """
+    guard = ["/bin/sh", "-c", "trap '' HUP; read -r line; kill -s KILL 0"]
+    with subprocess.Popen(guard, stdin=subprocess.PIPE, process_group=0) as leader:
+        yield leader.pid
+
+
+class _Child:
+    """One broker. Its lines go to `events`, and then None when it has ended."""
+
+    def __init__(self, node_id: int, command: list[str], group: int, events: _Events) -> None:
+        self.node_id = node_id
+        self.command = command
+        self.address = ""
+        """Empty until the broker is ready."""
+        self.has_ended = False
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            process_group=group,
+        )
+        threading.Thread(target=self._read, args=[events], daemon=True).start()
+
+    def _read(self, events: _Events) -> None:
+        assert self.process.stdout is not None
+        with self.process.stdout as output:
+            for line in output:
+                events.put((self, line.rstrip("\n")))
+        self.process.wait()
+        events.put((self, None))
+
+    @property
+    def fate(self) -> str:
+        status = self.process.returncode
+        if status < 0:
+            return f"was killed by signal {-status}"
+        return f"ended with status {status}" if status else "has stopped"
+
+
+_Events = queue.SimpleQueue[tuple[_Child, str | None]]
+# The first lines of a broker's own start-up message, which the cluster's replaces.
+_GREETING = re.compile(
+    r"ottla \S+: broker \d+ is ready\.$|  (?:bootstrap\.servers +(\S+)|data  |metadata  )"
+)
+
+
+class _Cluster:
+    def __init__(self, group: int) -> None:
+        self.children: list[_Child] = []
+        self._group = group
+        self._events = _Events()
+        self._stop_requests = 0
+        self._held_back: list[tuple[_Child, str]] | None = []
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # nohup asks that a hang-up be ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+
+    def start(self, commands: Mapping[int, list[str]]) -> bool:
+        """Returns True once all are ready, or False if told to stop before that."""
+        for node_id, command in commands.items():
+            self.children.append(_Child(node_id, command, self._group, self._events))
+        quiet_until = time.monotonic() + _QUIET_START_S
+        causes: dict[_Child, str] = {}
+        while not all(child.address for child in self.children):
+            if self._stop_requests:
+                return False
+            if ended := self._next_event(causes):
+                if ended in causes:
+                    self._held_back = []
+                    raise ClusterError(f"Broker {ended.node_id} did not start. {causes[ended]}")
+                self._show_held_back()
+                raise ClusterError(f"Broker {ended.node_id} {ended.fate} during the start.")
+            if time.monotonic() > quiet_until:
+                self._show_held_back()
+        self._show_held_back()
+        return True
+
+    def watch(self) -> None:
+        """Passes on what the brokers say, until told to stop."""
+        while not self._stop_requests:
+            if ended := self._next_event():
+                if not self._running():
+                    raise ClusterError(f"Broker {ended.node_id} {ended.fate}, and it was the last.")
+                _say(
+                    f"ottla: Broker {ended.node_id} {ended.fate}. The others run on. "
+                    f"To start it again:\n  {shlex.join(ended.command)}"
+                )
+
+    def stop(self) -> bool:
+        """Returns whether all that still ran stopped cleanly. A second signal kills them."""
+        running = self._running()
+        for child in running:
+            child.process.terminate()
+            child.process.send_signal(signal.SIGCONT)
+        deadline = time.monotonic() + _STOP_TIMEOUT_S
+        while self._running():
+            if self._stop_requests > 1 or time.monotonic() > deadline:
+                for child in self._running():
+                    child.process.kill()
+            self._next_event()
+        unclean = [child for child in running if child.address and child.process.returncode]
+        for child in unclean:
+            _say(f"ottla: Broker {child.node_id} {child.fate}. It checks its logs when it starts.")
+        return not unclean
+
+    def _running(self) -> list[_Child]:
+        return [child for child in self.children if not child.has_ended]
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._stop_requests += 1
+
+    def _next_event(self, causes: dict[_Child, str] | None = None) -> _Child | None:
+        """Deals with one line, or returns a child that has ended. `causes` takes failures."""
+        try:
+            child, line = self._events.get(timeout=_POLL_S)
+        except queue.Empty:
+            return None
+        if line is None:
+            child.has_ended = True
+            return child
+        if greeting := _GREETING.match(line):
+            child.address = child.address or greeting[1] or ""
+        elif causes is not None and line.startswith(_FAILURE_PREFIX):
+            causes[child] = line.removeprefix(_FAILURE_PREFIX)
+        elif self._held_back is not None:
+            self._held_back.append((child, line))
+        else:
+            _say(f"[{child.node_id}] {line}")
+        return None
+
+    def _show_held_back(self) -> None:
+        for child, line in self._held_back or ():
+            _say(f"[{child.node_id}] {line}")
+        self._held_back = None
+
+
+def _say(text: str) -> None:
+    # The brokers must be stopped in order even when the terminal has gone.
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
