@@ -127,7 +127,7 @@ def kill_under_load(broker, load, output_path, records):
 
 def assert_commits_survived(before, member, after):
     read = member.items("read")
-    acknowledged = {(t, p): offset for t, p, offset in member.items("committed") if offset >= 0}
+    acknowledged = {(t, p): offset for t, p, offset in member.items("committed")}
     for partition in [(TOPIC, index) for index in range(PARTITIONS)]:
         start = before.get(partition, 0)
         offsets = [position[2] for position in read if position[:2] == partition]

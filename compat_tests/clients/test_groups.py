@@ -24,7 +24,7 @@ def wait_for_commits(broker, group, topic, partitions=PARTITIONS):
     ends = {(topic, i): end for i, end in enumerate(end_offsets(broker, topic, partitions))}
     wait_until(
         lambda: ends.items() <= committed_offsets(broker, group).items(),
-        f"the group to commit {ends}",
+        f"{group} to commit {ends}",
         GROUP_TIMEOUT_S,
     )
 

@@ -87,7 +87,8 @@ def _run_member(membership, stopping):
             uncommitted = True
         if uncommitted:
             with contextlib.suppress(KafkaException):
-                done = [p for p in consumer.commit(asynchronous=False) if not p.error]
+                answers = consumer.commit(asynchronous=False)
+                done = [p for p in answers if not p.error and p.offset >= 0]
                 report("committed", [[p.topic, p.partition, p.offset] for p in done])
                 uncommitted = False
     consumer.close()

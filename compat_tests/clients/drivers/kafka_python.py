@@ -2,11 +2,12 @@
 
 import contextlib
 import itertools
+import signal
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.assignors.range import RangePartitionAssignor
-from kafka.errors import CommitFailedError, RebalanceInProgressError
+from kafka.errors import CommitFailedError, KafkaConnectionError, RebalanceInProgressError
 
 from compat_tests.clients.drivers.interface import (
     FETCH_WAIT_MS,
@@ -72,6 +73,25 @@ class _Listener(ConsumerRebalanceListener):
         report_partitions("revoked", revoked)
 
 
+def _poll(consumer, stopping, timeout_ms):
+    """A poll that SIGTERM ends, so that it can be long.
+
+    When a poll runs out in the middle of a join, kafka-python 3.0 can drop the assignment and
+    then never read again, with any broker.
+    """
+    usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return {} if stopping.is_set() else consumer.poll(timeout_ms)
+    except KeyboardInterrupt:
+        stopping.set()
+        return {}
+    except KafkaConnectionError:  # The broker is restarting.
+        stopping.wait(0.1)
+        return {}
+    finally:
+        signal.signal(signal.SIGTERM, usual_handler)
+
+
 def _run_member(membership, stopping):
     assignor = CooperativeStickyAssignor if membership.cooperative else RangePartitionAssignor
     consumer = KafkaConsumer(
@@ -91,11 +111,13 @@ def _run_member(membership, stopping):
     consumer.subscribe(topics, membership.pattern, _Listener())
     uncommitted = False
     while not stopping.is_set():
-        if fetched := consumer.poll(200):
+        if fetched := _poll(consumer, stopping, 1000 if uncommitted else 600_000):
             report("read", [[m.topic, m.partition, m.offset] for b in fetched.values() for m in b])
             uncommitted = True
         if uncommitted:
-            with contextlib.suppress(CommitFailedError, RebalanceInProgressError):
+            with contextlib.suppress(
+                CommitFailedError, KafkaConnectionError, RebalanceInProgressError
+            ):
                 consumer.commit()
                 uncommitted = False
     consumer.close()
