@@ -1,11 +1,15 @@
 """Finding records by time."""
 
+import logging
 from typing import NamedTuple
 
 import trio
 
 from ottla.broker.log.log import Log
+from ottla.broker.log.segment import Segment
 from ottla.protocol.records.batch import NO_TIMESTAMP, batch_records
+
+logger = logging.getLogger(__name__)
 
 _HEADERS_PER_SLICE = 2000
 _RECORDS_PER_SLICE = 2000
@@ -22,6 +26,9 @@ async def first_at_or_after(log: Log, timestamp: int) -> Found | None:
     for segment in list(log.segments[log.segment_number(log.start_offset) :]):
         if segment.max_timestamp < timestamp or not segment.size:
             continue
+        if not _is_indexed_truly(segment, timestamp):
+            logger.warning("%s does not match its log; rebuilding it.", segment.times.file.path)
+            segment.rebuild_indexes()
         start = segment.position_before_time(timestamp)
         if log.start_offset > segment.base_offset:
             start = max(start, segment.position_of(log.start_offset))
@@ -42,3 +49,20 @@ async def newest(log: Log) -> Found | None:
     """The first record that has the log's greatest timestamp."""
     greatest = max(segment.max_timestamp for segment in log.segments)
     return None if greatest == NO_TIMESTAMP else await first_at_or_after(log, greatest)
+
+
+def _is_indexed_truly(segment: Segment, timestamp: int) -> bool:
+    """Checks the entries on both sides of `timestamp`, as a wrong one would hide records."""
+    times = segment.times
+    earlier = times.count_up_to(0, timestamp - 1)
+    entries = [times.entry(n) for n in (earlier - 1, earlier) if 0 <= n < times.count]
+    if entries and earlier == times.count and entries[0][0] != segment.summary().indexed_timestamp:
+        return False
+    return all(_is_batch(segment, *entry) for entry in entries)
+
+
+def _is_batch(segment: Segment, max_timestamp: int, relative_offset: int) -> bool:
+    offset = segment.base_offset + relative_offset
+    for _, header in segment.walk(segment.position_of(offset), segment.size):
+        return (header.max_timestamp, header.next_offset - 1) == (max_timestamp, offset)
+    return False

@@ -1,0 +1,110 @@
+"""Many logs in one folder: whose they are, how they go, and what they cost."""
+
+import gc
+import resource
+import tracemalloc
+
+import psutil
+import pytest
+
+from compat_tests.wire.batches import Record, build, values_in
+from ottla.broker.log.files import DamagedLogError
+from tests.log.rig import NAME, TOPIC_ID, append_to
+
+
+async def test_empty_partition_has_nothing_on_disk(rig):
+    await rig.durability.checkpoint()
+    assert list(rig.path.iterdir()) == []
+
+
+async def test_new_topic_of_the_same_name_starts_empty(rig):
+    rig.fill(20)
+    log, _ = rig.logs.open(NAME, b"another topic id", rig.settings)
+    assert append_to(log, build()) == 0
+    await rig.empty_trash()
+    assert list(rig.path.iterdir()) == [rig.folder]
+
+
+async def test_trash_of_a_deleted_topic_takes_nothing_from_its_successor(rig):
+    rig.fill(20)
+    assert rig.retain(1 << 50)
+    log, _ = rig.logs.open(NAME, b"another topic id", rig.settings)
+    append_to(log, build())
+    before = rig.snapshot()
+    await rig.empty_trash()
+    assert rig.snapshot() == before
+
+
+@pytest.mark.parametrize("topic", ["t", "t" * 249, "t-delete"], ids=["short", "long", "odd"])
+async def test_deletion_is_finished_after_a_crash(rig, topic):
+    append_to(rig.logs.open((topic, 0), TOPIC_ID, rig.settings)[0], build())
+    rig.reopen()
+    rig.logs.delete((topic, 0))
+    rig.reopen()
+    await rig.empty_trash()
+    assert list(rig.path.iterdir()) == []
+
+
+async def test_what_ottla_did_not_make_is_left_alone(rig):
+    for name in ("do-not-delete", "notes"):
+        (rig.path / name).mkdir()
+    rig.reopen()
+    await rig.empty_trash()
+    assert sorted(path.name for path in rig.path.iterdir()) == ["do-not-delete", "notes"]
+
+
+def test_half_made_folder_is_set_aside(rig, caplog):
+    rig.append()
+    (rig.folder / "partition.metadata").write_bytes(b"")
+    rig.reopen()
+    [stray] = rig.path.glob("*-stray")
+    assert (stray / f"{0:020}.log").read_bytes() == rig.stored[0].data
+    assert stray.name in caplog.text
+
+
+async def test_checkpointed_folder_that_names_no_topic_is_refused(rig):
+    rig.append()
+    await rig.durability.checkpoint()
+    (rig.folder / "partition.metadata").unlink()
+    with pytest.raises(DamagedLogError, match="topic is unknown"):
+        rig.reopen()
+
+
+async def test_open_files_are_bounded(new_rig, monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (20, 20))
+    rig = new_rig()
+    logs = [rig.logs.open(("many", index), TOPIC_ID, rig.settings) for index in range(40)]
+    for _ in range(3):
+        for index, (log, _) in enumerate(logs):
+            append_to(log, build(b"%1500d" % index))
+    for index, (log, durability) in enumerate(logs):
+        await durability.checkpoint()
+        assert values_in(log.read(1, 3, 1, True, True)[0].read()) == [b"%1500d" % index]
+    own = [file for file in psutil.Process().open_files() if file.path.startswith(str(rig.path))]
+    assert 0 < len(own) <= 10
+
+
+def test_memory_does_not_grow_with_the_backlog(new_rig):
+    rig = new_rig({"internal.segment.bytes": 1 << 30, "index.interval.bytes": 0})
+
+    def retained_bytes():
+        gc.collect()
+        own = [tracemalloc.Filter(True, "*/broker/log/*"), tracemalloc.Filter(True, "*/records/*")]
+        return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(own).traces)
+
+    tracemalloc.start()
+    try:
+        for number in range(10_000):
+            record = Record(timestamp=number)
+            append_to(rig.log, build(record, producer_id=1, producer_epoch=0, base_sequence=number))
+            rig.log.high_watermark = rig.log.end_offset
+            if number % 10 == 0:
+                rig.read(number // 2, 200)
+        written = retained_bytes()
+        rig.reopen()
+        recovered = retained_bytes()
+    finally:
+        tracemalloc.stop()
+    # The two indexes alone come to 200 KB.
+    assert 0 < written < 20_000
+    assert 0 < recovered < 20_000

@@ -1,0 +1,267 @@
+"""Opening a log after a crash, or after damage."""
+
+import os
+import random
+
+import pytest
+
+from compat_tests.wire.batches import build
+from ottla._explained import ExplainedError
+from ottla.broker.log import timestamps
+from ottla.broker.log.files import DamagedLogError
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.records.batch import read_header
+
+# No checksum covers a batch's leader epoch.
+EPOCH_BYTES = range(12, 16)
+
+
+def flipped(content, position):
+    return content[:position] + bytes([content[position] ^ 0x55]) + content[position + 1 :]
+
+
+def garble(path, position):
+    path.write_bytes(flipped(path.read_bytes(), position))
+
+
+def kept_aside(rig):
+    return b"".join(path.read_bytes() for path in rig.files(".cut-*"))
+
+
+async def check_times(rig):
+    for timestamp in range(999, 1002 + rig.end_offset, 7):
+        found = await timestamps.first_at_or_after(rig.log, timestamp)
+        assert found == rig.first_at_or_after(timestamp)
+
+
+@pytest.mark.parametrize("harm", ["cut", "garbled"])
+async def test_tail_harmed_at_any_byte_is_cut_reported_and_kept_aside(rig, caplog, harm):
+    rig.fill(3)
+    await rig.durability.checkpoint()
+    rig.fill(2)
+    [segment], whole, stored = rig.files(), rig.snapshot(), rig.stored
+    content, size = whole[segment.name], len(stored[0].data)
+    for position in range(3 * size, 5 * size):
+        count, within = divmod(position, size)
+        if within in (EPOCH_BYTES if harm == "garbled" else [0]):
+            continue
+        harmed = content[:position] if harm == "cut" else flipped(content, position)
+        rig.restore(whole | {segment.name: harmed})
+        caplog.clear()
+        rig.reopen()
+        rig.stored = stored[:count]
+        assert segment.read_bytes() == content[: count * size]
+        assert kept_aside(rig) == harmed[count * size :]
+        [report] = caplog.messages
+        assert f"{len(kept_aside(rig))} bytes from {rig.folder} at offset {2 * count}" in report
+        rig.append()
+        rig.reopen()
+        rig.check()
+        assert len(caplog.messages) == 1
+
+
+@pytest.mark.parametrize("tail", [bytes(5000), b"\xff" * 5000, build()], ids=["0", "ff", "batch"])
+async def test_foreign_bytes_after_the_last_batch_are_cut(rig, tail):
+    rig.fill(3)
+    await rig.durability.checkpoint()
+    with rig.files()[-1].open("ab") as file:
+        file.write(tail)
+    rig.reopen()
+    rig.check()
+    assert kept_aside(rig) == tail
+
+
+@pytest.mark.parametrize("harm", ["garbled", "emptied", "missing"])
+async def test_segments_after_a_tear_are_set_aside_with_it(rig, caplog, harm):
+    rig.fill(5)
+    await rig.durability.checkpoint()
+    rig.fill(45)
+    _, torn, *later = rig.files()
+    later_bytes = b"".join(path.read_bytes() for path in later)
+    if harm == "garbled":
+        garble(torn, 100)
+    elif harm == "emptied":
+        os.truncate(torn, 0)
+    else:
+        torn.unlink()
+    rig.reopen()
+    rig.stored = [batch for batch in rig.stored if batch.base_offset < int(torn.stem)]
+    assert later and kept_aside(rig).endswith(later_bytes)
+    rig.fill(50)
+    rig.reopen()
+    rig.check()
+    assert len(caplog.messages) == 1
+
+
+VOUCHED_DAMAGE = {
+    "last segment short": lambda files: os.truncate(files[-1], files[-1].stat().st_size - 1),
+    "last segment missing": lambda files: files[-1].unlink(),
+    "middle segment short": lambda files: os.truncate(files[1], 500),
+    "middle segment long": lambda files: os.truncate(files[1], 5000),
+    "middle segment missing": lambda files: files[1].unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", VOUCHED_DAMAGE)
+async def test_damage_before_the_recovery_point_stops_the_start_until_accepted(rig, damage):
+    rig.fill(40)
+    await rig.durability.checkpoint()
+    VOUCHED_DAMAGE[damage](rig.files())
+    segments = {path: path.read_bytes() for path in rig.files()}
+    for _ in range(2):
+        with pytest.raises(DamagedLogError, match=f"delete {rig.checkpoint_file}"):
+            rig.reopen()
+        assert {path: path.read_bytes() for path in rig.files()} == segments
+    rig.checkpoint_file.unlink()
+    rig.reopen()
+    rig.stored = [batch for batch in rig.stored if batch.next_offset <= rig.log.end_offset]
+    assert len(rig.stored) > 10
+    rig.check()
+
+
+async def test_log_that_lost_every_segment_is_refused(rig):
+    rig.fill(3)
+    await rig.durability.checkpoint()
+    rig.files()[0].unlink()
+    with pytest.raises(DamagedLogError, match="lost its segments"):
+        rig.reopen()
+
+
+async def test_loss_of_the_oldest_segment_is_reported(rig, caplog):
+    rig.fill(40)
+    await rig.durability.checkpoint()
+    oldest, second, *_ = rig.files()
+    oldest.unlink()
+    rig.reopen()
+    rig.check()
+    assert f"now starts at offset {int(second.stem)}" in caplog.text
+
+
+async def test_garbled_header_before_the_recovery_point_fails_the_read_and_cuts_nothing(rig):
+    rig.fill(40)
+    await rig.durability.checkpoint()
+    garble(rig.files()[0], 16)
+    before = rig.snapshot()
+    rig.reopen()
+    with pytest.raises(DamagedLogError, match="at byte 0"):
+        rig.read(0)
+    assert rig.read(rig.end_offset - 1) == rig.stored[-1].data
+    assert rig.snapshot() == before
+
+
+async def test_failed_rebuild_of_an_index_does_not_make_a_segment_look_older(rig):
+    rig.fill(40)
+    await rig.durability.checkpoint()
+    garble(rig.files()[0], len(rig.stored[0].data) + 16)
+    rig.reopen()
+    segment = rig.log.segments[0]
+    max_timestamp = segment.max_timestamp
+    with pytest.raises(DamagedLogError):
+        segment.rebuild_indexes()
+    assert segment.max_timestamp == max_timestamp
+
+
+INDEX_DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "short": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "long": lambda path: path.write_bytes(path.read_bytes() + b"\x01" * 50),
+    "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
+    "ones": lambda path: path.write_bytes(b"\xff" * path.stat().st_size),
+    "random": lambda path: path.write_bytes(random.Random(1).randbytes(path.stat().st_size)),
+}
+
+
+@pytest.mark.parametrize("damage", INDEX_DAMAGE)
+@pytest.mark.parametrize("suffix", [".index", ".timeindex"])
+async def test_damaged_index_changes_no_answer(new_rig, suffix, damage):
+    rig = new_rig({"internal.segment.bytes": 30_000})
+    rig.fill(500)
+    await rig.durability.checkpoint()
+    for path in rig.files(suffix):
+        INDEX_DAMAGE[damage](path)
+    for _ in range(2):
+        rig.reopen()
+        await check_times(rig)
+        rig.check()
+
+
+@pytest.mark.parametrize("interval_bytes", [0, 4096, 50_000])
+async def test_crash_after_an_index_was_rebuilt_changes_no_answer(new_rig, interval_bytes):
+    rig = new_rig({"internal.segment.bytes": 1 << 20, "index.interval.bytes": interval_bytes})
+    rig.fill(2000)
+    await rig.durability.checkpoint()
+    rig.files(".index")[0].unlink()
+    rig.reopen()
+    rig.fill(400)
+    rig.reopen()
+    await check_times(rig)
+
+
+async def test_rebuilt_index_is_stored_by_the_next_checkpoint(rig):
+    rig.fill(40)
+    await rig.durability.checkpoint()
+    rig.files(".timeindex")[0].unlink()
+    rig.reopen()
+    await rig.durability.checkpoint()
+    rig.reopen()
+    # A rebuild would have made the files anew.
+    assert not any(file.is_dirty for segment in rig.log.segments for file in segment.files)
+
+
+async def test_checkpoint_harmed_at_any_byte_is_replaced_by_a_scan(rig, caplog):
+    rig.fill(20)
+    await rig.durability.checkpoint()
+    content = rig.checkpoint_file.read_bytes()
+    for position in range(len(content)):
+        for harmed in (content[:position], flipped(content, position)):
+            rig.checkpoint_file.write_bytes(harmed)
+            caplog.clear()
+            rig.reopen()
+            rig.check()
+            assert f"Ignoring {rig.checkpoint_file}" in caplog.text
+    await rig.durability.checkpoint()
+    caplog.clear()
+    rig.reopen()
+    assert not caplog.messages
+
+
+async def test_checkpoint_of_a_newer_format_is_refused_and_nothing_is_touched(rig):
+    rig.fill(3)
+    await rig.durability.checkpoint()
+    rig.checkpoint_file.write_bytes(b"ottla-checkpoint 99 anything\nelse")
+    (rig.folder / f"{77:020}.index").write_bytes(b"may mean something to that version")
+    before = rig.snapshot()
+    with pytest.raises(ExplainedError, match="format 99, from a newer ottla"):
+        rig.reopen()
+    assert rig.snapshot() == before
+
+
+@pytest.mark.parametrize("checkpoint_after", [None, 10, 30])
+async def test_producers_and_epochs_survive_a_crash(rig, checkpoint_after):
+    for number in range(30):
+        rig.append(epoch=number // 12, producer_id=7, producer_epoch=3, base_sequence=2 * number)
+        if number + 1 == checkpoint_after:
+            await rig.durability.checkpoint()
+    rig.reopen()
+
+    def check(sequence, epoch=3):
+        batch = build(b"a", b"b", producer_id=7, producer_epoch=epoch, base_sequence=sequence)
+        try:
+            original = rig.log.producers.check(read_header(batch))
+        except KafkaError as error:
+            return error.code
+        return original and original.base_offset
+
+    assert [check(sequence) for sequence in range(50, 62, 2)] == [50, 52, 54, 56, 58, None]
+    assert check(48) is check(62) is ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER
+    assert check(60, epoch=2) is ErrorCode.INVALID_PRODUCER_EPOCH
+    assert rig.log.epochs.entries == [(0, 0), (1, 24), (2, 48)]
+
+
+def test_batch_that_was_cut_is_not_taken_for_a_duplicate(rig):
+    rig.append(producer_id=7, producer_epoch=0, base_sequence=0)
+    rig.append(producer_id=7, producer_epoch=0, base_sequence=2, epoch=1)
+    garble(rig.files()[0], 2 * len(rig.stored[0].data) - 1)
+    rig.reopen()
+    assert rig.log.producers.check(read_header(rig.stored[1].data)) is None
+    assert rig.log.epochs.entries == [(0, 0)]
