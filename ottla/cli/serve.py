@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("ottla")
 
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -46,6 +48,9 @@ def setting_pair(text: str) -> tuple[str, str]:
 
 
 def run(args: argparse.Namespace) -> int:
+    # Nothing has been opened yet, and an exception raised inside an import can be swallowed.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: os._exit(0))
     # Start-up makes many objects and no garbage.
     gc.disable()
     import trio
@@ -84,7 +89,10 @@ async def _serve_until_signalled(settings: BrokerSettings, ignored: list[str]) -
         await anext(signals)
         stop.set()
 
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    # For just before the receiver opens, and for a second signal, which it passes on as it closes.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: stop.set())
+    with trio.open_signal_receiver(*_STOP_SIGNALS) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(stop_on_signal)
             await run_broker(settings, stop, on_started)
