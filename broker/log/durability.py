@@ -32,7 +32,10 @@ class Durability:
     def needs_checkpoint(self) -> bool:
         log = self._log
         marks = log.end_offset, log.start_offset, log.high_watermark, len(log.segments)
-        return log.is_on_disk and not self.is_closed and marks != self._checkpointed
+        has_changed = marks != self._checkpointed or any(
+            segment.offsets.file.is_dirty for segment in log.segments
+        )
+        return log.is_on_disk and not self.is_closed and has_changed
 
     @property
     def lock(self) -> trio.Lock:
@@ -85,14 +88,15 @@ class Durability:
         end_offset = log.end_offset
         newest_segment = log.segments[-1].base_offset
         dirty = [file for file in (log.identity_file, *files) if file.is_dirty]
-        with trio.CancelScope(shield=True):
-            for first in range(0, len(dirty), _FILES_PER_TRIP):
-                await self._sync_files(dirty[first : first + _FILES_PER_TRIP])
-            if newest_segment != self._synced_segment and not self.is_closed:
-                # A new file is durable only once the folders that name it are.
-                await self._sync_handles([open_folder(log.folder.path)])
-                if self._synced_segment < 0:
-                    await self._sync_handles([open_folder(log.folder.path.parent)])
+        async with log.folder.open_files.sync_slots:
+            with trio.CancelScope(shield=True):
+                for first in range(0, len(dirty), _FILES_PER_TRIP):
+                    await self._sync_files(dirty[first : first + _FILES_PER_TRIP])
+                if newest_segment != self._synced_segment and not self.is_closed:
+                    # A new file is durable only once the folders that name it are.
+                    await self._sync_handles([open_folder(log.folder.path)])
+                    if self._synced_segment < 0:
+                        await self._sync_handles([open_folder(log.folder.path.parent)])
         self._synced_segment = newest_segment
         self.synced_offset = end_offset
 

@@ -25,6 +25,8 @@ class OpenFiles:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._handles: OrderedDict[LogFile, int] = OrderedDict()
+        self.sync_slots = trio.CapacityLimiter(max(1, limit // 32))
+        """A sync holds up to 16 handles of its own, so all of them take half as many again."""
 
     def handle(self, file: "LogFile", flags: int = 0) -> int:
         """Good until the next call. Use `os.dup` to keep it across an await."""

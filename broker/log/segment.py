@@ -115,17 +115,21 @@ class Segment:
             self.times.append(self.max_timestamp, self.offset_of_max_timestamp - self.base_offset)
 
     def rebuild_indexes(self) -> None:
-        size = self.size
+        before = self.summary()
         self.offsets.reset()
         self.times.reset()
         self._adopt(SegmentSummary(self.base_offset))
         try:
-            for _, header in self.walk(0, size):
+            for _, header in self.walk(0, before.size):
                 last_offset = header.next_offset - 1
                 every = DEFAULT_INDEX_INTERVAL_BYTES
                 self.note(header.size, header.max_timestamp, last_offset, every)
-        finally:
-            self.size = size
+        except BaseException:
+            # Retention and time lookups must still see the whole segment.
+            self.size, self.first_timestamp = before.size, before.first_timestamp
+            self.max_timestamp = before.max_timestamp
+            self.offset_of_max_timestamp = before.offset_of_max_timestamp
+            raise
 
     def truncate(self, size: int, end_offset: int) -> None:
         """Keeps the batches before byte `size`, which are those below `end_offset`."""
