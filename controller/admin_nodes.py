@@ -1,15 +1,19 @@
 """The requests that stand under /admin: deletions, reassignments and preferred elections."""
 
+import json
 import logging
 
 from ottla.controller import commands, znodes
 from ottla.controller.change import Change
 from ottla.controller.ledger import Ledger
 from ottla.controller.metadata import TOPIC_CONFIGS
-from ottla.controller.store.interface import Create, Delete, Node, Watch
+from ottla.controller.reassignment import target_of
+from ottla.controller.store.interface import MAX_MULTI_BYTES, Create, Delete, Node, Set, Watch
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 logger = logging.getLogger(__name__)
+
+_MAX_REWRITTEN_BYTES = MAX_MULTI_BYTES // 2
 
 
 class AdminNodes:
@@ -18,7 +22,7 @@ class AdminNodes:
         self._term = ledger.term
         self._store = ledger.term.store
         self._moves: tuple[Node, list[commands.Move]] | None = None
-        """The reassignment node that has been acted on, and what it asked for."""
+        """The reassignment node that has been acted on, and its moves that are under way."""
 
     async def delete_topic(self, topic_id: bytes) -> None:
         topic = self._ledger.metadata.topics_by_id.get(topic_id)
@@ -42,15 +46,15 @@ class AdminNodes:
             partitions = tuple((topic, index) for topic, index, _ in _entries(path, node))
             change = self._ledger.new_change()
             self._ledger.partitions.elect_leaders(commands.ElectLeaders(False, partitions), change)
-            change.operations.append(Delete(path, node.version))
             await self._commit(path, change)
+            await self._remove(path, node)
 
     async def read_reassignment(self, watch: Watch) -> None:
         path = znodes.REASSIGN_PARTITIONS
         node = await self._store.get(path, watch)
         if node is None:
             self._moves = None
-        elif self._moves is None or self._moves[0] != node:
+        elif self._moves is None or _revision(self._moves[0]) != _revision(node):
             moves = [commands.Move(*entry) for entry in _entries(path, node)]
             change = self._ledger.new_change()
             self._ledger.partitions.reassign(commands.Reassign(tuple(moves)), change)
@@ -58,13 +62,34 @@ class AdminNodes:
             self._moves = node, moves
 
     async def clear_finished_reassignment(self) -> None:
-        """The node's going tells its author that the moves are over."""
-        if self._moves is not None:
-            node, moves = self._moves
-            states = (self._ledger.metadata.partition(m.topic, m.partition) for m in moves)
-            if not any(state and state.is_moving for state in states):
-                self._moves = None
-                await self._term.write([Delete(znodes.REASSIGN_PARTITIONS, node.version)])
+        """The node's going tells its author that the moves are over.
+
+        Until then it keeps only those under way, or the next controller would begin again
+        a move that has since been cancelled or replaced.
+        """
+        if self._moves is None:
+            return
+        path, (node, moves) = znodes.REASSIGN_PARTITIONS, self._moves
+        remaining = list(filter(self._is_under_way, moves))
+        if not remaining:
+            self._moves = None
+            await self._remove(path, node)
+        elif len(remaining) < len(moves):
+            content = _encode_moves(remaining)
+            if len(content) <= _MAX_REWRITTEN_BYTES:
+                await self._term.write([Set(path, content, node.version)])
+                node = node._replace(version=node.version + 1)
+            self._moves = node, remaining
+
+    def _is_under_way(self, move: commands.Move) -> bool:
+        state = self._ledger.metadata.partition(move.topic, move.partition)
+        return state is not None and state.is_moving and target_of(state) == move.target
+
+    async def _remove(self, path: str, node: Node) -> None:
+        """A child would make the store refuse this controller, and each one after it."""
+        for child in await self._store.children(path) or []:
+            await self._term.delete_tree(f"{path}/{child}")
+        await self._term.write([Delete(path, node.version)])
 
     async def _commit(self, path: str, change: Change) -> None:
         for topic, index, code, message in change.refusals:
@@ -81,6 +106,15 @@ class AdminNodes:
         await self._term.delete_tree(znodes.topic_path(name))
         await self._term.delete_tree(znodes.config_path(TOPIC_CONFIGS, name))
         await self._term.delete_tree(f"{znodes.DELETE_TOPICS}/{name}")
+
+
+def _revision(node: Node) -> tuple[int, int]:
+    return node.created_zxid, node.version
+
+
+def _encode_moves(moves: list[commands.Move]) -> bytes:
+    entries = [{"topic": m.topic, "partition": m.partition, "replicas": m.target} for m in moves]
+    return json.dumps({"version": 1, "partitions": entries}, separators=(",", ":")).encode()
 
 
 def _entries(path: str, node: Node) -> list[tuple[str, int, tuple[int, ...]]]:

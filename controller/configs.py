@@ -8,12 +8,13 @@ from ottla.controller.change import Change
 from ottla.controller.commands import AlterConfig
 from ottla.controller.ledger import Ledger
 from ottla.controller.metadata import BROKER_CONFIGS, DEFAULT_ENTITY, TOPIC_CONFIGS, ConfigChange
-from ottla.controller.store.interface import Create, Delete, Set, Watch
+from ottla.controller.store.interface import Create, Delete, NoNodeError, NotEmptyError, Set, Watch
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 logger = logging.getLogger(__name__)
 
 _KEPT_NOTICES = 100
+_NOTICE_PATH = re.compile(f"{znodes.CONFIG_CHANGE_PREFIX}[0-9]{{10}}")
 _BROKER_NAME = re.compile(f"[0-9]+|{DEFAULT_ENTITY}")
 
 
@@ -26,7 +27,7 @@ class Configs:
 
     async def skip_notices(self, watch: Watch) -> None:
         """For just before every config is read anyway."""
-        self._last_notice = max(await self._store.children(znodes.CONFIG_CHANGES, watch) or [""])
+        self._last_notice = max(await self._notices(watch), default="")
 
     async def alter(self, command: AlterConfig) -> None:
         entity_type, name = command.entity_type, command.name
@@ -48,22 +49,34 @@ class Configs:
 
     async def read_notices(self, watch: Watch) -> None:
         store = self._store
-        names = await store.children(znodes.CONFIG_CHANGES, watch) or []
-        paths = {name: f"{znodes.CONFIG_CHANGES}/{name}" for name in names}
-        fresh = [path for name, path in paths.items() if name > self._last_notice]
-        self._last_notice = max([self._last_notice, *names])
+        paths = await self._notices(watch)
+        fresh = [path for path in paths if path > self._last_notice]
+        self._last_notice = max([self._last_notice, *paths])
         change = self._ledger.new_change()
-        if len(paths) > 2 * _KEPT_NOTICES:
-            change.operations += map(Delete, list(paths.values())[:-_KEPT_NOTICES])
         for path, node in zip(fresh, await store.get_many(fresh), strict=True):
             try:
                 if node and self._is_known(*(entity := znodes.decode_config_change(path, node))):
-                    [stored] = await loading.read_configs(store, [entity])
-                    if stored.config != self._metadata.config(*entity):
-                        change.configs.append(stored)
+                    for stored in await loading.read_configs(store, [entity]):
+                        if stored.config != self._metadata.config(*entity):
+                            change.configs.append(stored)
             except znodes.BadZnodeError as error:
                 logger.warning("%s Ignoring that change.", error)
         await self._commit(change)
+        if len(paths) > 2 * _KEPT_NOTICES:
+            await self._remove(paths[:-_KEPT_NOTICES])
+
+    async def _notices(self, watch: Watch) -> list[str]:
+        """Oldest first. A node of another name could sort last, and hide all that follow."""
+        names = await self._store.children(znodes.CONFIG_CHANGES, watch) or []
+        return list(filter(_NOTICE_PATH.fullmatch, (f"{znodes.CONFIG_CHANGES}/{n}" for n in names)))
+
+    async def _remove(self, paths: list[str]) -> None:
+        term = self._ledger.term
+        try:
+            await term.write([Delete(path) for path in paths])
+        except (NoNodeError, NotEmptyError):
+            for path in paths:
+                await term.delete_tree(path)
 
     def _is_known(self, entity_type: str, name: str) -> bool:
         if entity_type == TOPIC_CONFIGS:
