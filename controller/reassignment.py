@@ -13,8 +13,8 @@ def target_of(state: PartitionState) -> tuple[int, ...]:
 
 def begun(state: PartitionState, target: tuple[int, ...]) -> PartitionState:
     """Replaces any move under way. Nothing is dropped until this one can finish."""
-    removing = without(state.replicas, target)
-    adding = state.adding + without(target, state.replicas)
+    removing = tuple(sorted(without(state.replicas, target)))
+    adding = tuple(sorted(state.adding + without(target, state.replicas)))
     return state._replace(replicas=target + removing, adding=adding, removing=removing)
 
 
@@ -23,7 +23,9 @@ def finished_if_ready(state: PartitionState, policy: Policy) -> PartitionState:
         return state
     target = target_of(state)
     in_sync = among(target, state.isr)
-    is_catching_up = without(among(state.adding, target), in_sync)
+    # With fewer replicas from now on, a good one is not given up while a stale one stays.
+    is_shrinking = len(state.adding) < len(state.removing)
+    is_catching_up = without(target if is_shrinking else among(state.adding, target), in_sync)
     if is_catching_up or len(in_sync) < min(policy.min_insync_replicas, len(target)):
         return state
     return _reduced_to(state, target, policy)

@@ -1,6 +1,6 @@
 """Decisions on creating and growing topics."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 
 from ottla.controller import znodes
 from ottla.controller.change import Change
@@ -22,7 +22,7 @@ MAX_PARTITIONS = 20_000
 
 
 def create_topic(
-    metadata: ClusterMetadata, known: Container[int], command: CreateTopic, change: Change
+    metadata: ClusterMetadata, known: Collection[int], command: CreateTopic, change: Change
 ) -> None:
     name = command.name
     if command.topic_id in metadata.topics_by_id:
@@ -34,7 +34,9 @@ def create_topic(
     _check_collision(metadata, name)
     topic = Topic(name, command.topic_id)
     if command.assignment is None:
-        replicas = _placed(metadata, topic, command.partition_count, command.replication_factor)
+        replicas = _placed(
+            metadata, known, topic, command.partition_count, command.replication_factor
+        )
     else:
         replicas = _checked(metadata, known, command.assignment, None)
     if command.validate_only:
@@ -50,7 +52,7 @@ def create_topic(
 
 
 def create_partitions(
-    metadata: ClusterMetadata, known: Container[int], command: CreatePartitions, change: Change
+    metadata: ClusterMetadata, known: Collection[int], command: CreatePartitions, change: Change
 ) -> None:
     topic = metadata.topics.get(command.name)
     if topic is None:
@@ -69,7 +71,9 @@ def create_partitions(
         )
     replication_factor = len(topic.partitions[0].replicas) - len(topic.partitions[0].removing)
     if command.assignment is None:
-        replicas = _placed(metadata, topic, command.total_count, replication_factor)[existing:]
+        replicas = _placed(metadata, known, topic, command.total_count, replication_factor)[
+            existing:
+        ]
     elif len(command.assignment) != added:
         raise _bad_assignment(
             f"{added} partition(s) are added, but {len(command.assignment)} given"
@@ -114,17 +118,24 @@ def _check_count(partition_count: int) -> None:
 
 
 def _placed(
-    metadata: ClusterMetadata, topic: Topic, partition_count: int, replication_factor: int
+    metadata: ClusterMetadata,
+    known: Collection[int],
+    topic: Topic,
+    partition_count: int,
+    replication_factor: int,
 ) -> list[tuple[int, ...]]:
+    """Brokers that are down get replicas only if those that run are too few."""
     _check_count(partition_count)
     brokers = [broker for broker in metadata.brokers.values() if not broker.is_stopping]
-    if not 0 < replication_factor <= len(brokers):
+    down = sorted(set(known) - {broker.node_id for broker in brokers})
+    count = len(brokers) + len(down) if brokers else 0
+    if not 0 < replication_factor <= count:
         raise KafkaError(
             ErrorCode.INVALID_REPLICATION_FACTOR,
             f"The target replication factor of {replication_factor} cannot be reached "
-            f"because only {len(brokers)} broker(s) are running.",
+            f"because only {count} broker(s) are registered.",
         )
-    return place(brokers, partition_count, replication_factor, int.from_bytes(topic.topic_id))
+    return place(brokers, partition_count, replication_factor, int.from_bytes(topic.topic_id), down)
 
 
 def _checked(
