@@ -1,0 +1,280 @@
+"""Real brokers in one process and on the mock clock, over a network that a test can hold up."""
+
+import functools
+import inspect
+import os
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import trio
+import trio.testing
+
+from compat_tests.wire import batches
+from ottla.broker.api.dispatch import ROUTES, Deferred, RequestContext
+from ottla.broker.log.files import Region
+from ottla.broker.membership import Membership
+from ottla.broker.network.peer import Peer
+from ottla.broker.server import run_broker
+from ottla.broker.settings import BrokerSettings
+from ottla.controller import commands
+from ottla.protocol import codec
+from ottla.protocol.messages import fetch, list_offsets, produce
+from tests.replication.inline_store import Stores
+
+TOPIC = "t"
+CONTROLLER = 9
+"""It starts first and holds no replica, so every word of the controller crosses the network."""
+LAG_S = 10
+
+
+def in_cluster(test):
+    """Runs `test(cluster, ...)`, and fails if any broker does."""
+
+    @functools.wraps(test)
+    def run(tmp_path, **fixtures):
+        async def main():
+            async with trio.open_nursery() as nursery:
+                cluster = Cluster(tmp_path, nursery, patch)
+                await cluster.start(CONTROLLER)
+                with trio.fail_after(900):
+                    await test(cluster, **fixtures)
+                nursery.cancel_scope.cancel()
+
+        with pytest.MonkeyPatch.context() as patch:
+            trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+
+    first, *others = inspect.signature(test).parameters.values()
+    run.__signature__ = inspect.Signature([first.replace(name="tmp_path"), *others])
+    return run
+
+
+async def until(condition, within_s=60):
+    deadline = trio.current_time() + within_s
+    while not condition():
+        assert trio.current_time() < deadline, "the condition never came true"
+        await trio.sleep(0.05)
+
+
+async def handle(broker, request, version=None):
+    route = ROUTES[request.API_KEY]
+    context = RequestContext("PLAINTEXT", "127.0.0.1")
+    context.version = route.max_version if version is None else version
+    reply = route.handler(broker, context, request)
+    reply = await reply if inspect.isawaitable(reply) else reply
+    return await reply.response() if isinstance(reply, Deferred) else reply
+
+
+def content_of(log):
+    data, offset = b"", log.start_offset
+    while offset < log.end_offset:
+        piece = log.read(offset, log.end_offset, 1 << 30, True, True)[0].read()
+        data, offset = data + piece, batches.records_in(piece)[-1].offset + 1
+    return data
+
+
+def _over_the_wire(message, version):
+    parts = codec.encoder(type(message), version)(message)
+    data = b"".join(part.read() if type(part) is Region else part for part in parts)
+    return codec.decode(type(message), version, bytearray(data))
+
+
+async def _run_inline(function, *arguments, **_):
+    await trio.lowlevel.checkpoint()
+    return function(*arguments)
+
+
+class Cluster:
+    def __init__(self, path, nursery, patch):
+        self.path, self.nursery, self.patch = path, nursery, patch
+        self.stores = Stores(path / "metadata.db")
+        self.nodes = {}
+        self.sent = []
+        """The channel, the sender and the content of every request between brokers."""
+        self._held = set()
+        self._released = trio.Event()
+        patch.setattr(Membership, "_open_store", lambda _: self.stores.open())
+        patch.setattr(Peer, "_exchange", lambda peer, request: self._exchange(peer, request))
+        patch.setattr(trio.to_thread, "run_sync", _run_inline)
+        patch.setattr(os, "fsync", lambda handle: None)
+
+    def __getitem__(self, node_id):
+        return self.nodes[node_id].broker
+
+    async def start(self, *node_ids):
+        for node_id in node_ids:
+            self.nodes[node_id] = await self.nursery.start(self._run, node_id)
+
+    async def kill(self, *node_ids):
+        for node_id in node_ids:
+            node = self.nodes.pop(node_id)
+            node.scope.cancel()
+            await node.ended.wait()
+        await trio.sleep(0.5)
+
+    async def stop(self, node_id):
+        self.nodes[node_id].stop.set()
+        await self.nodes[node_id].ended.wait()
+        await self.kill(node_id)
+
+    def wipe(self, node_id):
+        shutil.rmtree(self.folder(node_id))
+
+    def lose_power(self, node_id):
+        """For a broker that was killed: the machine restarts, without what was never synced."""
+        meta = self.folder(node_id) / "meta.properties"
+        meta.write_text(re.sub(r"running\.on=(?!nothing).*", "running.on=old", meta.read_text()))
+        for segment in self.folder(node_id).glob("*/*.log"):
+            segment.write_bytes(b"")
+
+    def folder(self, node_id):
+        return self.path / str(node_id)
+
+    def hold(self, channel, *node_ids):
+        """A channel is "Fetch" or a control message's name, perhaps followed by " reply"."""
+        self._held |= {(channel, node_id) for node_id in node_ids}
+
+    def release(self, channel, *node_ids):
+        self._held -= {(channel, node_id) for node_id in node_ids}
+        self._released.set()
+        self._released = trio.Event()
+
+    async def cut_fetches(self, *node_ids):
+        """Returns once no earlier fetch of theirs is waiting for records."""
+        self.hold("Fetch", *node_ids)
+        await trio.sleep(1)
+
+    @property
+    def controller(self):
+        return next(filter(None, (n.broker.controller.link.local for n in self.nodes.values())))
+
+    def state(self, topic=TOPIC):
+        return self.controller._metadata.partition(topic, 0)
+
+    def replica(self, node_id, topic=TOPIC):
+        return self[node_id].replicas.partitions[topic, 0]
+
+    def values(self, node_id):
+        log = self.replica(node_id).log
+        found = batches.records_in(content_of(log))
+        return [record.value.decode() for record in found if record.offset >= log.start_offset]
+
+    async def command(self, command):
+        outcome = await self[max(self.nodes)].controller.call(command)
+        await trio.sleep(0.1)
+        return outcome
+
+    async def create(self, *replicas, topic=TOPIC, **config):
+        await self.start(*(node_id for node_id in replicas if node_id not in self.nodes))
+        config = {name.replace("_", "."): str(value) for name, value in config.items()}
+        client = self[max(self.nodes)].controller
+        await client.create_topic(topic, assignment=[replicas], config=config)
+        await trio.sleep(1)
+
+    async def reassign(self, target):
+        return await self.command(commands.Reassign((commands.Move(TOPIC, 0, target),)))
+
+    async def produce(self, node_id, *values, acks=-1, timeout_ms=3000, **header):
+        batch = bytearray(batches.build(*(value.encode() for value in values), **header))
+        data = produce.PartitionProduceData(index=0, records=memoryview(batch))
+        topics = [produce.TopicProduceData(name=TOPIC, partition_data=[data])]
+        request = produce.ProduceRequest(acks=acks, timeout_ms=timeout_ms, topic_data=topics)
+        return (await handle(self[node_id], request)).responses[0].partition_responses[0]
+
+    async def write(self, node_id, *values, **options):
+        assert (await self.produce(node_id, *values, **options)).error_code == 0
+
+    async def begin(self, function, *arguments, **options):
+        """Returns a list that will get the result."""
+        results = []
+
+        async def run():
+            results.append(await function(*arguments, **options))
+
+        self.nursery.start_soon(run)
+        await trio.sleep(0.1)
+        return results
+
+    async def fetch(self, node_id, offset, follower=None, **wanted):
+        partitions = [
+            fetch.FetchPartition(
+                partition=0, fetch_offset=offset, partition_max_bytes=9999, **wanted
+            )
+        ]
+        topic_id = self.replica(node_id).log.topic_id
+        request = fetch.FetchRequest(
+            topics=[fetch.FetchTopic(topic_id=topic_id, partitions=partitions)]
+        )
+        if follower is not None:
+            epoch = self[follower].host.broker_epoch
+            request.replica_state = fetch.ReplicaState(replica_id=follower, replica_epoch=epoch)
+        return (await handle(self[node_id], request)).responses[0].partitions[0]
+
+    async def latest(self, node_id):
+        wanted = list_offsets.ListOffsetsPartition(partition_index=0, timestamp=-1)
+        topics = [list_offsets.ListOffsetsTopic(name=TOPIC, partitions=[wanted])]
+        request = list_offsets.ListOffsetsRequest(replica_id=-1, topics=topics)
+        return (await handle(self[node_id], request)).topics[0].partitions[0]
+
+    async def converged(self):
+        """The values that every replica holds, byte for byte, once all are in sync."""
+        await until(lambda: set(self.state().isr) == set(self.state().replicas))
+        await trio.sleep(2)
+        state = self.state()
+        assert len({content_of(self.replica(node_id).log) for node_id in state.replicas}) == 1
+        return self.values(state.leader)
+
+    async def _run(self, node_id, task_status):
+        settings = {
+            "broker.id": node_id,
+            "log.dirs": self.folder(node_id),
+            "listeners": "PLAINTEXT://127.0.0.1:0",
+            "advertised.listeners": f"PLAINTEXT://127.0.0.1:{node_id}",
+            "replica.lag.time.max.ms": LAG_S * 1000,
+            "auto.leader.rebalance.enable": "false",
+            "offsets.topic.replication.factor": 1,
+        }
+        node = SimpleNamespace(
+            scope=trio.CancelScope(), stop=trio.Event(), ended=trio.Event(), calls=set()
+        )
+
+        def on_started(started):
+            node.broker = started.broker
+            task_status.started(node)
+
+        try:
+            with node.scope:
+                texts = {name: str(value) for name, value in settings.items()}
+                await run_broker(BrokerSettings(texts), node.stop, on_started)
+        finally:
+            for call in node.calls:
+                call.cancel()
+            if hasattr(node, "broker"):
+                folders = {log.folder.path for log, _ in node.broker.logs}
+                node.broker.logs._open_files.close_within(folders)
+            node.ended.set()
+
+    async def _exchange(self, peer, request):
+        """No socket is used: a broker's advertised port is just its id."""
+        sender, channel = int(peer._client_id.split("-")[1]), getattr(request, "kind", "Fetch")
+        version = request.MAX_VERSION
+        self.sent.append((channel, sender, request))
+        await self._pass(channel, sender)
+        node = self.nodes.get(peer.endpoint.port)
+        if node is None or node.ended.is_set():
+            raise ConnectionRefusedError
+        with trio.CancelScope() as call:
+            node.calls.add(call)
+            response = await handle(node.broker, _over_the_wire(request, version), version)
+            response = _over_the_wire(response, version)
+        node.calls.remove(call)
+        if call.cancelled_caught:
+            raise ConnectionResetError
+        await self._pass(f"{channel} reply", sender)
+        return response
+
+    async def _pass(self, channel, sender):
+        await trio.sleep(0.001)
+        while (channel, sender) in self._held:
+            await self._released.wait()
