@@ -96,7 +96,10 @@ class AdminNodes:
             if code != ErrorCode.ELECTION_NOT_NEEDED:
                 reason = message or ErrorCode(code).name
                 logger.warning("Ignoring partition %d of %r in %s: %s", index, topic, path, reason)
-        await self._ledger.commit(change)
+        try:
+            await self._ledger.commit(change)
+        except KafkaError as error:
+            logger.warning("Ignoring %s: %s", path, error.message)
 
     async def _finish_deletion(self, name: str) -> None:
         if name in self._ledger.metadata.topics:

@@ -35,7 +35,8 @@ def cancelled(state: PartitionState, policy: Policy) -> PartitionState:
     if not state.is_moving:
         raise KafkaError(ErrorCode.NO_REASSIGNMENT_IN_PROGRESS)
     original = without(state.replicas, state.adding)
-    if among(state.adding, state.isr + state.eligible) and not among(original, state.isr):
+    may_be_complete = state.isr + state.eligible + state.last_known
+    if among(state.adding, may_be_complete) and not among(original, state.isr):
         raise KafkaError(
             ErrorCode.INVALID_REPLICA_ASSIGNMENT,
             "None of the original replicas is in sync, so cancelling would lose records.",
