@@ -37,10 +37,13 @@ async def read_registrations(store: Store, watch: Watch) -> dict[int, znodes.Reg
 async def read_configs(store: Store, entities: Collection[tuple[str, str]]) -> list[ConfigChange]:
     paths = [znodes.config_path(*entity) for entity in entities]
     nodes = await store.get_many(paths)
-    return [
-        ConfigChange(*entity, znodes.decode_config(path, node))
-        for entity, path, node in zip(entities, paths, nodes, strict=True)
-    ]
+    configs = []
+    for entity, path, node in zip(entities, paths, nodes, strict=True):
+        try:
+            configs.append(ConfigChange(*entity, znodes.decode_config(path, node)))
+        except znodes.BadZnodeError as error:
+            logger.warning("%s Ignoring those settings.", error)
+    return configs
 
 
 async def read_all_configs(store: Store, topic_names: Collection[str]) -> list[ConfigChange]:

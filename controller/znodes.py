@@ -257,6 +257,8 @@ def decode_broker_epochs(node: Node | None) -> dict[int, int]:
 
 
 def _ids(values: Sequence[int]) -> tuple[int, ...]:
+    if isinstance(values, str):
+        raise TypeError(f"{values!r} is not a list of broker ids")
     return tuple(map(int, values))
 
 
@@ -275,6 +277,13 @@ def _decoding(path: str, node: Node, newest: int) -> Iterator[Any]:
         if int(fields.get("version", 1)) > newest:
             raise ValueError(f"version {fields['version']} is newer than this ottla")
         yield fields
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise BadZnodeError(f"Cannot read {path} in the metadata store: {cause}.") from None

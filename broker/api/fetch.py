@@ -259,9 +259,9 @@ class _Reading:
             throttled and is_throttled(throttled, partition, self._broker.node_id, follower_id)
         ):
             return False
-        ready_at = self._broker.host.leader_throttle.ready_at
-        if ready_at > trio.current_time():
-            self._retry_at = ready_at
+        rate = self._broker.settings.leader_replication_throttled_rate
+        if wait_s := self._broker.host.leader_throttle.wait_s(rate):
+            self._retry_at = trio.current_time() + wait_s
             return True
         self._throttled.append(subscription)
         return False

@@ -136,7 +136,8 @@ class Fetcher:
     def _request(self) -> FetchRequest:
         host, settings, now = self._host, self._host.settings, trio.current_time()
         for key in [key for key, until in self._paused_until.items() if until <= now]:
-            self._resume(key)
+            if not self._hold_back(key, 0):
+                self._resume(key)
         wanted: dict[bytes, list[FetchPartition]] = {}
         forgotten: dict[bytes, list[int]] = {}
         for key in self._changed:
@@ -201,14 +202,24 @@ class Fetcher:
         if type(answer.records) is memoryview and answer.records:
             self._changed[key] = None
             following.copy_records(host, partition, answer.records)
-            throttled = partition.log.settings.follower_replication_throttled_replicas
-            if throttled and is_throttled(throttled, partition, host.node_id, host.node_id):
-                rate = host.settings.follower_replication_throttled_rate
-                host.follower_throttle.charge(len(answer.records), rate)
-                self._pause(key, host.follower_throttle.ready_at)
+            self._hold_back(key, len(answer.records))
         following.copy_offsets(partition, answer.high_watermark, answer.log_start_offset)
         if partition.log.start_offset != start_offset:
             self._changed[key] = None
+
+    def _hold_back(self, key: _Key, copied_bytes: int) -> bool:
+        """Pauses the partition if it is throttled and this broker is over the rate."""
+        host, partition = self._host, self.partitions.get(key)
+        if partition is None:
+            return False
+        throttled = partition.log.settings.follower_replication_throttled_replicas
+        if not (throttled and is_throttled(throttled, partition, host.node_id, host.node_id)):
+            return False
+        rate = host.settings.follower_replication_throttled_rate
+        host.follower_throttle.charge(copied_bytes, rate)
+        if wait_s := host.follower_throttle.wait_s(rate):
+            self._pause(key, trio.current_time() + wait_s)
+        return wait_s > 0
 
     async def _rewind(self, key: _Key, partition: Partition, offset: int) -> None:
         end_offset = partition.log.end_offset

@@ -11,15 +11,29 @@ from ottla.controller.metadata import ClusterMetadata
 if TYPE_CHECKING:
     from ottla.broker.replication.partition import Partition
 
+_RECHECK_S = 0.5
+
 
 class Throttle:
     """Holds back replicas that are catching up, so that their bytes average out at a rate."""
 
     def __init__(self) -> None:
-        self.ready_at = 0.0
+        self._owed_bytes = self._paid_at = 0.0
+        self._bytes_per_s = 0
 
     def charge(self, size: int, bytes_per_s: int) -> None:
-        self.ready_at = max(self.ready_at, trio.current_time()) + size / bytes_per_s
+        self._pay(bytes_per_s)
+        self._owed_bytes += size
+
+    def wait_s(self, bytes_per_s: int) -> float:
+        """How long until it is worth asking again, as the rate may be raised. 0 to go ahead."""
+        self._pay(bytes_per_s)
+        return min(self._owed_bytes / bytes_per_s, _RECHECK_S)
+
+    def _pay(self, bytes_per_s: int) -> None:
+        now = trio.current_time()
+        self._owed_bytes = max(self._owed_bytes - (now - self._paid_at) * self._bytes_per_s, 0)
+        self._paid_at, self._bytes_per_s = now, bytes_per_s
 
 
 class Host:
