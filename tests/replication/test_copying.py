@@ -64,6 +64,20 @@ async def test_truncation_repeats_until_both_sides_agree(cluster):
 
 
 @in_cluster
+async def test_follower_drops_an_epoch_that_its_leader_never_had_though_its_log_is_shorter(cluster):
+    await cluster.create(1, 2, unclean_leader_election_enable="true")
+    await cluster.write(1, "a")
+    await cluster.kill(2)
+    await cluster.write(1, "b", "c")
+    await cluster.kill(1)
+    await cluster.start(2)
+    await cluster.write(2, "x")
+    await cluster.kill(2)
+    await cluster.start(1, 2)
+    assert await cluster.converged() == ["a", "b", "c"]
+
+
+@in_cluster
 async def test_fetch_in_another_epoch_is_no_progress(cluster):
     await cluster.create(1, 2, 3)
     await cluster.kill(1)
