@@ -1,6 +1,11 @@
 """The cluster as one client may see it: only through the listener that it came in by."""
 
-from ottla.controller.metadata import NO_LEADER, BrokerInfo, ClusterMetadata, PartitionState
+from typing import TYPE_CHECKING
+
+from ottla.controller.metadata import NO_LEADER, BrokerInfo, PartitionState
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
 
 
 def _bits(*operations: int) -> int:
@@ -19,10 +24,12 @@ CLUSTER_OPERATIONS = _COMMON | _bits(_CLUSTER_ACTION, _IDEMPOTENT_WRITE)
 class ClusterView:
     """Valid until the handler next awaits."""
 
-    __slots__ = ("_metadata", "brokers")
+    __slots__ = ("_metadata", "_resigned_id", "brokers")
 
-    def __init__(self, metadata: ClusterMetadata, listener_name: str) -> None:
-        self._metadata = metadata
+    def __init__(self, broker: "Broker", listener_name: str) -> None:
+        self._metadata = metadata = broker.metadata
+        # Without its session a broker leads nothing, whatever its last news says.
+        self._resigned_id = None if broker.replicas.is_current else broker.node_id
         self.brokers: dict[int, BrokerInfo] = {
             node_id: info
             for node_id, info in sorted(metadata.brokers.items())
@@ -32,11 +39,11 @@ class ClusterView:
 
     def admin_broker_id(self, own_id: int) -> int:
         """Where to send admin requests. Any broker passes them on, so it must only be reachable."""
-        candidates = (self._metadata.controller_id, own_id)
-        return next((node_id for node_id in candidates if node_id in self.brokers), NO_LEADER)
+        candidates = (self._metadata.controller_id, own_id, *self.brokers)
+        return next(filter(self._can_serve, candidates), NO_LEADER)
 
     def leader_id(self, state: PartitionState) -> int:
-        return state.leader if state.leader in self.brokers else NO_LEADER
+        return state.leader if self._can_serve(state.leader) else NO_LEADER
 
     def leader_lacks_listener(self, state: PartitionState) -> bool:
         return state.leader in self._metadata.brokers and state.leader not in self.brokers
@@ -46,3 +53,6 @@ class ClusterView:
 
     def offline(self, replicas: tuple[int, ...]) -> list[int]:
         return [node_id for node_id in replicas if node_id not in self.brokers]
+
+    def _can_serve(self, node_id: int) -> bool:
+        return node_id in self.brokers and node_id != self._resigned_id

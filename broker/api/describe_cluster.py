@@ -34,7 +34,7 @@ def describe_cluster(
         )
 
     # A broker's registration ends with its session, so there are no fenced brokers to include.
-    view = ClusterView(broker.metadata, context.listener_name)
+    view = ClusterView(broker, context.listener_name)
     response = DescribeClusterResponse(
         cluster_id=broker.cluster_id,
         controller_id=view.admin_broker_id(broker.node_id),

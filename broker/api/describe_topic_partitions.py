@@ -28,7 +28,7 @@ def describe_topic_partitions(
     if start.partition_index < 0 or (request.cursor and asked and start.topic_name not in asked):
         return _refusal(asked)
 
-    view = ClusterView(broker.metadata, context.listener_name)
+    view = ClusterView(broker, context.listener_name)
     limit = min(request.response_partition_limit, broker.settings.max_request_partition_size_limit)
     room = max(limit, 1)
     response = DescribeTopicPartitionsResponse()

@@ -53,7 +53,7 @@ async def metadata(
         return _refusal(asked, error)
 
     found, missing = _look_up(broker, asked)
-    view = ClusterView(broker.metadata, context.listener_name)
+    view = ClusterView(broker, context.listener_name)
     topics = [_describe_topic(topic, view, context.version) for topic in found] + missing
     response = MetadataResponse(
         brokers=[

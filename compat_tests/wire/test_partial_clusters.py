@@ -51,6 +51,7 @@ def node():
     cluster = ClusterMetadata()
     cluster.apply(MetadataUpdate(Position(1, 1), INSIDE_ONLY, True, brokers, (topic,)))
     return SimpleNamespace(
+        replicas=SimpleNamespace(is_current=True),
         node_id=HERE, cluster_id="cluster", metadata=cluster, settings=BrokerSettings()
     )
 
