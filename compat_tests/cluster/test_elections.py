@@ -169,12 +169,14 @@ def test_a_broker_cut_off_from_zookeeper_is_neither_leader_nor_controller(start_
         assert cluster.metadata(via=old).controller_id != old
         assert cluster.leader(name, via=old) != old
 
-        request = CreateTopicsRequest(topics=[creatable("asked-of-the-old")], timeout_ms=1000)
-        if client.call(request).topics[0].error_code == 0:
-            wait_until(lambda: cluster.partitions("asked-of-the-old"), "the real one to have it")
-    append(cluster, name, b"after")
+        # It has nobody to pass this on to, and must not decide it alone.
+        client.send(CreateTopicsRequest(topics=[creatable("asked-of-the-old")]))
+        append(cluster, name, b"after")
+        assert client.is_silent()
+        assert cluster.partitions("asked-of-the-old", via=old) == []
+        cluster.heal()
+        assert client.receive().topics[0].error_code == 0
 
-    cluster.heal()
     cluster.wait_for_brokers()
     cluster.wait_in_sync()
     assert read_values(cluster, name) == [b"before", b"after"]

@@ -20,6 +20,7 @@ SETTINGS = {"min.insync.replicas": 2, "leader.imbalance.check.interval.seconds":
 PROXIED = pytest.mark.differs("only ottla's brokers are put behind proxies")
 TOPIC_RESOURCE, BROKER_RESOURCE = 2, 4
 SET, DELETE = 0, 1
+JVM_TERMINATED = 143
 VICTIMS = {
     "controller": lambda load, turn: load.cluster.controller_id(),
     "coordinator": lambda load, turn: load.cluster.coordinator_id(load.group),
@@ -221,12 +222,12 @@ def moving(cluster):
 def test_a_rolling_restart(start_cluster, store):
     def fault(load, turn):
         for broker in load.cluster.brokers.values():
-            assert broker.stop() in (0, 143 if broker.is_kafka else 0)
+            assert broker.stop() == (JVM_TERMINATED if broker.is_kafka else 0)
             load.wait_for_progress()
             broker.start()
             load.cluster.wait_in_sync()
 
-    # No session ends and no follower times out within the test: each broker has to hand over.
+    # So that the cluster has to move on without waiting for a timeout.
     patient = {"zookeeper.session.timeout.ms": 60_000, "replica.lag.time.max.ms": 120_000}
     cluster = start_cluster(3, SETTINGS | patient, store)
     endure(cluster, fault)

@@ -48,6 +48,7 @@ def test_a_stream_runs_through_a_rolling_restart_and_a_leader_kill(spark, start_
             run_without(leader)
         logs = load.finish()
     wait_for_rows()
+    query.stop()
     rows = spark.table(query.name).select("partition", "offset", "value").collect()
     assert sorted((row.partition, row.offset, record_in(row.value)) for row in rows) == [
         (partition, offset, record)
