@@ -100,7 +100,7 @@ class Membership:
             async with trio.open_nursery() as nursery:
                 link = broker.controller.link
                 nursery.start_soon(self._renew_lease, store)
-                nursery.start_soon(stand_for_controller, store, controller_settings, link.set_local)
+                nursery.start_soon(self._stand_for_controller, store, controller_settings)
                 nursery.start_soon(link.track, store)
                 nursery.start_soon(send_reports, broker.host, broker.controller)
                 nursery.start_soon(self._follow_controller)
@@ -127,6 +127,17 @@ class Membership:
         )
         await trio.to_thread.run_sync(folder.mark_running, cluster_id, broker_epoch)
         return broker_epoch
+
+    async def _stand_for_controller(self, store: Store, settings: ControllerSettings) -> None:
+        """A bad znode would otherwise end every broker in turn, as each became the controller."""
+        while True:
+            try:
+                await stand_for_controller(store, settings, self._broker.controller.link.set_local)
+            except znodes.BadZnodeError as error:
+                if not self.joined.is_set():
+                    raise
+                logger.error("%s There is no controller until it is repaired.", error)
+            await trio.sleep(_PATIENCE_S)
 
     async def _follow_controller(self) -> None:
         broker = self._broker

@@ -82,9 +82,13 @@ def after_recovery(
     needed = among(state.replicas, live) + (state.last_known or state.replicas)
     if without(needed, log_ends):
         return state
-    return with_leader(
-        state, max(among(state.replicas, log_ends), key=log_ends.__getitem__), policy
-    )
+    heard = among(state.replicas, log_ends)
+    if state.last_known:
+        # A later epoch proves nothing: a leader can commit older records and write none itself.
+        epoch = max(log_ends[node_id][0] for node_id in state.last_known)
+        if epoch >= 0:
+            heard = tuple(n for n in heard if log_ends[n][0] == epoch)
+    return with_leader(state, max(heard, key=log_ends.__getitem__), policy)
 
 
 def with_preferred_leader(state: PartitionState, policy: Policy) -> PartitionState:

@@ -19,6 +19,12 @@ from ottla.controller.term import Term
 
 logger = logging.getLogger(__name__)
 
+# In place of unreadable settings: the defaults could delete what those were meant to keep.
+_KEEP_ALL = {
+    TOPIC_CONFIGS: {"retention.ms": "-1", "retention.bytes": "-1"},
+    BROKER_CONFIGS: {"log.retention.ms": "-1", "log.retention.bytes": "-1"},
+}
+
 
 async def read_registrations(store: Store, watch: Watch) -> dict[int, znodes.Registration]:
     names = await store.children(znodes.BROKER_IDS, watch) or []
@@ -49,7 +55,9 @@ async def read_configs(store: Store, entities: Collection[tuple[str, str]]) -> l
 async def read_all_configs(store: Store, topic_names: Collection[str]) -> list[ConfigChange]:
     brokers = await store.children(f"/config/{BROKER_CONFIGS}") or []
     entities = [(BROKER_CONFIGS, name) for name in brokers]
-    return await read_configs(store, entities + [(TOPIC_CONFIGS, name) for name in topic_names])
+    entities += [(TOPIC_CONFIGS, name) for name in topic_names]
+    found = {(each.entity_type, each.name): each for each in await read_configs(store, entities)}
+    return [found.get(key) or ConfigChange(*key, dict(_KEEP_ALL[key[0]])) for key in entities]
 
 
 async def load_topics(term: Term, names: list[str], live: Container[int]) -> list[TopicChange]:

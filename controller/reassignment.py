@@ -67,4 +67,7 @@ def _reduced_to(state: PartitionState, replicas: tuple[int, ...], policy: Policy
     reduced = with_isr(reduced, among(state.isr, replicas), policy)
     if reduced.isr and state.leader not in reduced.isr:
         return with_leader(reduced, among(replicas, reduced.isr)[0], policy)
+    if replicas != state.replicas:
+        # A dropped replica deletes its log, so its fetches must not count if it is added again.
+        return reduced._replace(leader_epoch=state.leader_epoch + 1)
     return reduced

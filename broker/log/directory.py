@@ -73,9 +73,16 @@ class LogDirectory:
         log, durability = self.logs.pop(name)
         durability.is_closed = True
         folder = log.folder
-        with contextlib.suppress(FileNotFoundError):
-            folder.path = folder.path.rename(_renamed(folder.path, _DELETED_SUFFIX))
+        path, folder.path = folder.path, _renamed(folder.path, _DELETED_SUFFIX)
+        try:
+            path.rename(folder.path)
             self._throw_away(folder.path, log.settings.file_delete_delay_ms)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            # A full disk may have no room for the longer name. In this order a crash leaves a
+            # folder that the next start sets aside.
+            _remove([path / checkpoint.FILE_NAME, path / identity.FILE_NAME, path])
         for segment in log.segments:
             for file in segment.files:
                 file.close()

@@ -110,6 +110,8 @@ class Fetcher:
                 if partition and self._asked.get(key) == _position(partition):
                     self._take(key, partition, answer)
                     written.append(partition)
+                elif partition:
+                    self._changed[key] = None
         self._session_id, self._session_epoch = response.session_id, self._session_epoch + 1
         if not self._session_id or self._session_epoch >= 1 << 31:
             self._end_session()
@@ -179,7 +181,7 @@ class Fetcher:
                 diverging = answer.diverging_epoch
                 offset = following.agreed_offset(partition, diverging.epoch, diverging.end_offset)
                 self._pause(key, math.inf)
-                host.nursery.start_soon(self._rewind, key, partition, offset)
+                host.nursery.start_soon(self._rewind, key, partition, offset, _position(partition))
             elif answer.error_code == ErrorCode.NONE:
                 self._copy(key, partition, answer)
             elif answer.error_code == ErrorCode.OFFSET_OUT_OF_RANGE and (
@@ -201,6 +203,8 @@ class Fetcher:
         self._retry_delays.pop(key, None)
         if type(answer.records) is memoryview and answer.records:
             self._changed[key] = None
+            # First, as a leader's log that starts inside a batch can replace only an empty one.
+            following.copy_offsets(partition, answer.high_watermark, answer.log_start_offset)
             following.copy_records(host, partition, answer.records)
             self._hold_back(key, len(answer.records))
         following.copy_offsets(partition, answer.high_watermark, answer.log_start_offset)
@@ -221,9 +225,13 @@ class Fetcher:
             self._pause(key, trio.current_time() + wait_s)
         return wait_s > 0
 
-    async def _rewind(self, key: _Key, partition: Partition, offset: int) -> None:
+    async def _rewind(
+        self, key: _Key, partition: Partition, offset: int, asked: tuple[int, int]
+    ) -> None:
         end_offset = partition.log.end_offset
-        await following.rewind(self._host, partition, offset)
+        # Another leader may have taken over before this task's first turn.
+        if _position(partition) == asked:
+            await following.rewind(self._host, partition, offset)
         if partition.log.end_offset == end_offset and key in self.partitions:
             self._retry_later(key)
         else:
