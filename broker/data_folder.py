@@ -54,10 +54,15 @@ class DataFolder:
         # Nothing that this process writes can be lost while it still runs.
         self.previous_epoch, self.previous_exit = broker_epoch, Exit.CLEAN
 
-    def mark_clean_exit(self) -> None:
+    def check_logs(self, fingerprint: str) -> None:
+        """A clean exit vouches for the logs as they were then, not for what was done to them."""
+        if self.previous_exit is Exit.CLEAN and self._meta.get("logs") != fingerprint:
+            self.previous_exit = Exit.UNKNOWN
+
+    def mark_clean_exit(self, fingerprint: str) -> None:
         """Only once every log is synced."""
         if self.previous_exit is Exit.CLEAN:
-            self._write(**{"running.on": "nothing"})
+            self._write(**{"running.on": "nothing", "logs": fingerprint})
 
     def close(self) -> None:
         os.close(self._lock)

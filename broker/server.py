@@ -10,7 +10,7 @@ import trio
 
 import ottla.broker.api.routes  # noqa: F401
 from ottla.broker.core import Broker
-from ottla.broker.data_folder import DataFolder
+from ottla.broker.data_folder import DataFolder, DataFolderError
 from ottla.broker.handover import hand_over
 from ottla.broker.log import upkeep
 from ottla.broker.log.directory import LogDirectory
@@ -44,14 +44,18 @@ async def run_broker(
     ):
         logs = LogDirectory(folder.path)
         logs.load(settings.for_topic({}))
+        folder.check_logs(logs.fingerprint())
         async with trio.open_nursery() as nursery:
             broker = Broker(settings, logs, nursery)
             nursery.start_soon(_serve, broker, folder, listeners, on_started)
             await stop.wait()
             await hand_over(broker)
             nursery.cancel_scope.cancel()
-        if await upkeep.close_logs(logs):
-            folder.mark_clean_exit()
+        if not await upkeep.close_logs(logs):
+            raise DataFolderError(
+                f"Stopped without a checkpoint of every log in {folder.path}. Check the disk."
+            )
+        folder.mark_clean_exit(logs.fingerprint())
 
 
 async def _serve(

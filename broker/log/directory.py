@@ -8,6 +8,7 @@ import re
 import resource
 import shutil
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,6 +45,11 @@ class LogDirectory:
 
     def __iter__(self) -> Iterator[tuple[Log, Durability]]:
         return iter(list(self.logs.values()))
+
+    def fingerprint(self) -> str:
+        """Changes if any log that has had records goes missing, or ends elsewhere."""
+        ends = [(name, log.topic_id, log.end_offset) for name, (log, _) in self.logs.items()]
+        return f"{zlib.crc32(repr(sorted(end for end in ends if end[2])).encode()):08x}"
 
     def load(self, settings: TopicSettings) -> None:
         """Recovers every partition that is on disk. Blocks."""

@@ -5,7 +5,7 @@ import os
 import trio
 
 from ottla._explained import ExplainedError
-from ottla.broker.log.checkpoint import FILE_NAME, Checkpoint
+from ottla.broker.log.checkpoint import FILE_NAME, Checkpoint, blank_checkpoint
 from ottla.broker.log.files import LogFile, open_folder, replace_durably, sync_and_close
 from ottla.broker.log.log import Log
 
@@ -77,9 +77,15 @@ class Durability:
         """
         self._synced_segment = -1
         if self._vouched_offset >= offset and not self.is_closed:
-            (self._log.folder.path / FILE_NAME).unlink(missing_ok=True)
-            with trio.CancelScope(shield=True):
-                await self._sync_handles([open_folder(self._log.folder.path)])
+            log = self._log
+            # It vouches for no record, but still hides those that were deleted.
+            state = blank_checkpoint(log.segments[0].base_offset)
+            folder = open_folder(log.folder.path)
+            try:
+                content = state._replace(start_offset=log.start_offset).encode()
+                await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, content)
+            finally:
+                os.close(folder)
             self._vouched_offset = -1
         self._checkpointed = None
 

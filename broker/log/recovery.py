@@ -37,7 +37,8 @@ def recover(
         for segment in log.segments:
             _check_vouched(segment, may_have_grown=segment is log.segments[-1])
         _scan_tail(log, [base for base in bases if base > log.segments[-1].base_offset])
-        log.advance_start(log.segments[0].base_offset)
+        log.start_offset = min(max(log.start_offset, log.segments[0].base_offset), log.end_offset)
+        log.epochs.drop_before(log.start_offset)
         log.high_watermark = max(log.high_watermark, log.start_offset)
     return log, stored
 

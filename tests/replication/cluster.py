@@ -13,6 +13,7 @@ import trio.testing
 
 from compat_tests.wire import batches
 from ottla.broker.api.dispatch import ROUTES, Deferred, RequestContext
+from ottla.broker.data_folder import DataFolderError
 from ottla.broker.log.files import Region
 from ottla.broker.membership import Membership
 from ottla.broker.network.peer import Peer
@@ -90,6 +91,7 @@ class Cluster:
         self.path, self.nursery, self.patch = path, nursery, patch
         self.stores = Stores(path / "metadata.db")
         self.nodes = {}
+        self.failures = []
         self.sent = []
         """The channel, the sender and the content of every request between brokers."""
         self._held = set()
@@ -247,6 +249,8 @@ class Cluster:
             with node.scope:
                 texts = {name: str(value) for name, value in settings.items()}
                 await run_broker(BrokerSettings(texts), node.stop, on_started)
+        except DataFolderError as error:
+            self.failures.append(error)
         finally:
             for call in node.calls:
                 call.cancel()

@@ -231,3 +231,4 @@ async def test_exit_is_not_marked_clean_unless_every_log_was_synced(cluster):
     await cluster.write(1, "b")
     cluster.patch.setattr(Durability, "checkpoint", fail)
     assert await exit_told() is not znodes.Exit.CLEAN
+    assert "Stopped without a checkpoint" in str(cluster.failures.pop())

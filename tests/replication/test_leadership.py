@@ -1,5 +1,7 @@
 """Who leads after a failure, and what old and new leaders may say."""
 
+import shutil
+
 import pytest
 import trio
 
@@ -21,6 +23,17 @@ async def test_last_isr_member_is_not_trusted_after_a_power_cut(cluster):
     await trio.sleep(LAG_S)
     assert cluster.state().leader == NO_LEADER
     await cluster.start(2)
+    assert await cluster.converged() == ["a"]
+
+
+@in_cluster
+async def test_clean_exit_does_not_vouch_for_a_log_that_was_removed_afterwards(cluster):
+    await cluster.create(1, 2)
+    await cluster.write(1, "a")
+    await cluster.stop(2)
+    await cluster.stop(1)
+    shutil.rmtree(cluster.folder(1) / f"{TOPIC}-0")
+    await cluster.start(1, 2)
     assert await cluster.converged() == ["a"]
 
 

@@ -157,3 +157,19 @@ async def test_checkpoint_is_written_only_after_the_data_is_synced(tmp_path, mon
         await durability.checkpoint()
     assert ".log" in steps[:-3]
     assert steps[-3:] == [".tmp", "rename", "folder"]
+
+
+async def test_crash_during_a_truncation_revives_no_deleted_record(tmp_path):
+    rng, stored, settings, path = random.Random(0), [], TopicSettings(), tmp_path / "live"
+    path.mkdir()
+    with opened(path, settings) as (logs, log, durability):
+        for _ in range(10):
+            append(log, stored, 0, rng)
+        log.high_watermark = start_offset = stored[3][0].base_offset
+        log.advance_start(start_offset)
+        await durability.checkpoint()
+        with crash_images(path) as images:
+            await truncate(logs, log, durability, stored[8][0].base_offset, lambda: True)
+    for image in images:
+        with opened(restore(image, tmp_path / "crashed"), settings) as (_, crashed, _):
+            assert crashed.start_offset == start_offset
