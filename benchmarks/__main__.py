@@ -7,13 +7,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import measurements, report
+from benchmarks import failover, measurements, report
 from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
 from benchmarks.workloads import (
+    FAILOVER_PARTITIONS,
     MAX_MEMORY_RATIO,
+    MAX_PAUSE_AFTER_DEATH_S,
+    MAX_PAUSE_AFTER_SHUTDOWN_S,
     MAX_START_TIME_RATIO,
-    MIN_THROUGHPUT_RATIO,
     WORKLOADS,
 )
 
@@ -29,10 +31,13 @@ def main():
     load_before = os.getloadavg()[0]
     rows = []
     with tempfile.TemporaryDirectory(prefix="ottla-benchmark-") as folder:
-        if workloads:
-            rows += measure_workloads(Path(folder), workloads, options)
+        for count in sorted({workload.brokers for workload in workloads}):
+            alike = [workload for workload in workloads if workload.brokers == count]
+            rows += measure_workloads(Path(folder), alike, options)
         if "start" in options.only:
             rows.append(measure_start(Path(folder), options))
+        if "failover" in options.only:
+            rows += measure_failover(Path(folder), options)
     print(report.table(rows))
     print(f"\n- Figures are the median (lowest to highest) of {options.rounds} round(s).")
     for workload in workloads:
@@ -54,7 +59,7 @@ def parse_options():
         "python -m benchmarks",
         description="Measures ottla against Apache Kafka. Data goes under $TMPDIR.",
     )
-    names = [workload.name for workload in WORKLOADS] + ["start"]
+    names = [workload.name for workload in WORKLOADS] + ["start", "failover"]
     parser.add_argument("--rounds", type=positive, help="measured rounds (default: 5)")
     parser.add_argument("--records", type=positive, help="records in a run (default: 5000000)")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="what to measure")
@@ -80,15 +85,19 @@ def records_for(workload, options):
 def measure_workloads(folder, workloads, options):
     speed, cpu = {}, {}
     for workload in workloads:
-        target = MIN_THROUGHPUT_RATIO if workload.has_target else None
         for action in ACTIONS:
             title = f"{action.capitalize()}: {workload.title}"
-            speed[workload, action] = Row(title, "1,000 records/s", 0, min_ratio=target)
+            speed[workload, action] = Row(title, "1,000 records/s", 0, min_ratio=workload.min_ratio)
             cpu[workload, action] = Row(title, "broker CPU s/GB")
-    memory = Row("Peak resident memory", "MiB", 0, max_ratio=MAX_MEMORY_RATIO)
+    if workloads[0].brokers == 1:
+        new_system = measurements.new_broker
+        memory = Row("Peak resident memory", "MiB", 0, max_ratio=MAX_MEMORY_RATIO)
+    else:
+        new_system, folder = measurements.new_cluster, folder / "three"
+        memory = Row("Peak resident memory of three brokers", "MiB", 0)
 
     with contextlib.ExitStack() as stack:
-        brokers = {n: stack.enter_context(measurements.new_broker(n, folder / n)) for n in BROKERS}
+        brokers = {n: stack.enter_context(new_system(n, folder / n)) for n in BROKERS}
         clients = {
             n: stack.enter_context(contextlib.closing(c(folder))) for n, c in CLIENTS.items()
         }
@@ -122,12 +131,34 @@ def measure_start(folder, options):
     return row
 
 
+def measure_failover(folder, options):
+    rows = []
+    partitions = FAILOVER_PARTITIONS // 10 if options.quick else FAILOVER_PARTITIONS
+    for store in ("ZooKeeper", "embedded store"):
+        title = f"Writes resume, {partitions:,} partitions, {store}"
+        death = Row(f"{title}: after a session ends", "s", max_value=MAX_PAUSE_AFTER_DEATH_S)
+        shutdown = Row(f"{title}: after SIGTERM", "s", max_value=MAX_PAUSE_AFTER_SHUTDOWN_S)
+        with (
+            failover.wide_cluster(folder / store[:3], store == "ZooKeeper", partitions) as cluster,
+            showing_output_on_failure(cluster),
+        ):
+            for label, counts, _ in rounds(options):
+                for row in (death, shutdown):
+                    seconds = failover.pause_s(cluster, is_controlled=row is shutdown)
+                    progress(f"{label}, {row.title}: {seconds:.2f} s")
+                    if counts:
+                        row.samples["ottla"].append(seconds)
+        rows += [death, shutdown]
+    return rows
+
+
 @contextlib.contextmanager
-def showing_output_on_failure(broker):
+def showing_output_on_failure(system):
     try:
         yield
     except Exception:
-        progress(f"The broker's last output:\n{broker.output()[-3000:]}")
+        for broker in measurements.brokers_of(system):
+            progress(f"The last output of broker {broker.node_id}:\n{broker.output()[-3000:]}")
         raise
 
 

@@ -1,4 +1,4 @@
-"""Takes one measurement of one broker."""
+"""Takes one measurement of one system: a broker, or a cluster of them."""
 
 import re
 import shutil
@@ -10,6 +10,7 @@ import psutil
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from compat_tests.harness.brokers import TEST_SETTINGS, KafkaBroker, OttlaBroker
+from compat_tests.harness.cluster import Cluster, KafkaCluster, OttlaCluster
 from compat_tests.harness.topics import create_topic, end_offsets
 from compat_tests.harness.waiting import wait_until
 from compat_tests.harness.wire import Connection
@@ -45,13 +46,23 @@ def new_broker(name, folder):
     return OttlaBroker(folder, SETTINGS)
 
 
+def new_cluster(name, folder):
+    if name == "kafka":
+        return KafkaCluster(folder, 3, SETTINGS, jvm_options=KAFKA_JVM)
+    return OttlaCluster(folder, 3, settings=SETTINGS)
+
+
+def one_record_batch():
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1024)
+    builder.append(0, int(time.time() * 1000), None, b"first", [])
+    return bytes(builder.build())
+
+
 def start_time_s(name, folder):
     """From starting the process on a new folder to the first acknowledged record."""
     broker = new_broker(name, folder)
     broker.prepare()  # Kafka's format step is not counted.
-    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1024)
-    builder.append(0, int(time.time() * 1000), None, b"first", [])
-    partition = PartitionProduceData(index=0, records=bytes(builder.build()))
+    partition = PartitionProduceData(index=0, records=one_record_batch())
     topic = TopicProduceData(name="first", partition_data=[partition])
     request = ProduceRequest(acks=-1, timeout_ms=30_000, topic_data=[topic])
 
@@ -66,49 +77,61 @@ def start_time_s(name, folder):
     return seconds
 
 
-def run_workload(broker, client, workload, records):
+def run_workload(system, client, workload, records):
     """Fills a topic, reads it and deletes it.
 
-    Returns, for "produce" and "consume", the records per second and the broker's CPU seconds for
+    Returns, for "produce" and "consume", the records per second and the brokers' CPU seconds for
     each GB of record values.
     """
-    topic = create_topic(broker, f"{workload.name}-{uuid.uuid4().hex[:8]}", workload.partitions)
+    topic, is_cluster = f"{workload.name}-{uuid.uuid4().hex[:8]}", isinstance(system, Cluster)
+    if is_cluster:
+        system.create_topic(topic, workload.partitions, 3, {"min.insync.replicas": 2})
+    else:
+        create_topic(system, topic, workload.partitions)
     gigabytes = records * workload.record_bytes / 1e9
 
     def timed(action):
-        cpu_before_s = _cpu_s(broker)
-        records_per_s = action(broker, topic, workload, records)
-        return records_per_s, (_cpu_s(broker) - cpu_before_s) / gigabytes
+        cpu_before_s = _cpu_s(system)
+        records_per_s = action(system, topic, workload, records)
+        return records_per_s, (_cpu_s(system) - cpu_before_s) / gigabytes
 
     produced = timed(client.produce)
-    stored = sum(end_offsets(broker, topic, workload.partitions))
+    if is_cluster:
+        stored = sum(system.end_offsets(topic))
+        if any(len(partition.isr_nodes) < 3 for partition in system.partitions(topic)):
+            raise RuntimeError(f"A replica of {topic} fell out of sync, so less was copied.")
+    else:
+        stored = sum(end_offsets(system, topic, workload.partitions))
     if stored != records:
         raise RuntimeError(f"{records} records were sent to {topic}, but it holds {stored}.")
     consumed = timed(client.consume)
-    _delete_topic(broker, topic)
+    _delete_topic(brokers_of(system), topic)
     return {"produce": produced, "consume": consumed}
 
 
-def peak_memory_bytes(broker):
-    """The most resident memory that the broker's processes have held, as Linux recorded it."""
-    statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in _processes(broker)]
+def brokers_of(system):
+    return list(system.brokers.values()) if isinstance(system, Cluster) else [system]
+
+
+def peak_memory_bytes(system):
+    """The most resident memory that the brokers' processes have held, as Linux recorded it."""
+    statuses = [Path(f"/proc/{broker.pid}/status").read_text() for broker in brokers_of(system)]
     return sum(int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 for status in statuses)
 
 
-def _processes(broker):
-    process = psutil.Process(broker.pid)
-    return [process, *process.children(recursive=True)]
+def _cpu_s(system):
+    times = [psutil.Process(broker.pid).cpu_times() for broker in brokers_of(system)]
+    return sum(t.user + t.system for t in times)
 
 
-def _cpu_s(broker):
-    times = [process.cpu_times() for process in _processes(broker)]
-    return sum(t.user + t.system + t.children_user + t.children_system for t in times)
-
-
-def _delete_topic(broker, topic):
-    with Connection(broker.address) as connection:
+def _delete_topic(brokers, topic):
+    with Connection(brokers[0].address) as connection:
         request = DeleteTopicsRequest(topic_names=[topic], timeout_ms=30_000)
         [answer] = connection.call(request, version=5).responses
     if answer.error_code:
         raise RuntimeError(f"Could not delete {topic}: {ErrorCode(answer.error_code).name}")
-    wait_until(lambda: not any(broker.data_dir.glob(f"{topic}-*")), f"{topic}'s files to go", 120)
+    wait_until(
+        lambda: not any(any(broker.data_dir.glob(f"{topic}-*")) for broker in brokers),
+        f"{topic}'s files to go",
+        120,
+    )

@@ -24,9 +24,14 @@ class Row:
     decimals: int = 2
     min_ratio: float | None = None
     max_ratio: float | None = None
+    max_value: float | None = None  # For what is measured of ottla alone.
     samples: dict = field(default_factory=lambda: {"ottla": [], "kafka": []})
 
     def cells(self):
+        if self.max_value is not None:
+            is_met = statistics.median(self.samples["ottla"]) <= self.max_value
+            verdict = f"at most {self.max_value} {self.unit}: {'met' if is_met else 'MISSED'}"
+            return [self.title, self.unit, self._figure("ottla"), "", "", verdict]
         ours, theirs = (statistics.median(self.samples[name]) for name in ("ottla", "kafka"))
         # A tiny run can take less CPU time than one tick of the clock that counts it.
         ratio = ours / theirs if theirs else None

@@ -5,8 +5,14 @@ from dataclasses import dataclass
 
 # Bounds on ottla's figure divided by Apache Kafka's.
 MIN_THROUGHPUT_RATIO = 0.8
+MIN_REPLICATED_RATIO = 0.7
 MAX_START_TIME_RATIO = 0.15
 MAX_MEMORY_RATIO = 0.15
+
+# Bounds on how long writes stop, in seconds, when a broker of three goes away.
+FAILOVER_PARTITIONS = 3000
+MAX_PAUSE_AFTER_DEATH_S = 1.0
+MAX_PAUSE_AFTER_SHUTDOWN_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -22,20 +28,39 @@ class Workload:
     partitions: int = 4
     # The part of --records that it sends, so that a slow workload takes no longer than the rest.
     share_of_records: float = 1.0
-    has_target: bool = False
+    min_ratio: float | None = None
+    brokers: int = 1
 
 
 WORKLOADS = [
-    Workload("java", "Java, 1 MB batches", "java", has_target=True),
+    Workload("java", "Java, 1 MB batches", "java", min_ratio=MIN_THROUGHPUT_RATIO),
     Workload(
         "confluent",
         "confluent-kafka, 1 MB batches",
         "confluent",
         share_of_records=0.5,
-        has_target=True,
+        min_ratio=MIN_THROUGHPUT_RATIO,
     ),
     Workload("java-16k", "Java, 16 KB batches", "java", batch_bytes=16_384, share_of_records=0.5),
     Workload("java-lz4", "Java, 256 KB lz4 batches", "java", batch_bytes=262_144, codec="lz4"),
+    Workload(
+        "three",
+        "3 replicas, Java, 1 MB batches",
+        "java",
+        partitions=6,
+        min_ratio=MIN_REPLICATED_RATIO,
+        brokers=3,
+    ),
+    Workload(
+        "three-16k",
+        "3 replicas, Java, 16 KB batches",
+        "java",
+        batch_bytes=16_384,
+        partitions=6,
+        share_of_records=0.3,
+        min_ratio=MIN_REPLICATED_RATIO,
+        brokers=3,
+    ),
 ]
 
 
