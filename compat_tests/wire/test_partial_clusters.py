@@ -52,7 +52,10 @@ def node():
     cluster.apply(MetadataUpdate(Position(1, 1), INSIDE_ONLY, True, brokers, (topic,)))
     return SimpleNamespace(
         replicas=SimpleNamespace(is_current=True),
-        node_id=HERE, cluster_id="cluster", metadata=cluster, settings=BrokerSettings()
+        node_id=HERE,
+        cluster_id="cluster",
+        metadata=cluster,
+        settings=BrokerSettings(),
     )
 
 
