@@ -47,10 +47,17 @@ _HandlerT = TypeVar("_HandlerT", bound=Handler)
 
 class Route(NamedTuple):
     request_class: type[Request]
-    handler: Handler
-    min_version: int
-    max_version: int
+    handlers: dict[int, Handler]
+    """By version, with none missing in between."""
     is_advertised: bool
+
+    @property
+    def min_version(self) -> int:
+        return min(self.handlers)
+
+    @property
+    def max_version(self) -> int:
+        return max(self.handlers)
 
 
 ROUTES: dict[int, Route] = {}
@@ -70,9 +77,8 @@ def handles(
 
     def register(handler: _HandlerT) -> _HandlerT:
         newest = request_class.MAX_VERSION if max_version is None else max_version
-        ROUTES[request_class.API_KEY] = Route(
-            request_class, handler, min_version, newest, is_advertised
-        )
+        route = ROUTES.setdefault(request_class.API_KEY, Route(request_class, {}, is_advertised))
+        route.handlers.update(dict.fromkeys(range(min_version, newest + 1), handler))
         return handler
 
     return register

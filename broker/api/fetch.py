@@ -9,12 +9,15 @@ from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.leader_hints import ERRORS_WITH_HINT, leader_hint
 from ottla.broker.core import Broker
 from ottla.broker.fetch_sessions import Session, Subscription
+from ottla.broker.log.aborts import aborted_between
 from ottla.broker.log.epochs import UNDEFINED
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
+from ottla.broker.log.log import Log
 from ottla.broker.replication.partition import NO_EPOCH, Partition
 from ottla.broker.replication.rules import is_throttled
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.fetch import (
+    AbortedTransaction,
     EpochEndOffset,
     FetchableTopicResponse,
     FetchPartition,
@@ -26,7 +29,7 @@ from ottla.protocol.messages.fetch import (
 )
 
 DEBUGGING_REPLICA_ID = -2
-_READ_COMMITTED = 1
+READ_COMMITTED = 1
 _FIRST_VERSION_FROM_FOLLOWERS = 11
 _FIRST_VERSION_WITH_IDS = 13
 _FIRST_VERSION_WITH_HINTS = 16
@@ -48,6 +51,15 @@ def fetch(
     return reading.wait()
 
 
+def _aborted(log: Log, start_offset: int, end_offset: int) -> list[AbortedTransaction]:
+    # Some clients rely on this order, and the index is in that of the markers.
+    found = sorted(aborted_between(log, start_offset, end_offset), key=lambda a: a.first_offset)
+    return [
+        AbortedTransaction(producer_id=aborted.producer_id, first_offset=aborted.first_offset)
+        for aborted in found
+    ]
+
+
 class _Reading:
     """One request's passes over its session, repeated until they find enough."""
 
@@ -57,6 +69,7 @@ class _Reading:
         self._request = request
         replica_id = max(request.replica_id, request.replica_state.replica_id)
         self._follower_id = replica_id if replica_id >= 0 else None
+        self._skips_unstable = request.isolation_level == READ_COMMITTED and replica_id < 0
         self._is_from_broker = context.listener_name == broker.settings.inter_broker_listener_name
         self._session: Session = broker.fetch_sessions.open(
             request,
@@ -160,9 +173,10 @@ class _Reading:
         except KafkaError as error:
             answer.error_code, self.is_complete = error.code, True
             return answer
-        answer.high_watermark = answer.last_stable_offset = log.high_watermark
+        answer.high_watermark = log.high_watermark
+        answer.last_stable_offset = log.last_stable_offset
         answer.log_start_offset = log.start_offset
-        if self._request.isolation_level == _READ_COMMITTED:
+        if self._skips_unstable and answer.aborted_transactions is None:
             answer.aborted_transactions = []
         return answer
 
@@ -216,7 +230,10 @@ class _Reading:
         may_block: bool,
     ) -> None:
         log, wanted = partition.log, subscription.wanted
-        limit_offset = log.high_watermark if self._follower_id is None else log.end_offset
+        if self._follower_id is not None:
+            limit_offset = log.end_offset
+        else:
+            limit_offset = log.last_stable_offset if self._skips_unstable else log.high_watermark
         subscription.has_backlog = wanted.fetch_offset < limit_offset
         if self._follower_id is not None:
             self._note_progress(subscription, partition, self._follower_id)
@@ -231,6 +248,8 @@ class _Reading:
             region, available = log.read(
                 wanted.fetch_offset, limit_offset, max_bytes, not self._sent_bytes, may_block
             )
+            if region is not None and self._skips_unstable:
+                answer.aborted_transactions = _aborted(log, wanted.fetch_offset, region.next_offset)
         except ColdReadError as cold:
             self.cold.append(cold.region)
             self._sent_bytes += cold.region.size

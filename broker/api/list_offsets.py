@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ottla.broker.api.dispatch import RequestContext, handles
-from ottla.broker.api.fetch import DEBUGGING_REPLICA_ID
+from ottla.broker.api.fetch import DEBUGGING_REPLICA_ID, READ_COMMITTED
 from ottla.broker.core import Broker
 from ottla.broker.log import timestamps
 from ottla.broker.log.files import DamagedLogError
@@ -44,7 +44,7 @@ async def list_offsets(
             count = mentions.pop((topic.name, wanted.partition_index), 0)
             answer = ListOffsetsPartitionResponse(partition_index=wanted.partition_index)
             if count == 1:
-                await _fill(answer, broker, context.version, request.replica_id, topic.name, wanted)
+                await _fill(answer, broker, context.version, request, topic.name, wanted)
             else:
                 answer.error_code = ErrorCode.INVALID_REQUEST
             if count:
@@ -57,7 +57,7 @@ async def _fill(
     answer: ListOffsetsPartitionResponse,
     broker: Broker,
     version: int,
-    replica_id: int,
+    request: ListOffsetsRequest,
     topic: str,
     wanted: ListOffsetsPartition,
 ) -> None:
@@ -65,12 +65,12 @@ async def _fill(
         if wanted.timestamp < 0 and _FIRST_VERSION.get(wanted.timestamp, version + 1) > version:
             raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
         partition = broker.replicas.get(topic, wanted.partition_index)
-        if replica_id == DEBUGGING_REPLICA_ID:
+        if request.replica_id == DEBUGGING_REPLICA_ID:
             partition.check_epoch(wanted.current_leader_epoch)
         else:
             partition.check_leader(wanted.current_leader_epoch)
-        is_consumer = replica_id == _CONSUMER
-        found = None if version == 0 else await _find(partition, wanted.timestamp, is_consumer)
+        is_consumer = request.replica_id == _CONSUMER
+        found = None if version == 0 else await _find(partition, wanted.timestamp, request)
         if is_consumer and (wanted.timestamp == _LATEST or (found is None and version)):
             _check_caught_up(partition, version)
         if found:
@@ -89,9 +89,14 @@ def _check_caught_up(partition: Partition, version: int) -> None:
         )
 
 
-async def _find(partition: Partition, timestamp: int, is_consumer: bool) -> Found | None:
+async def _find(partition: Partition, timestamp: int, request: ListOffsetsRequest) -> Found | None:
     log = partition.log
-    end_offset = log.high_watermark if is_consumer else log.end_offset
+    if request.replica_id != _CONSUMER:
+        end_offset = log.end_offset
+    elif request.isolation_level == READ_COMMITTED:
+        end_offset = log.last_stable_offset
+    else:
+        end_offset = log.high_watermark
     if timestamp == _LATEST:
         return Found(end_offset, -1, partition.leader_epoch)
     if timestamp in (_EARLIEST, _EARLIEST_LOCAL):

@@ -68,14 +68,11 @@ class _Slow(NamedTuple):
     answer: PartitionProduceResponse
 
 
-# Version 12 promises that a write joins its transaction by itself. Versions 0 to 2 are advertised
-# because librdkafka before 2.11.1 compresses only if they are, and refused as Kafka 4 does.
-@handles(ProduceRequest, max_version=11)
+# Version 12 promises that a write joins its transaction by itself.
+@handles(ProduceRequest, min_version=_FIRST_VERSION_WITH_BATCHES, max_version=11)
 def produce(
     broker: Broker, context: RequestContext, request: ProduceRequest
 ) -> Reply | Awaitable[Reply]:
-    if context.version < _FIRST_VERSION_WITH_BATCHES:
-        raise CloseConnectionError("it produced in message format 0 or 1, which is not served")
     write = _Write(broker.metadata, context.listener_name, request)
     slow = []
     for name, partitions in _by_partition(request).items():

@@ -1,28 +1,9 @@
-"""Importing this registers every handler."""
+"""Importing this registers the handlers in every module of its package."""
 
-from ottla.broker.api import (  # noqa: F401
-    alter_configs,
-    api_versions,
-    control,
-    create_partitions,
-    create_topics,
-    delete_records,
-    delete_topics,
-    describe_cluster,
-    describe_configs,
-    describe_log_dirs,
-    describe_topic_partitions,
-    elect_leaders,
-    fetch,
-    find_coordinator,
-    group_admin,
-    group_membership,
-    init_producer_id,
-    list_offsets,
-    metadata,
-    offset_commit,
-    offset_fetch,
-    offset_for_leader_epoch,
-    produce,
-    reassignments,
-)
+import importlib
+import pkgutil
+
+from ottla.broker import api
+
+for _module in pkgutil.iter_modules(api.__path__):
+    importlib.import_module(f"{api.__name__}.{_module.name}")

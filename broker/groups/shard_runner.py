@@ -15,6 +15,7 @@ from ottla.broker.log.files import DamagedLogError
 from ottla.controller.metadata import OFFSETS_TOPIC
 from ottla.protocol.codec import MalformedError
 from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.records.batch import batch_records
 
 if TYPE_CHECKING:
     from ottla.broker.replication.partition import Partition
@@ -67,11 +68,11 @@ class ShardRunner:
     async def _load(self) -> None:
         # Most records are superseded, so only the last of each key is decoded.
         latest: dict[bytes, bytes | None] = {}
-        async for record in self.partition.replay():
-            if record.key is not None:
-                key = bytes(record.key)
-                latest.pop(key, None)
-                latest[key] = None if record.value is None else bytes(record.value)
+        async for batch, _ in self.partition.replay():
+            for record in batch_records(batch):
+                if record.key is not None:
+                    latest.pop(record.key, None)
+                    latest[record.key] = record.value
         # The previous leader may have acknowledged records above our high watermark. They can be
         # neither hidden nor shown, so nothing is served until they are committed here too.
         end_offset = self.partition.log.end_offset

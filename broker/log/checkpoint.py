@@ -2,10 +2,11 @@
 
 import json
 import zlib
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ottla._explained import ExplainedError
-from ottla.broker.log.producers import Producer, StoredBatch
+from ottla.broker.log.producers import Producer, StoredBatch, StoredMarker
 from ottla.broker.log.segment import SegmentSummary
 
 FILE_NAME = "checkpoint"
@@ -28,6 +29,8 @@ class Checkpoint(NamedTuple):
     segments: list[SegmentSummary]
     epochs: list[tuple[int, int]]
     producers: list[tuple[int, Producer]]
+    open_transactions: Sequence[tuple[int, int]] = ()
+    ended_transactions: Sequence[tuple[int, int]] = ()
 
     def encode(self) -> bytes:
         body = json.dumps(self._asdict(), separators=(",", ":")).encode()
@@ -55,8 +58,12 @@ def decode_checkpoint(content: bytes) -> Checkpoint:
         fields["high_watermark"],
         [SegmentSummary(*summary) for summary in fields["segments"]],
         [(epoch, start_offset) for epoch, start_offset in fields["epochs"]],
-        [
-            (producer_id, Producer(epoch, written_ms, tuple(StoredBatch(*b) for b in batches)))
-            for producer_id, (epoch, written_ms, batches) in fields["producers"]
-        ],
+        [(producer_id, _producer(*state)) for producer_id, state in fields["producers"]],
+        [(producer_id, first) for producer_id, first in fields["open_transactions"]],
+        [(first, marker) for first, marker in fields["ended_transactions"]],
     )
+
+
+def _producer(epoch: int, written_ms: int, batches: list[Any], marker: list[int]) -> Producer:
+    stored = tuple(StoredBatch(*batch) for batch in batches)
+    return Producer(epoch, written_ms, stored, StoredMarker(*marker))

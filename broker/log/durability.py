@@ -33,7 +33,8 @@ class Durability:
         log = self._log
         marks = log.end_offset, log.start_offset, log.high_watermark, len(log.segments)
         has_changed = marks != self._checkpointed or any(
-            segment.offsets.file.is_dirty for segment in log.segments
+            segment.offsets.file.is_dirty or segment.aborts.file.is_dirty
+            for segment in log.segments
         )
         return log.is_on_disk and not self.is_closed and has_changed
 
@@ -57,8 +58,7 @@ class Durability:
                 return
             log = self._log
             for segment in log.segments:
-                segment.offsets.store()
-                segment.times.store()
+                segment.store_indexes()
             state = log.state()
             self._vouched_offset = state.recovery_point
             # By handle, so that a topic deleted meanwhile cannot write into its successor.

@@ -125,13 +125,15 @@ class LogFile:
 class Region:
     """Whole batches in a file, left there until they are sent."""
 
-    __slots__ = ("_file", "_truncations", "position", "size")
+    __slots__ = ("_file", "_truncations", "next_offset", "position", "size")
 
-    def __init__(self, file: LogFile, position: int, size: int) -> None:
+    def __init__(self, file: LogFile, position: int, size: int, next_offset: int = -1) -> None:
         self._file = file
         self._truncations = file.truncations
         self.position = position
         self.size = size
+        self.next_offset = next_offset
+        """The batches that follow these begin at or after it."""
 
     def __len__(self) -> int:
         return self.size

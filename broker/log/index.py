@@ -1,10 +1,12 @@
-"""A segment's sparse indexes: sorted pairs of integers, searched on disk."""
+"""A segment's sparse indexes: sorted rows of integers, searched on disk."""
 
 import contextlib
 import struct
 from bisect import bisect_right
+from collections.abc import Iterator
 
 from ottla.broker.log.files import LogFile
+from ottla.broker.log.transactions import ABORT_ENTRY, Aborted
 
 OFFSET_ENTRY = struct.Struct(">ii")
 """A batch's last offset, relative to the segment's base, and the position where it starts."""
@@ -12,12 +14,13 @@ TIME_ENTRY = struct.Struct(">qi")
 """The greatest timestamp so far, and the last relative offset of the batch that brought it."""
 
 _BLOCK_ENTRIES = 64
+_MARKER_COLUMN = 3
 
-Entry = tuple[int, int]
+Entry = tuple[int, ...]
 
 
 class Index:
-    """Both columns rise. Only the newest few entries are held in memory."""
+    """A column that is searched rises. Only the newest few entries are held in memory."""
 
     __slots__ = ("_layout", "_recent", "_stored", "count", "file")
 
@@ -32,8 +35,8 @@ class Index:
     def size(self) -> int:
         return self.count * self._layout.size
 
-    def append(self, first: int, second: int) -> None:
-        self._recent += self._layout.pack(first, second)
+    def append(self, *entry: int) -> None:
+        self._recent += self._layout.pack(*entry)
         self.count += 1
         if self.count - self._stored >= _BLOCK_ENTRIES:
             # The entries stay in memory, and the next checkpoint reports the failure.
@@ -47,8 +50,7 @@ class Index:
             self._recent = bytearray()
 
     def entry(self, number: int) -> Entry:
-        first, second = self._layout.unpack(self._read(number, number + 1))
-        return first, second
+        return self._layout.unpack(self._read(number, number + 1))
 
     def count_up_to(self, column: int, key: int) -> int:
         """How many entries have at most `key` in that column."""
@@ -86,3 +88,41 @@ class Index:
         if low >= self._stored:
             return self._recent[(low - self._stored) * width : (high - self._stored) * width]
         return self.file.read(low * width, (high - low) * width)
+
+
+class AbortIndex(Index):
+    """The aborted transactions whose markers are in a segment. With none, there is no file."""
+
+    __slots__ = ("has_file",)
+
+    def __init__(self, file: LogFile, count: int) -> None:
+        super().__init__(file, ABORT_ENTRY, count)
+        self.has_file = count > 0
+
+    def add(self, aborted: Aborted) -> None:
+        self.append(0, *aborted)
+
+    def since(self, offset: int) -> Iterator[Aborted]:
+        """Those whose marker is at or after `offset`."""
+        low = self.count_up_to(_MARKER_COLUMN, offset - 1)
+        while low < self.count:
+            high = min(low + _BLOCK_ENTRIES, self._stored if low < self._stored else self.count)
+            for _, *fields in self._layout.iter_unpack(self._read(low, high)):
+                yield Aborted(*fields)
+            low = high
+
+    def drop_from(self, offset: int) -> None:
+        self.truncate(self.count_up_to(_MARKER_COLUMN, offset - 1))
+
+    def store(self) -> None:
+        if self._recent and not self.has_file:
+            self.file.create()
+            self.has_file = True
+        super().store()
+
+    def reset(self) -> None:
+        self.file.close()
+        self.file.path.unlink(missing_ok=True)
+        self.has_file = self.file.is_dirty = False
+        self.count = self._stored = 0
+        self._recent = bytearray()

@@ -10,8 +10,10 @@ from ottla.broker.log.epochs import LeaderEpochs
 from ottla.broker.log.files import ColdReadError, Folder, LogFile, Region
 from ottla.broker.log.producers import Producer, Producers
 from ottla.broker.log.segment import Segment, SegmentSummary
+from ottla.broker.log.transactions import Transactions
 from ottla.broker.settings import TopicSettings
-from ottla.protocol.records.batch import LENGTH_END, BatchHeader, stamp
+from ottla.protocol.records.batch import CONTROL, LENGTH_END, TRANSACTIONAL, BatchHeader, stamp
+from ottla.protocol.records.markers import read_marker
 
 MORE_THAN_ENOUGH = 1 << 62
 EMPTY = blank_checkpoint(0)
@@ -46,6 +48,7 @@ class Log:
         self.high_watermark = state.high_watermark
         self.epochs = LeaderEpochs(state.epochs)
         self.producers = Producers(state.producers)
+        self.transactions = Transactions(state.open_transactions, state.ended_transactions)
         self._positions: dict[int, int] = {}
         """Where some recently written or soon to be read batches start in their segments."""
         self._jitter = random.random()
@@ -58,6 +61,10 @@ class Log:
     def segment_bytes(self) -> int:
         return self.settings.internal_segment_bytes or self.settings.segment_bytes
 
+    @property
+    def last_stable_offset(self) -> int:
+        return max(self.transactions.stable_offset(self.high_watermark), self.start_offset)
+
     def state(self) -> Checkpoint:
         return Checkpoint(
             self.end_offset,
@@ -66,6 +73,8 @@ class Log:
             [segment.summary() for segment in self.segments],
             list(self.epochs.entries),
             list(self.producers.by_id.items()),
+            list(self.transactions.open.items()),
+            list(self.transactions.ended or ()),
         )
 
     def append(self, batch: memoryview, header: BatchHeader, leader_epoch: int, now_ms: int) -> int:
@@ -84,16 +93,30 @@ class Log:
         position = segment.size
         segment.append(batch, header, last_offset, self.settings.index_interval_bytes)
         self._remember(base_offset, position)
-        self.note(header, base_offset, leader_epoch, now_ms)
+        self.note(batch, header, base_offset, leader_epoch, now_ms)
         return base_offset
 
-    def note(self, header: BatchHeader, base_offset: int, leader_epoch: int, now_ms: int) -> None:
+    def note(
+        self,
+        batch: memoryview,
+        header: BatchHeader,
+        base_offset: int,
+        leader_epoch: int,
+        now_ms: int,
+    ) -> None:
         """Derives the log's state from its newest batch, in live traffic and in recovery."""
         self.end_offset = base_offset + header.last_offset_delta + 1
         if leader_epoch != self.epochs.latest:
             self.epochs.assign(leader_epoch, base_offset)
-        if header.producer_id >= 0:
+        if header.attributes & CONTROL:
+            marker = read_marker(batch)
+            self.producers.note_marker(marker, base_offset, header.max_timestamp, now_ms)
+            if aborted := self.transactions.end(marker, base_offset, self.high_watermark):
+                self.segments[-1].aborts.add(aborted)
+        elif header.producer_id >= 0:
             self.producers.note(header, base_offset, now_ms)
+            if header.attributes & TRANSACTIONAL:
+                self.transactions.open.setdefault(header.producer_id, base_offset)
 
     def roll(self) -> Segment:
         segment = Segment(self.folder, SegmentSummary(self.end_offset))
@@ -126,17 +149,18 @@ class Log:
         if limit_offset < segment_end:
             end = self._positions.get(limit_offset) or segment.position_of(limit_offset)
         available = MORE_THAN_ENOUGH if limit_offset > segment_end else end - start
+        next_offset = min(limit_offset, segment_end)
         if end - start > max_bytes:
             end, header = segment.batch_across(start + max(max_bytes, 0), start)
-            if end > start:
-                self._remember(header.base_offset, end)
-            elif at_least_one:
-                end += header.size
-                if end < segment.size:
-                    self._remember(header.next_offset, end)
+            next_offset = header.base_offset
+            if end == start and at_least_one:
+                end, next_offset = end + header.size, header.next_offset
+            if start < end < segment.size:
+                self._remember(next_offset, end)
             if available != MORE_THAN_ENOUGH:
                 available = max(max_bytes, end - start) if end > start else 0
-        return (Region(segment.file, start, end - start) if end > start else None), available
+        region = Region(segment.file, start, end - start, next_offset) if end > start else None
+        return region, available
 
     def segment_number(self, offset: int) -> int:
         return max(bisect_right(self.segments, offset, key=_base_offset) - 1, 0)
@@ -146,13 +170,16 @@ class Log:
             self.start_offset = offset
             self.epochs.drop_before(offset)
 
-    def rewind(self, end_offset: int, producers: dict[int, Producer | None]) -> None:
+    def rewind(
+        self, end_offset: int, producers: dict[int, Producer | None], transactions: Transactions
+    ) -> None:
         """Brings what is derived in line with segments that were just truncated."""
         self.end_offset = end_offset
         self.start_offset = min(self.start_offset, end_offset)
         self.high_watermark = min(self.high_watermark, end_offset)
         self.epochs.drop_from(end_offset)
         self._positions.clear()
+        self.transactions = transactions
         merged = self.producers.by_id | producers
         self.producers = Producers((key, value) for key, value in merged.items() if value)
 

@@ -1,14 +1,16 @@
-"""What a log remembers of each idempotent producer, to tell a retry from a new batch."""
+"""What a log remembers of each producer, to tell a new batch from a retry and from a zombie's."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records.batch import BatchHeader
+from ottla.protocol.records.markers import Marker
 
 # A producer may have this many requests in flight, and retry any of them.
 REMEMBERED_BATCHES = 5
 _SEQUENCE_MASK = (1 << 31) - 1
+_MAX_EPOCH = (1 << 15) - 1
 
 
 class StoredBatch(NamedTuple):
@@ -17,45 +19,102 @@ class StoredBatch(NamedTuple):
     base_offset: int
     max_timestamp: int
 
+    @property
+    def last_sequence(self) -> int:
+        return (self.base_sequence + self.last_offset_delta) & _SEQUENCE_MASK
+
+
+class StoredMarker(NamedTuple):
+    offset: int = -1
+    coordinator_epoch: int = -1
+    timestamp: int = -1
+
+
+_NO_MARKER = StoredMarker()
+
 
 class Producer(NamedTuple):
     epoch: int
     last_write_ms: int
     batches: tuple[StoredBatch, ...]
+    """The last few of this epoch. There are none after a marker that raised it."""
+    marker: StoredMarker = _NO_MARKER
+
+
+class Verification:
+    """Stands from asking the coordinator about a transaction until the producer's next write.
+
+    If that write is a marker, the answer was about a transaction that has ended since.
+    """
+
+    __slots__ = ("began_ms", "epoch", "first_sequence")
+
+    def __init__(self, epoch: int, first_sequence: int, began_ms: int) -> None:
+        self.epoch = epoch
+        self.first_sequence = first_sequence
+        self.began_ms = began_ms
 
 
 class Producers:
-    __slots__ = ("by_id",)
+    __slots__ = ("by_id", "verifications")
 
     def __init__(self, by_id: Iterable[tuple[int, Producer]] = ()) -> None:
         self.by_id = dict(by_id)
+        self.verifications: dict[int, Verification] = {}
 
     def check(self, header: BatchHeader) -> StoredBatch | None:
         """Returns the original if the batch is a retry, and raises if it is out of turn."""
         producer = self.by_id.get(header.producer_id)
-        if producer is None:
-            return None
         sequence = header.base_sequence
-        if header.producer_epoch == producer.epoch:
+        if producer is None:
+            # Any sequence will do, unless an earlier batch was turned away and will be retried.
+            verification = self.verifications.get(header.producer_id)
+            expected = min(verification.first_sequence, sequence) if verification else sequence
+        elif header.producer_epoch == producer.epoch and producer.batches:
             for stored in producer.batches:
                 if stored[0] == sequence and stored[1] == header.last_offset_delta:
                     return stored
             last = producer.batches[-1]
             expected = (last.base_sequence + last.last_offset_delta + 1) & _SEQUENCE_MASK
-        elif header.producer_epoch > producer.epoch:
-            expected = 0
         else:
-            raise KafkaError(
-                ErrorCode.INVALID_PRODUCER_EPOCH,
-                f"Producer {header.producer_id} sent epoch {header.producer_epoch}, "
-                f"after epoch {producer.epoch}.",
-            )
+            self.check_epoch(header.producer_id, header.producer_epoch)
+            expected = 0
         if sequence != expected:
             raise KafkaError(
                 ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
                 f"Producer {header.producer_id} sent sequence {sequence}, not {expected}.",
             )
         return None
+
+    def check_epoch(self, producer_id: int, epoch: int) -> None:
+        producer = self.by_id.get(producer_id)
+        if producer is not None and epoch < producer.epoch:
+            raise KafkaError(
+                ErrorCode.INVALID_PRODUCER_EPOCH,
+                f"Producer {producer_id} sent epoch {epoch}, after epoch {producer.epoch}.",
+            )
+
+    def check_marker(self, marker: Marker, must_raise_epoch: bool) -> None:
+        producer = self.by_id.get(marker.producer_id)
+        if producer is None:
+            return
+        self.check_epoch(marker.producer_id, marker.producer_epoch)
+        if must_raise_epoch and marker.producer_epoch == producer.epoch < _MAX_EPOCH:
+            raise KafkaError(
+                ErrorCode.INVALID_PRODUCER_EPOCH,
+                f"The marker is for a transaction before epoch {producer.epoch}.",
+            )
+        if marker.coordinator_epoch < producer.marker.coordinator_epoch:
+            raise KafkaError(ErrorCode.TRANSACTION_COORDINATOR_FENCED)
+
+    def begin_verification(
+        self, producer_id: int, epoch: int, sequence: int, now_ms: int
+    ) -> Verification:
+        self.check_epoch(producer_id, epoch)
+        known = self.verifications.setdefault(producer_id, Verification(epoch, sequence, now_ms))
+        if (epoch, -sequence) > (known.epoch, -known.first_sequence):
+            known.epoch, known.first_sequence = epoch, sequence
+        return known
 
     def note(self, header: BatchHeader, base_offset: int, now_ms: int) -> None:
         stored = StoredBatch(
@@ -64,11 +123,26 @@ class Producers:
         known = self.by_id.get(header.producer_id)
         earlier = known.batches if known and known.epoch == header.producer_epoch else ()
         batches = (*earlier[1 - REMEMBERED_BATCHES :], stored)
-        self.by_id[header.producer_id] = Producer(header.producer_epoch, now_ms, batches)
+        marker = known.marker if known else _NO_MARKER
+        self.by_id[header.producer_id] = Producer(header.producer_epoch, now_ms, batches, marker)
+        if self.verifications:
+            self.verifications.pop(header.producer_id, None)
 
-    def expire(self, idle_since_ms: int) -> None:
+    def note_marker(self, marker: Marker, offset: int, timestamp: int, now_ms: int) -> None:
+        known = self.by_id.get(marker.producer_id)
+        batches = known.batches if known and known.epoch == marker.producer_epoch else ()
+        stored = StoredMarker(offset, marker.coordinator_epoch, timestamp)
+        self.by_id[marker.producer_id] = Producer(marker.producer_epoch, now_ms, batches, stored)
+        self.verifications.pop(marker.producer_id, None)
+
+    def expire(self, idle_since_ms: int, in_transaction: Container[int]) -> None:
         self.by_id = {
             producer_id: producer
             for producer_id, producer in self.by_id.items()
-            if producer.last_write_ms > idle_since_ms
+            if producer.last_write_ms > idle_since_ms or producer_id in in_transaction
+        }
+        self.verifications = {
+            producer_id: verification
+            for producer_id, verification in self.verifications.items()
+            if verification.began_ms > idle_since_ms
         }

@@ -7,6 +7,7 @@ import shutil
 import time
 
 from ottla.broker.log import checkpoint
+from ottla.broker.log.aborts import rebuild_aborts
 from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
 from ottla.broker.log.files import DamagedLogError, Folder, open_folder, sync_and_close
 from ottla.broker.log.log import Log
@@ -16,7 +17,7 @@ from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, re
 
 logger = logging.getLogger(__name__)
 
-_SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex)")
+_SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex|txnindex)")
 _SCAN_BUFFER_BYTES = 1 << 20
 _INCOMPLETE = "the last batch is incomplete"
 
@@ -36,6 +37,7 @@ def recover(
     if bases:
         for segment in log.segments:
             _check_vouched(segment, may_have_grown=segment is log.segments[-1])
+        _check_aborts(log)
         _scan_tail(log, [base for base in bases if base > log.segments[-1].base_offset])
         log.start_offset = min(max(log.start_offset, log.segments[0].base_offset), log.end_offset)
         log.epochs.drop_before(log.start_offset)
@@ -110,6 +112,22 @@ def _check_vouched(segment: Segment, may_have_grown: bool) -> None:
             index.file.truncate(index.size)
 
 
+def _check_aborts(log: Log) -> None:
+    for segment in log.segments:
+        aborts = segment.aborts
+        size = aborts.file.size_on_disk()
+        if (size or 0) < aborts.size:
+            try:
+                return rebuild_aborts(log)
+            except DamagedLogError as error:
+                raise _damaged(log.folder, str(error)) from None
+        if size is not None and not aborts.count:
+            aborts.reset()
+        elif size and size > aborts.size:
+            aborts.file.truncate(aborts.size)
+    return None
+
+
 def _damaged(folder: Folder, problem: str) -> DamagedLogError:
     return DamagedLogError(
         f"{problem}. Restore the folder, or delete {folder.path / checkpoint.FILE_NAME} "
@@ -126,6 +144,7 @@ def _scan_tail(log: Log, later_bases: list[int]) -> None:
         log.segments[-1].index_max_timestamp()
         log.segments.append(Segment(log.folder, SegmentSummary(later_bases.pop(0))))
         log.segments[-1].rebuild_indexes()
+        log.segments[-1].aborts.reset()
     if fault:
         _cut(log, fault, later_bases)
 
@@ -147,10 +166,11 @@ def _scan_segment(log: Log, segment: Segment) -> str | None:
             header = read_header(head)
             if fault := _header_fault(header, log.end_offset, left):
                 return fault
-            if checksum(memoryview(head + file.read(header.size - HEADER_BYTES))) != header.crc:
+            batch = memoryview(head + file.read(header.size - HEADER_BYTES))
+            if checksum(batch) != header.crc:
                 return "a batch does not match its CRC"
             segment.note(header.size, header.max_timestamp, header.next_offset - 1, every)
-            log.note(header, header.base_offset, header.leader_epoch, now_ms)
+            log.note(batch, header, header.base_offset, header.leader_epoch, now_ms)
     return None
 
 
@@ -180,8 +200,8 @@ def _cut(log: Log, fault: str, later_bases: list[int]) -> None:
         later = Segment(log.folder, SegmentSummary(base))
         cut_bytes += later.file.size_on_disk() or 0
         later.file.rename(later.file.name + suffix)
-        later.offsets.file.path.unlink(missing_ok=True)
-        later.times.file.path.unlink(missing_ok=True)
+        for index in (later.offsets, later.times, later.aborts):
+            index.file.path.unlink(missing_ok=True)
     sync_and_close([open_folder(log.folder.path)])
     segment.file.truncate(segment.size)
     logger.warning(

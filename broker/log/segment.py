@@ -1,4 +1,4 @@
-"""One file of batches, named by its first offset, with its two indexes."""
+"""One file of batches, named by its first offset, with its indexes."""
 
 import contextlib
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ottla.broker.log.files import DamagedLogError, Folder, LogFile
-from ottla.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, Index
+from ottla.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, AbortIndex, Index
 from ottla.protocol.records.batch import HEADER_BYTES, NO_TIMESTAMP, BatchHeader, read_header
 
 logger = logging.getLogger(__name__)
@@ -28,12 +28,14 @@ class SegmentSummary(NamedTuple):
     indexed_timestamp: int = NO_TIMESTAMP
     offset_entries: int = 0
     time_entries: int = 0
+    abort_entries: int = 0
 
 
 class Segment:
     __slots__ = (
         "_indexed_position",
         "_indexed_timestamp",
+        "aborts",
         "base_offset",
         "created_ms",
         "file",
@@ -52,6 +54,7 @@ class Segment:
         self.file = LogFile(folder, f"{stem}.log")
         self.offsets = Index(LogFile(folder, f"{stem}.index"), OFFSET_ENTRY, summary.offset_entries)
         self.times = Index(LogFile(folder, f"{stem}.timeindex"), TIME_ENTRY, summary.time_entries)
+        self.aborts = AbortIndex(LogFile(folder, f"{stem}.txnindex"), summary.abort_entries)
         self._adopt(summary)
 
     def _adopt(self, summary: SegmentSummary) -> None:
@@ -63,8 +66,13 @@ class Segment:
         self._indexed_timestamp = summary.indexed_timestamp
 
     @property
-    def files(self) -> tuple[LogFile, LogFile, LogFile]:
-        return self.file, self.offsets.file, self.times.file
+    def files(self) -> tuple[LogFile, ...]:
+        always = self.file, self.offsets.file, self.times.file
+        return (*always, self.aborts.file) if self.aborts.has_file else always
+
+    def store_indexes(self) -> None:
+        for index in (self.offsets, self.times, self.aborts):
+            index.store()
 
     def summary(self) -> SegmentSummary:
         return SegmentSummary(
@@ -77,6 +85,7 @@ class Segment:
             self._indexed_timestamp,
             self.offsets.count,
             self.times.count,
+            self.aborts.count,
         )
 
     def create(self) -> None:
@@ -148,6 +157,7 @@ class Segment:
         self._indexed_position, self._indexed_timestamp = indexed_position, indexed_timestamp
         self.offsets.truncate(offset_count)
         self.times.truncate(time_count)
+        self.aborts.drop_from(end_offset)
 
     def walk(self, position: int, end: int) -> Iterator[tuple[int, BatchHeader]]:
         """The position and header of each batch from `position` to `end`."""

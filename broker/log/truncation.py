@@ -1,7 +1,7 @@
 """Cuts off the end of a follower's log, where it differs from the leader's."""
 
 import os
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import trio
 
@@ -9,6 +9,10 @@ from ottla.broker.log.directory import LogDirectory
 from ottla.broker.log.durability import Durability
 from ottla.broker.log.log import Log
 from ottla.broker.log.producers import Producer, Producers
+from ottla.broker.log.replay import walk_log
+from ottla.broker.log.transactions import Transactions
+from ottla.protocol.records.batch import TRANSACTIONAL, BatchHeader
+from ottla.protocol.records.markers import Marker
 
 _FIRST_WINDOW_OFFSETS = 1024
 _HEADERS_PER_SLICE = 2000
@@ -35,6 +39,7 @@ async def truncate(
             offset = min(offset, header.base_offset)
             break
         survivors = await _producers_before(log, offset)
+        transactions = await _transactions_before(log, offset)
         await durability.withdraw_checkpoint(offset)
         if not is_still_wanted():
             return
@@ -42,7 +47,7 @@ async def truncate(
         while len(log.segments) > number + 1:
             _delete(logs, log)
         segment.truncate(position, offset)
-        log.rewind(offset, survivors)
+        log.rewind(offset, survivors, transactions)
         durability.synced_offset = min(durability.synced_offset, offset)
 
 
@@ -60,37 +65,52 @@ def _delete(logs: LogDirectory, log: Log) -> None:
 async def _producers_before(log: Log, offset: int) -> dict[int, Producer | None]:
     """The state at `offset` of each producer that wrote after it. None is for one that was new."""
     found: dict[int, Producer | None] = {}
+    missing: dict[int, Producer] = {}
     for producer_id, producer in log.producers.by_id.items():
         kept = tuple(batch for batch in producer.batches if batch.base_offset < offset)
-        if kept != producer.batches:
-            found[producer_id] = producer._replace(batches=kept) if kept else None
-    missing = {
-        producer_id: producer
-        for producer_id, producer in log.producers.by_id.items()
-        if found.get(producer_id, producer) is None
-        and (producer.epoch or producer.batches[0].base_sequence)
-    }
-    end, window = offset, _FIRST_WINDOW_OFFSETS
-    while missing and end > log.start_offset:
-        start = max(end - window, log.start_offset)
-        seen = await _replay_producers(log, start, end, missing)
+        loses_marker = producer.marker.offset >= offset
+        if kept == producer.batches and not loses_marker:
+            continue
+        # Its coordinator epoch stays: it still shows that the earlier coordinators are zombies.
+        marker = producer.marker._replace(offset=-1) if loses_marker else producer.marker
+        found[producer_id] = producer._replace(batches=kept, marker=marker) if kept else None
+        was_new = not producer.epoch and producer.batches and not producer.batches[0].base_sequence
+        if not kept and not (was_new and marker.coordinator_epoch < 0):
+            missing[producer_id] = producer
+    start, window = offset, _FIRST_WINDOW_OFFSETS
+    while missing and start > log.start_offset:
+        start, window = max(offset - window, log.start_offset), window * 4
+        seen, with_data = Producers(), set()
+        async for header, ending in _headers(log, start, offset):
+            if wanted := missing.get(header.producer_id):
+                written_ms = wanted.last_write_ms
+                if ending:
+                    seen.note_marker(ending, header.base_offset, header.max_timestamp, written_ms)
+                else:
+                    seen.note(header, header.base_offset, written_ms)
+                    with_data.add(header.producer_id)
         found |= seen.by_id
-        missing = {key: value for key, value in missing.items() if key not in seen.by_id}
-        end, window = start, window * 4
+        missing = {key: value for key, value in missing.items() if key not in with_data}
     return found
 
 
-async def _replay_producers(
-    log: Log, start: int, end: int, wanted: dict[int, Producer]
-) -> Producers:
-    seen = Producers()
-    for segment in log.segments[log.segment_number(start) : log.segment_number(end - 1) + 1]:
-        batches = segment.walk(segment.position_of(start), segment.size)
-        for count, (_, header) in enumerate(batches, 1):
-            if header.base_offset >= end:
-                break
-            if header.producer_id in wanted:
-                seen.note(header, header.base_offset, wanted[header.producer_id].last_write_ms)
-            if count % _HEADERS_PER_SLICE == 0:
-                await trio.lowlevel.checkpoint()
-    return seen
+async def _transactions_before(log: Log, offset: int) -> Transactions:
+    """One that was open at an uncommitted offset began at or after the last stable offset."""
+    high_watermark = min(log.high_watermark, offset)
+    start = log.last_stable_offset if offset >= log.high_watermark else log.start_offset
+    transactions = Transactions()
+    async for header, marker in _headers(log, start, offset):
+        if marker:
+            transactions.end(marker, header.base_offset, high_watermark)
+        elif header.attributes & TRANSACTIONAL:
+            transactions.open.setdefault(header.producer_id, header.base_offset)
+    return transactions
+
+
+async def _headers(
+    log: Log, start: int, end: int
+) -> AsyncIterator[tuple[BatchHeader, Marker | None]]:
+    for count, (_, header, marker) in enumerate(walk_log(log, start, end), 1):
+        yield header, marker
+        if count % _HEADERS_PER_SLICE == 0:
+            await trio.lowlevel.checkpoint()

@@ -54,8 +54,8 @@ async def _expire_producers_regularly(logs: LogDirectory, settings: CurrentSetti
         await trio.sleep(settings().producer_id_expiration_check_interval_ms / 1000)
         idle_since_ms = int(time.time() * 1000) - settings().producer_id_expiration_ms
         for log, _ in logs:
-            if log.producers.by_id:
-                log.producers.expire(idle_since_ms)
+            if log.producers.by_id or log.producers.verifications:
+                log.producers.expire(idle_since_ms, log.transactions.open)
 
 
 async def _checkpoint_all(logs: Iterable[tuple[Log, Durability]]) -> bool:

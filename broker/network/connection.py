@@ -57,7 +57,7 @@ def _make_plan(api_key: int, version: int) -> _Plan | None:
     if route is None:
         raise BadFrameError(f"it sent a request with API key {api_key}, which is not served")
     request_class = route.request_class
-    if not route.min_version <= version <= route.max_version:
+    if version not in route.handlers:
         if api_key == ApiVersionsRequest.API_KEY:
             return None
         raise BadFrameError(
@@ -65,7 +65,7 @@ def _make_plan(api_key: int, version: int) -> _Plan | None:
             f"and versions {route.min_version} to {route.max_version} are served"
         )
     plan = _plans[api_key, version] = _Plan(
-        route.handler,
+        route.handlers[version],
         version >= request_class.FIRST_FLEXIBLE,
         codec.decoder(request_class, version),
         codec.encoder(request_class.RESPONSE, version),

@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import NamedTuple
 
 import trio
 
 from ottla.broker.log.durability import Durability
 from ottla.broker.log.flushing import Flusher
 from ottla.broker.log.log import Log
-from ottla.broker.log.producers import StoredBatch
+from ottla.broker.log.producers import StoredBatch, Verification
 from ottla.broker.log.replay import replay
 from ottla.broker.replication.followers import Followers
 from ottla.broker.replication.host import Host
@@ -17,7 +18,8 @@ from ottla.broker.replication.rules import batch_rules
 from ottla.broker.settings import TopicSettings
 from ottla.controller.metadata import NO_LEADER, PartitionState
 from ottla.protocol.errors import ErrorCode, KafkaError
-from ottla.protocol.records.batch import BatchHeader, build_batch
+from ottla.protocol.records.batch import TRANSACTIONAL, BatchHeader, build_batch
+from ottla.protocol.records.markers import Marker, build_marker
 from ottla.protocol.records.record import Record
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,14 @@ NO_EPOCH = -1
 _NO_STATE = PartitionState((), NO_LEADER, NO_EPOCH, ())
 
 Watcher = Callable[[], None]
+
+
+class InTransaction(NamedTuple):
+    """On whose behalf the broker writes."""
+
+    producer_id: int
+    producer_epoch: int
+    verification: Verification | None
 
 
 class Partition:
@@ -129,41 +139,69 @@ class Partition:
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         return self.followers
 
+    def begin_verification(
+        self, producer_id: int, producer_epoch: int, sequence: int = 0
+    ) -> Verification | None:
+        """Call before asking the coordinator whether this partition is in the transaction.
+
+        Returns what the append needs, or None if there is no need to ask.
+        """
+        log = self.log
+        if producer_id in log.transactions.open:
+            producer = log.producers.by_id.get(producer_id)
+            if producer is None or producer_epoch <= producer.epoch:
+                return None
+        return log.producers.begin_verification(producer_id, producer_epoch, sequence, _now_ms())
+
     def append(
-        self, batch: memoryview, header: BatchHeader, now_ms: int, needs_all: bool
+        self,
+        batch: memoryview,
+        header: BatchHeader,
+        now_ms: int,
+        needs_all: bool,
+        verification: Verification | None = None,
     ) -> int | StoredBatch:
         """Writes a valid batch and returns its base offset, or returns the one that it repeats."""
-        log, followers = self.log, self.followers
-        if followers is None:
-            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
-        if followers.by_id:
-            self._check_replicated_write(needs_all)
-        if len(batch) > log.segment_bytes:
-            raise KafkaError(
-                ErrorCode.RECORD_LIST_TOO_LARGE,
-                f"The batch has {len(batch)} bytes, and segment.bytes is {log.segment_bytes}.",
-            )
-        if header.producer_id >= 0 and (original := log.producers.check(header)):
-            return original
-        try:
-            base_offset = log.append(batch, header, self.leader_epoch, now_ms)
-        except OSError as error:
-            raise self.write_error(error) from None
-        self.after_write()
-        if followers.by_id:
-            followers.on_append(base_offset, trio.current_time())
-            _call_once(self.append_watchers)
-        self._advance_high_watermark(followers)
-        return base_offset
+        followers = self._check_write(batch, needs_all)
+        if header.producer_id >= 0:
+            if original := self.log.producers.check(header):
+                return original
+            self._check_transaction(header, verification)
+        return self._write(batch, header, now_ms, followers)
 
-    def append_records(self, records: Sequence[tuple[bytes | None, bytes | None]]) -> int:
+    def append_records(
+        self,
+        records: Sequence[tuple[bytes | None, bytes | None]],
+        transaction: InTransaction | None = None,
+    ) -> int:
         """Writes the broker's own keys and values as one batch, and returns the next offset."""
-        now_ms = int(time.time() * 1000)
-        batch, header = build_batch([Record(0, now_ms, key, value) for key, value in records])
+        now_ms = _now_ms()
+        stamped = [Record(0, now_ms, key, value) for key, value in records]
+        if transaction is None:
+            batch, header = build_batch(stamped)
+        else:
+            batch, header = build_batch(stamped, TRANSACTIONAL, *transaction[:2], 0)
         if len(batch) > self.rules.max_bytes:
             raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
-        self.append(batch, header, now_ms, needs_all=True)
+        followers = self._check_write(batch, needs_all=True)
+        if transaction is not None:
+            self.log.producers.check_epoch(*transaction[:2])
+            self._check_transaction(header, transaction.verification)
+        self._write(batch, header, now_ms, followers)
         return self.log.end_offset
+
+    def append_marker(self, marker: Marker, raises_epoch: bool) -> int:
+        """Ends the producer's transaction here, and returns the next offset.
+
+        Where each marker `raises_epoch`, one that does not is a late copy of an earlier one.
+        """
+        now_ms, log = _now_ms(), self.log
+        batch, header = build_marker(marker, now_ms)
+        followers = self._check_write(batch, needs_all=True)
+        is_open = marker.producer_id in log.transactions.open
+        log.producers.check_marker(marker, must_raise_epoch=raises_epoch and is_open)
+        self._write(batch, header, now_ms, followers)
+        return log.end_offset
 
     def after_write(self) -> None:
         self.write_failed_at = self._logged_error = None
@@ -229,7 +267,7 @@ class Partition:
             self.watchers.discard(changed.set)
         return changed.is_set()
 
-    def replay(self) -> AsyncIterator[Record]:
+    def replay(self) -> AsyncIterator[tuple[memoryview, BatchHeader]]:
         return replay(self.log)
 
     def wake(self) -> None:
@@ -238,6 +276,47 @@ class Partition:
     def wake_all(self) -> None:
         _call_once(self.watchers)
         _call_once(self.append_watchers)
+
+    def _check_write(self, batch: memoryview, needs_all: bool) -> Followers:
+        followers = self.followers
+        if followers is None:
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if followers.by_id:
+            self._check_replicated_write(needs_all)
+        if len(batch) > (segment_bytes := self.log.segment_bytes):
+            raise KafkaError(
+                ErrorCode.RECORD_LIST_TOO_LARGE,
+                f"The batch has {len(batch)} bytes, and segment.bytes is {segment_bytes}.",
+            )
+        return followers
+
+    def _check_transaction(self, header: BatchHeader, verification: Verification | None) -> None:
+        """A write that came after its transaction's marker would hold up readers for ever."""
+        log, producer_id = self.log, header.producer_id
+        if producer_id in log.transactions.open:
+            if not header.attributes & TRANSACTIONAL:
+                raise KafkaError(
+                    ErrorCode.INVALID_TXN_STATE,
+                    f"Producer {producer_id} has a transaction open, and wrote outside it.",
+                )
+        elif header.attributes & TRANSACTIONAL and (
+            verification is None or verification is not log.producers.verifications.get(producer_id)
+        ):
+            raise KafkaError(ErrorCode.INVALID_TXN_STATE, "The transaction has already ended.")
+
+    def _write(
+        self, batch: memoryview, header: BatchHeader, now_ms: int, followers: Followers
+    ) -> int:
+        try:
+            base_offset = self.log.append(batch, header, self.leader_epoch, now_ms)
+        except OSError as error:
+            raise self.write_error(error) from None
+        self.after_write()
+        if followers.by_id:
+            followers.on_append(base_offset, trio.current_time())
+            _call_once(self.append_watchers)
+        self._advance_high_watermark(followers)
+        return base_offset
 
     def _check_replicated_write(self, needs_all: bool) -> None:
         host = self._host
@@ -269,3 +348,7 @@ class Partition:
 def _call_once(watchers: set[Watcher]) -> None:
     while watchers:
         watchers.pop()()
+
+
+def _now_ms() -> int:
+    return int(time.time() * 1000)

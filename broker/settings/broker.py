@@ -3,6 +3,7 @@
 import copy
 import logging
 import os.path
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -24,6 +25,7 @@ from ottla.broker.settings.values import (
     INT_MAX,
     LIST,
     LONG_MAX,
+    POSITIVE_NUMBER,
     STRING,
     Kind,
     int16,
@@ -236,7 +238,53 @@ class BrokerSettings(Settings):
         int32(1), 5000, "Longest wait for a commit to be stored."
     )
 
-    log_cleaner_enable: bool = declare(BOOLEAN, False, "Whether logs are compacted.", fixed=True)
+    transaction_max_timeout_ms: int = declare(
+        int32(1), 900_000, "Longest transaction timeout that a producer may ask for."
+    )
+    transactional_id_expiration_ms: int = declare(
+        int32(1), 168 * _HOUR_MS, "Idle time after which a transactional id is forgotten."
+    )
+    transaction_abort_timed_out_transaction_cleanup_interval_ms: int = declare(
+        int32(1), 10_000, "Time between checks for transactions that are past their timeout."
+    )
+    transaction_remove_expired_transaction_cleanup_interval_ms: int = declare(
+        int32(1), _HOUR_MS, "Time between checks for idle transactional ids."
+    )
+    transaction_state_log_num_partitions: int = declare(
+        int32(1), 50, "Partitions that __transaction_state is created with."
+    )
+    transaction_state_log_replication_factor: int = declare(
+        int16(1), 3, "Replicas of __transaction_state. It gets them as brokers join."
+    )
+    transaction_state_log_min_isr: int = declare(
+        int32(1), 2, "min.insync.replicas that __transaction_state is created with."
+    )
+    transaction_state_log_segment_bytes: int = declare(
+        int32(1 << 20), 100 << 20, "Segment size that __transaction_state is created with."
+    )
+    add_partitions_to_txn_retry_backoff_ms: int = declare(
+        int32(1), 20, "Pause between tries to add a partition while the last transaction ends."
+    )
+    add_partitions_to_txn_retry_backoff_max_ms: int = declare(
+        int32(0), 100, "How long a write is held for such tries."
+    )
+
+    quota_window_num: int = declare(int32(1), 11, "Windows over which a client's rate is measured.")
+    quota_window_size_seconds: int = declare(int32(1), 1, "Length of each such window.")
+
+    log_cleaner_enable: bool = declare(BOOLEAN, True, "Whether logs are compacted.")
+    log_cleaner_backoff_ms: int = declare(
+        int64(0), 15_000, "Pause when no log needs compacting.", live=True
+    )
+    log_cleaner_dedupe_buffer_size: int = declare(
+        int64(), 128 << 20, "Most memory for the keys of one round of compaction.", live=True
+    )
+    log_cleaner_io_max_bytes_per_second: float = declare(
+        POSITIVE_NUMBER,
+        sys.float_info.max,
+        "Most bytes that compaction reads and writes in a second.",
+        live=True,
+    )
     remote_log_storage_system_enable: bool = declare(
         BOOLEAN, False, "Whether there is tiered storage.", fixed=True
     )

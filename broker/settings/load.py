@@ -13,7 +13,6 @@ from ottla.broker.settings.flags import ADVERTISE, LISTEN, moved
 from ottla.broker.settings.listeners import Listener, join_listeners, parse_listeners
 from ottla.broker.settings.properties import read_properties
 from ottla.broker.settings.spelling import nearest
-from ottla.broker.settings.values import render
 
 _COMMAND_LINE = "command line"
 
@@ -172,8 +171,6 @@ def _ignored_entry(name: str, given: Mapping[str, _Given]) -> str | None:
         return f"{label} (did you mean {meant}?)" if meant else label
     if setting.inert or not _is_used(name, entry.text):
         return label
-    if name == "log.cleanup.policy" and "compact" in setting.parse(entry.text):
-        return f"{label}={render(setting.parse(entry.text))} (no cleaner runs yet)"
     synonyms = [s.name for s in FALLBACKS.get(setting.default_for or "", ())]
     for stronger in ["log.dirs", name] if name == "log.dir" else synonyms:
         if stronger == name:

@@ -17,7 +17,6 @@ from ottla.broker.settings.values import (
     one_of,
 )
 
-NO_CLEANER = "no cleaner runs yet, so older records of a key are kept"
 _NO_TIERS = "there is no tiered storage"
 
 _DAY_MS = 86_400_000
@@ -33,8 +32,8 @@ class TopicSettings(Settings):
     cleanup_policy: tuple[str, ...] = declare(
         any_of("compact", "delete"),
         ("delete",),
-        "With delete in the list, retention removes old segments. With compact, records without "
-        f"a key are refused, but {NO_CLEANER}.",
+        "With delete in the list, retention removes old segments. With compact, only the latest "
+        "record of each key is kept, and records without a key are refused.",
     )
     retention_ms: int = declare(
         int64(-1), 7 * _DAY_MS, "Age at which a segment is deleted; -1 keeps it for ever."
@@ -92,17 +91,13 @@ class TopicSettings(Settings):
         int32(-131_072, 22), 3, "Level at which the broker compresses to zstd."
     )
 
-    delete_retention_ms: int = declare(
-        int64(0), _DAY_MS, "How long compaction keeps a tombstone.", inert=NO_CLEANER
-    )
-    min_compaction_lag_ms: int = declare(
-        int64(0), 0, "Age below which a record is not compacted.", inert=NO_CLEANER
-    )
+    delete_retention_ms: int = declare(int64(0), _DAY_MS, "How long compaction keeps a tombstone.")
+    min_compaction_lag_ms: int = declare(int64(0), 0, "Age below which a record is not compacted.")
     max_compaction_lag_ms: int = declare(
-        int64(1), LONG_MAX, "Age at which a record is due for compaction.", inert=NO_CLEANER
+        int64(1), LONG_MAX, "Age at which a record is due for compaction."
     )
     min_cleanable_dirty_ratio: float = declare(
-        RATIO, 0.5, "Uncompacted share of a log at which compaction starts.", inert=NO_CLEANER
+        RATIO, 0.5, "Uncompacted share of a log at which compaction starts."
     )
     file_delete_delay_ms: int = declare(
         int64(0), 60_000, "Wait before deleted files are removed, for reads under way to finish."

@@ -6,13 +6,14 @@ from typing import Any
 from ottla.broker.settings.broker import BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting, looks_secret, quoted
 from ottla.broker.settings.spelling import nearest
-from ottla.broker.settings.topic import NO_CLEANER, TopicSettings
+from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.values import DOUBLE, LIST, STRING, int32, int64
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 # DescribeConfigs cannot carry a longer string.
 _MAX_VALUE_BYTES = 32_767
 _SECURITY_PREFIXES = ("ssl.", "sasl.", "listener.name.", "principal.builder.")
+_ONE_CLEANER = "one log is compacted at a time, with buffers that need no tuning"
 
 KAFKA_ONLY: Mapping[str, Setting] = {
     name: Setting(name, kind, None, "A live setting of Kafka's.", live=True, inert=why)
@@ -23,13 +24,8 @@ KAFKA_ONLY: Mapping[str, Setting] = {
             "background.threads num.io.threads num.network.threads num.replica.fetchers "
             "num.recovery.threads.per.data.dir",
         ),
-        (NO_CLEANER, int32(0), "log.cleaner.threads log.cleaner.io.buffer.size"),
-        (NO_CLEANER, int64(0), "log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size"),
-        (
-            NO_CLEANER,
-            DOUBLE,
-            "log.cleaner.io.buffer.load.factor log.cleaner.io.max.bytes.per.second",
-        ),
+        (_ONE_CLEANER, int32(0), "log.cleaner.threads log.cleaner.io.buffer.size"),
+        (_ONE_CLEANER, DOUBLE, "log.cleaner.io.buffer.load.factor"),
         (
             "there is one data folder",
             int64(0),
@@ -99,26 +95,20 @@ def validate_broker_overrides(overrides: Mapping[str, str]) -> None:
 
 def inert_topic_settings(overrides: Mapping[str, str | None]) -> list[str]:
     """Those of a topic's overrides that do not do what they do in Kafka, for a warning."""
-    return _inert(TopicSettings.declared, "cleanup.policy", overrides)
+    return _inert(TopicSettings.declared, overrides)
 
 
 def inert_broker_settings(overrides: Mapping[str, str | None]) -> list[str]:
     """Those of a broker's live configs that do not do what they do in Kafka, for a warning."""
-    return _inert(BrokerSettings.declared, "log.cleanup.policy", overrides)
+    return _inert(BrokerSettings.declared, overrides)
 
 
-def _inert(
-    declared: Mapping[str, Setting], policy: str, overrides: Mapping[str, str | None]
-) -> list[str]:
-    inert = []
-    for name, text in overrides.items():
-        if text is None:
-            continue
-        if name not in declared or declared[name].inert:
-            inert.append(name)
-        elif name == policy and "compact" in text:
-            inert.append(f"{name}=compact (no cleaner runs yet)")
-    return inert
+def _inert(declared: Mapping[str, Setting], overrides: Mapping[str, str | None]) -> list[str]:
+    return [
+        name
+        for name, text in overrides.items()
+        if text is not None and (name not in declared or declared[name].inert)
+    ]
 
 
 def _parse(setting: Setting, text: str, code: ErrorCode) -> Any:

@@ -91,11 +91,17 @@ def encode_records(records: Sequence[Record], base_timestamp: int) -> bytearray:
     return body
 
 
-def build_batch(records: Sequence[Record]) -> tuple[memoryview, BatchHeader]:
-    """An uncompressed batch with no producer."""
+def build_batch(
+    records: Sequence[Record],
+    attributes: int = 0,
+    producer_id: int = NO_PRODUCER_ID,
+    producer_epoch: int = -1,
+    base_sequence: int = -1,
+) -> tuple[memoryview, BatchHeader]:
+    """An uncompressed batch."""
     first, latest = records[0].timestamp, max(record.timestamp for record in records)
-    count = len(records)
-    header = BatchHeader(0, 0, -1, MAGIC, 0, 0, count - 1, first, latest, -1, -1, -1, count)
+    count, producer = len(records), (producer_id, producer_epoch, base_sequence)
+    header = BatchHeader(0, 0, -1, MAGIC, 0, attributes, count - 1, first, latest, *producer, count)
     return assemble(header, encode_records(records, first))
 
 

@@ -18,6 +18,8 @@ from ottla.protocol.messages.offset_commit import (
     OffsetCommitRequestTopic,
 )
 from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
+from ottla.protocol.records.batch import build_batch
+from ottla.protocol.records.record import Record
 from tests.groups.rig import GROUP, create_topic, settings_from
 
 
@@ -52,7 +54,7 @@ class FakePartition:
 
     async def replay(self):
         for key, value in self.records:
-            yield SimpleNamespace(key=key, value=value)
+            yield build_batch([Record(0, 0, key, value)])
 
 
 class Host:

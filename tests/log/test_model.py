@@ -6,6 +6,7 @@ import pytest
 
 from ottla.broker.log import timestamps
 from ottla.broker.log.replay import replay
+from ottla.protocol.records.batch import batch_records
 
 
 class Run:
@@ -114,6 +115,8 @@ async def test_log_behaves_like_a_list(seed, new_rig, caplog):
     rig = run.rig
     rig.check()
     first = rig.live()[0].base_offset if rig.live() else rig.end_offset
-    offsets = [record.offset async for record in replay(rig.log)]
+    offsets = [
+        record.offset async for batch, _ in replay(rig.log) for record in batch_records(batch)
+    ]
     assert offsets == list(range(first, rig.end_offset))
     assert "Cut" not in caplog.text

@@ -62,7 +62,7 @@ async def handle(broker, request, version=None):
     route = ROUTES[request.API_KEY]
     context = RequestContext("PLAINTEXT", "127.0.0.1")
     context.version = route.max_version if version is None else version
-    reply = route.handler(broker, context, request)
+    reply = route.handlers[context.version](broker, context, request)
     reply = await reply if inspect.isawaitable(reply) else reply
     return await reply.response() if isinstance(reply, Deferred) else reply
 

@@ -111,10 +111,7 @@ def test_a_refused_override_names_the_cause(overrides, message):
 
 def test_settings_without_effect_say_so():
     overrides = {"retention.ms": "1", "preallocate": "true", "cleanup.policy": "compact,delete"}
-    assert inert_topic_settings(overrides) == [
-        "preallocate",
-        "cleanup.policy=compact (no cleaner runs yet)",
-    ]
+    assert inert_topic_settings(overrides) == ["preallocate"]
     assert inert_broker_settings({"log.roll.ms": "1", "num.io.threads": "2"}) == ["num.io.threads"]
     described = by_name(describe_topic(BrokerSettings(), {}))
     assert "no effect" in described["preallocate"].documentation

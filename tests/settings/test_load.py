@@ -226,8 +226,7 @@ def test_listen_does_not_turn_a_secure_listener_into_a_plain_one(load):
         ("log.retention.days=3", "log.retention.days (did you mean log.retention.ms?)"),
         ("queued.max.requests=3", "queued.max.requests"),
         ("log.preallocate=true", "log.preallocate"),
-        ("log.cleaner.enable=true", "log.cleaner.enable"),
-        ("log.cleanup.policy=compact", "log.cleanup.policy=compact (no cleaner runs yet)"),
+        ("log.cleaner.threads=2", "log.cleaner.threads"),
         (
             "log.retention.ms=1\nlog.retention.hours=1",
             "log.retention.hours (log.retention.ms is set)",
