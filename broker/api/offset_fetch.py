@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.groups import store_offsets
+from ottla.broker.groups.offsets import TopicPartition
 from ottla.broker.groups.records import OffsetCommitValue
 from ottla.broker.groups.shard import GroupShard
 from ottla.broker.groups.shard_runner import committed
@@ -57,6 +58,8 @@ async def offset_fetch(
             answer.topics = [
                 _offsets(broker, shard, asked.group_id, t, by_id) for t in asked.topics
             ]
+        if request.require_stable:
+            _withhold(answer, shard.unstable_partitions(asked.group_id))
     if is_batched:
         return OffsetFetchResponse(groups=groups)
     if groups[0].error_code and context.version < _FIRST_VERSION_WITH_GROUP_ERROR:
@@ -67,9 +70,9 @@ async def offset_fetch(
 def _offsets(
     broker: "Broker", shard: GroupShard, group_id: str, asked: OffsetFetchRequestTopics, by_id: bool
 ) -> OffsetFetchResponseTopics:
-    answer = OffsetFetchResponseTopics(name=asked.name, topic_id=asked.topic_id)
     topic = broker.metadata.topics_by_id.get(asked.topic_id) if by_id else None
     name = asked.name if topic is None else topic.name
+    answer = OffsetFetchResponseTopics(name=name, topic_id=asked.topic_id)
     for index in asked.partition_indexes:
         partition = _partition(index, shard.committed_offset(group_id, (name, index)))
         if by_id and topic is None:
@@ -91,6 +94,14 @@ def _all_offsets(
                 OffsetFetchResponseTopics(name=name, topic_id=topic_id, partitions=partitions)
             )
     return topics
+
+
+def _withhold(answer: OffsetFetchResponseGroup, unstable: set[TopicPartition]) -> None:
+    for topic in answer.topics:
+        for position, partition in enumerate(topic.partitions):
+            if (topic.name, partition.partition_index) in unstable:
+                withheld = topic.partitions[position] = _partition(partition.partition_index, None)
+                withheld.error_code = ErrorCode.UNSTABLE_OFFSET_COMMIT
 
 
 def _partition(index: int, value: OffsetCommitValue | None) -> OffsetFetchResponsePartitions:
@@ -122,6 +133,7 @@ def _unbatched(group: OffsetFetchResponseGroup) -> OffsetFetchResponse:
                 committed_offset=partition.committed_offset,
                 committed_leader_epoch=partition.committed_leader_epoch,
                 metadata=partition.metadata,
+                error_code=partition.error_code,
             )
             for partition in topic.partitions
         ]

@@ -14,11 +14,12 @@ import trio
 from ottla.broker.groups.environment import Environment
 from ottla.broker.groups.mirror import Mirror
 from ottla.broker.groups.shard import GroupShard
-from ottla.broker.groups.shard_runner import ShardRunner
+from ottla.broker.groups.shard_runner import ShardRunner, committed
 from ottla.broker.groups.timers import Timers
 from ottla.controller.metadata import OFFSETS_TOPIC, Topic
 from ottla.controller.store.interface import Store
 from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.records.markers import Marker
 
 if TYPE_CHECKING:
     from ottla.broker.core import Broker
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 
 # Clients back off after a retriable error, so they are kept waiting for this much of a load.
 LOAD_WAIT_S = 3.0
+_COORDINATOR_ERRORS = (
+    ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
+    ErrorCode.COORDINATOR_NOT_AVAILABLE,
+    ErrorCode.NOT_COORDINATOR,
+)
 
 
 @lru_cache(maxsize=1024)
@@ -108,11 +114,28 @@ class GroupCoordinator:
 
     async def shard_of(self, group_id: str) -> GroupShard:
         """Raises KafkaError if the group cannot be served here. Use the shard before awaiting."""
-        runner = self._runner_of(group_id)
-        if runner is None:
-            raise KafkaError(ErrorCode.NOT_COORDINATOR)
-        await _wait_loaded([runner])
-        return runner.shard
+        return (await self.runner_of(group_id)).shard
+
+    async def runner_of(self, group_id: str) -> ShardRunner:
+        """Like `shard_of`, for a caller that needs the partition too."""
+        return await _loaded(self._runner_of(group_id))
+
+    async def write_marker(
+        self, partition: "Partition", marker: Marker, raises_epoch: bool
+    ) -> None:
+        """Ends a transaction in one shard, and returns once that is committed.
+
+        Raises KafkaError, with the code that any other partition might give.
+        """
+        try:
+            # A marker that was written during a load could be missed by it.
+            runner = await _loaded(self._runners.get(partition.index))
+            runner.append_marker(marker, raises_epoch)
+            await committed(runner.shard)
+        except KafkaError as error:
+            if error.code in _COORDINATOR_ERRORS:
+                raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER) from error
+            raise
 
     async def catch_up(self, group_ids: Sequence[str]) -> None:
         """Takes over what others wrote under /consumers for those groups that have no members."""
@@ -143,6 +166,13 @@ class GroupCoordinator:
 
     def _wake(self) -> None:
         self._sleep.cancel()
+
+
+async def _loaded(runner: ShardRunner | None) -> ShardRunner:
+    if runner is None:
+        raise KafkaError(ErrorCode.NOT_COORDINATOR)
+    await _wait_loaded([runner])
+    return runner
 
 
 async def _wait_loaded(runners: list[ShardRunner]) -> None:

@@ -2,14 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ottla.protocol.errors import ErrorCode, KafkaError
+
+if TYPE_CHECKING:
+    from ottla.broker.replication.partition import InTransaction
 
 RawRecord = tuple[bytes, bytes | None]
 """A key and a value. No value makes it a tombstone."""
 
-Append = Callable[[Sequence[RawRecord]], int]
+Append = Callable[[Sequence[RawRecord], "InTransaction | None"], int]
 """Writes one atomic batch and returns the offset after it, or raises KafkaError."""
 
 Outcome = Callable[[ErrorCode], None]
@@ -42,12 +45,14 @@ class Journal:
         self.committed_offset = 0
         self.waiters: deque[Waiter] = deque()
 
-    def append(self, records: Sequence[RawRecord]) -> int:
+    def append(
+        self, records: Sequence[RawRecord], transaction: "InTransaction | None" = None
+    ) -> int:
         """Raises KafkaError, with a code fit for a group client, if nothing was written."""
         if self.is_closed:
             raise KafkaError(ErrorCode.NOT_COORDINATOR)
         try:
-            self.end_offset = self._append(records)
+            self.end_offset = self._append(records, transaction)
         except KafkaError as error:
             raise KafkaError(_AS_COORDINATOR_ERROR.get(error.code, error.code)) from error
         return self.end_offset

@@ -97,6 +97,8 @@ class MirrorPass:
             exists = self._metadata.partition(*partition) is not None
             verdict = judge(offset, node, receipt, is_idle and exists and partition not in newer)
             if verdict is Verdict.TAKE_OVER:
+                if partition in shard.pending.partitions(group_id):
+                    continue  # It would beat a transaction that may well have come after it.
                 assert node is not None
                 offset = taken[partition] = int(node.data)
             if verdict is not Verdict.LEAVE:

@@ -1,4 +1,4 @@
-"""The offsets of one shard's groups, and the rule by which they expire."""
+"""The offsets of one shard's groups."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ class OffsetChange(NamedTuple):
     value: OffsetCommitValue | None
     is_taken_over: bool = False
     """Whether it came from the store's /consumers tree, and not from a client."""
+    is_transactional: bool = False
+    """Whether a transaction's marker brought it about."""
 
 
 class OffsetTable:
@@ -58,20 +60,13 @@ class OffsetTable:
     def in_flight(self, group_id: str) -> set[TopicPartition]:
         return {change.partition for change in self._uncommitted_by_group.get(group_id, ())}
 
+    def in_flight_from_transactions(self, group_id: str) -> set[TopicPartition]:
+        changes = self._uncommitted_by_group.get(group_id, ())
+        return {change.partition for change in changes if change.is_transactional}
+
 
 def _apply(change: OffsetChange, offsets: dict[TopicPartition, OffsetCommitValue]) -> None:
     if change.value is None:
         offsets.pop(change.partition, None)
     else:
         offsets[change.partition] = change.value
-
-
-def is_expired(
-    value: OffsetCommitValue, unused_since_ms: int | None, now_ms: int, retention_ms: int
-) -> bool:
-    """`unused_since_ms` is when the group lost its last member, if it ever had one."""
-    if value.expires_at_ms is not None:
-        return now_ms >= value.expires_at_ms
-    # Kafka ignores the commit's time once a group is empty, and so drops offsets that were
-    # reset or committed a moment ago.
-    return now_ms - max(value.commit_timestamp, unused_since_ms or 0) >= retention_ms

@@ -2,13 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ottla.broker.groups import records
 from ottla.broker.groups.classic_group import ClassicGroup, GroupState, JoinReply, SyncReply
 from ottla.broker.groups.classic_protocol import ClassicProtocol, Joiner, join_error
 from ottla.broker.groups.environment import Environment
+from ottla.broker.groups.expiry import expired_partitions
 from ottla.broker.groups.journal import Append, Journal
-from ottla.broker.groups.offsets import OffsetChange, OffsetTable, TopicPartition, is_expired
+from ottla.broker.groups.offsets import OffsetChange, OffsetTable, TopicPartition
+from ottla.broker.groups.pending import PendingOffsets
 from ottla.broker.groups.records import (
     GroupMetadataKey,
     GroupMetadataValue,
@@ -21,6 +24,9 @@ from ottla.protocol.messages.heartbeat import HeartbeatRequest
 from ottla.protocol.messages.join_group import JoinGroupRequest
 from ottla.protocol.messages.sync_group import SyncGroupRequest, SyncGroupResponse
 from ottla.protocol.schema import ZERO_ID
+
+if TYPE_CHECKING:
+    from ottla.broker.replication.partition import InTransaction
 
 # Generous bounds on what a batch and each record add to the keys and values in them.
 _BATCH_OVERHEAD_BYTES = 64
@@ -44,15 +50,25 @@ class GroupShard:
         self.journal = Journal(append, environment.clock.monotonic_ms)
         self.groups: dict[str, ClassicGroup] = {}
         self.offsets = OffsetTable()
+        self.pending = PendingOffsets()
         self._classic = ClassicProtocol(environment, self.journal)
 
-    def replay(self, record: Record, is_taken_over: bool = False) -> None:
+    def replay(
+        self, record: Record, producer_id: int | None = None, is_taken_over: bool = False
+    ) -> None:
+        """A `producer_id` says that the record is in that producer's open transaction."""
         key, value = record
         if isinstance(key, OffsetCommitKey):
             assert not isinstance(value, GroupMetadataValue)
-            if value is not None:
-                self._ensure_group(key.group)
             partition = (key.topic, key.partition)
+            if value is None:
+                self.pending.delete(key.group, partition)
+            else:
+                self._ensure_group(key.group)
+                if producer_id is not None:
+                    self.pending.add(producer_id, key.group, partition, value)
+                    return
+                self.pending.supersede(key.group, partition)
             self.offsets.replay(
                 OffsetChange(self.journal.end_offset, key.group, partition, value, is_taken_over)
             )
@@ -61,6 +77,11 @@ class GroupShard:
         elif group := self.groups.pop(key.group, None):
             self._classic.abandon(group, ErrorCode.UNKNOWN_MEMBER_ID)
             self._environment.listener.on_members_changed(key.group)
+
+    def replay_marker(self, producer_id: int, is_commit: bool, end_offset: int) -> None:
+        self.journal.end_offset = end_offset
+        for winner in self.pending.end(producer_id, is_commit):
+            self.offsets.replay(OffsetChange(end_offset, *winner, is_transactional=True))
 
     def start(self) -> None:
         """Call once the whole log has been replayed, and is known to be committed."""
@@ -117,7 +138,7 @@ class GroupShard:
         group = self._existing_group(group_id)
         if group.state is not GroupState.EMPTY:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
-        tombstones = _tombstones(group_id, self.offsets.latest(group_id))
+        tombstones = _tombstones(group_id, sorted(self._stored_partitions(group_id)))
         self._write_in_batches([*tombstones, (GroupMetadataKey(group=group_id), None)])
 
     # Offsets
@@ -137,9 +158,29 @@ class GroupShard:
             raise KafkaError(ErrorCode.REBALANCE_IN_PROGRESS)
         self._classic.renew_session(group, group.members[member_id])
 
-    def commit(self, group_id: str, offsets: Mapping[TopicPartition, OffsetCommitValue]) -> None:
+    def admit_transactional_commit(
+        self, group_id: str, generation_id: int, member_id: str, group_instance_id: str | None
+    ) -> None:
+        """Raises KafkaError if the consumer that the producer speaks for has been replaced."""
+        group = self.groups.get(group_id)
+        if generation_id < 0:
+            is_anonymous = not member_id and group_instance_id is None
+            if is_anonymous or group is None or group.state is GroupState.EMPTY:
+                return  # Older producers cannot name a member.
+        if group is None:
+            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
+        if error := group.check_generation(member_id, group_instance_id, generation_id):
+            raise KafkaError(error)
+
+    def commit(
+        self,
+        group_id: str,
+        offsets: Mapping[TopicPartition, OffsetCommitValue],
+        transaction: "InTransaction | None" = None,
+    ) -> None:
         """All or nothing."""
-        self._write([(_key(group_id, partition), value) for partition, value in offsets.items()])
+        commits = [(_key(group_id, partition), value) for partition, value in offsets.items()]
+        self._write(commits, transaction)
 
     def take_over(self, group_id: str, offsets: Mapping[TopicPartition, int]) -> None:
         """Commits offsets that were found in the store. Their topics must exist."""
@@ -158,13 +199,18 @@ class GroupShard:
         # The tombstones for a deleted topic may not be committed yet.
         return value if value is not None and self._topic_exists(partition, value) else None
 
+    def unstable_partitions(self, group_id: str) -> set[TopicPartition]:
+        """Those whose offset a transaction may be about to change."""
+        in_flight = self.offsets.in_flight_from_transactions(group_id)
+        return in_flight.union(self.pending.partitions(group_id))
+
     def delete_offsets(self, group_id: str, partitions: Sequence[TopicPartition]) -> set[str]:
         """Returns the topics whose offsets were kept, because members are subscribed to them."""
         group = self._existing_group(group_id)
         if group.state is not GroupState.EMPTY and not group.is_consumer_group:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
         in_use = {topic for topic, _ in partitions if group.may_be_reading(topic)}
-        stored = self.offsets.latest(group_id)
+        stored = self._stored_partitions(group_id)
         doomed = [each for each in partitions if each in stored and each[0] not in in_use]
         self._write_in_batches(_tombstones(group_id, doomed))
         return in_use
@@ -172,11 +218,21 @@ class GroupShard:
     def drop_offsets_of_deleted_topics(self) -> None:
         tombstones: list[Record] = []
         for group_id in self.groups:
-            offsets = self.offsets.latest(group_id)
-            orphans = [each for each in offsets if not self._topic_exists(each, offsets[each])]
-            tombstones += _tombstones(group_id, orphans)
+            tombstones += _tombstones(group_id, self._orphans(group_id))
         with contextlib.suppress(KafkaError):  # The next clean-up tries again.
             self._write_in_batches(tombstones)
+
+    def _stored_partitions(self, group_id: str) -> set[TopicPartition]:
+        return {*self.offsets.latest(group_id), *self.pending.partitions(group_id)}
+
+    def _orphans(self, group_id: str) -> list[TopicPartition]:
+        """A tombstone also ends pending offsets, which may be for a new topic of the same name."""
+        values = {each: [value] for each, value in self.offsets.latest(group_id).items()}
+        for each in self.pending.partitions(group_id):
+            values.setdefault(each, []).extend(self.pending.candidates(group_id, each))
+        return [
+            each for each in values if not any(self._topic_exists(each, v) for v in values[each])
+        ]
 
     def _topic_exists(self, partition: TopicPartition, value: OffsetCommitValue) -> bool:
         topic = self._environment.metadata.topics.get(partition[0])
@@ -194,35 +250,19 @@ class GroupShard:
     def _clean_up(self) -> None:
         self.drop_offsets_of_deleted_topics()
         tombstones: list[Record] = []
+        now_ms = self._environment.clock.wall_ms()
+        retention_ms = self._environment.settings.offsets_retention_minutes * 60_000
         for group_id, group in self.groups.items():
-            offsets = self.offsets.latest(group_id)
-            expired = self._expired(group, offsets)
-            tombstones += _tombstones(group_id, expired)
+            offsets, pending = self.offsets.latest(group_id), self.pending.partitions(group_id)
+            expired = expired_partitions(group, offsets, now_ms, retention_ms).difference(pending)
+            tombstones += _tombstones(group_id, sorted(expired))
             is_unused = group.state is GroupState.EMPTY and not group.pending_member_ids
-            if is_unused and len(expired) == len(offsets):
+            if is_unused and not pending and len(expired) == len(offsets):
                 tombstones.append((GroupMetadataKey(group=group_id), None))
         with contextlib.suppress(KafkaError):
             self._write_in_batches(tombstones)
         self._clean_up_is_scheduled = False
         self._schedule_clean_up()
-
-    def _expired(
-        self, group: ClassicGroup, offsets: Mapping[TopicPartition, OffsetCommitValue]
-    ) -> list[TopicPartition]:
-        if group.state is GroupState.EMPTY:
-            unused_since_ms = group.state_timestamp_ms
-        elif group.state is GroupState.STABLE and group.subscribed_topics is not None:
-            unused_since_ms = None
-        else:
-            return []
-        now_ms = self._environment.clock.wall_ms()
-        retention_ms = self._environment.settings.offsets_retention_minutes * 60_000
-        return [
-            partition
-            for partition, value in offsets.items()
-            if not group.may_be_reading(partition[0])
-            and is_expired(value, unused_since_ms, now_ms, retention_ms)
-        ]
 
     def _existing_group(self, group_id: str) -> ClassicGroup:
         if group_id not in self.groups:
@@ -235,11 +275,17 @@ class GroupShard:
             self._schedule_clean_up()
         return self.groups[group_id]
 
-    def _write(self, batch: Sequence[Record], is_taken_over: bool = False) -> None:
+    def _write(
+        self,
+        batch: Sequence[Record],
+        transaction: "InTransaction | None" = None,
+        is_taken_over: bool = False,
+    ) -> None:
         if batch:
-            self.journal.append([records.to_raw(*record) for record in batch])
+            self.journal.append([records.to_raw(*record) for record in batch], transaction)
+            producer_id = None if transaction is None else transaction.producer_id
             for record in batch:
-                self.replay(record, is_taken_over)
+                self.replay(record, producer_id, is_taken_over)
 
     def _write_in_batches(self, changes: Sequence[Record], is_taken_over: bool = False) -> None:
         """For changes that need not be atomic, and may be too many for one batch."""
@@ -248,10 +294,10 @@ class GroupShard:
             raw_key, raw_value = records.to_raw(*record)
             record_size = len(raw_key) + len(raw_value or b"") + _RECORD_OVERHEAD_BYTES
             if size + record_size > self._max_batch_bytes():
-                self._write(changes[start:index], is_taken_over)
+                self._write(changes[start:index], None, is_taken_over)
                 start, size = index, _BATCH_OVERHEAD_BYTES
             size += record_size
-        self._write(changes[start:], is_taken_over)
+        self._write(changes[start:], None, is_taken_over)
 
 
 def _key(group_id: str, partition: TopicPartition) -> OffsetCommitKey:

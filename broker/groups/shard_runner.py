@@ -11,14 +11,15 @@ from ottla.broker.groups.environment import Environment
 from ottla.broker.groups.journal import RawRecord
 from ottla.broker.groups.reply import Reply
 from ottla.broker.groups.shard import GroupShard
+from ottla.broker.groups.survivors import Survivors
 from ottla.broker.log.files import DamagedLogError
 from ottla.controller.metadata import OFFSETS_TOPIC
 from ottla.protocol.codec import MalformedError
 from ottla.protocol.errors import ErrorCode, KafkaError
-from ottla.protocol.records.batch import batch_records
+from ottla.protocol.records.markers import Marker
 
 if TYPE_CHECKING:
-    from ottla.broker.replication.partition import Partition
+    from ottla.broker.replication.partition import InTransaction, Partition
 
 logger = logging.getLogger(__name__)
 
@@ -65,14 +66,15 @@ class ShardRunner:
         self._scope.cancel()
         self.shard.close()
 
+    def append_marker(self, marker: Marker, raises_epoch: bool) -> None:
+        end_offset = self.partition.append_marker(marker, raises_epoch)
+        self.shard.replay_marker(marker.producer_id, marker.is_commit, end_offset)
+        self._appended.set()
+
     async def _load(self) -> None:
-        # Most records are superseded, so only the last of each key is decoded.
-        latest: dict[bytes, bytes | None] = {}
-        async for batch, _ in self.partition.replay():
-            for record in batch_records(batch):
-                if record.key is not None:
-                    latest.pop(record.key, None)
-                    latest[record.key] = record.value
+        survivors = Survivors()
+        async for batch, header in self.partition.replay():
+            survivors.add(batch, header)
         # The previous leader may have acknowledged records above our high watermark. They can be
         # neither hidden nor shown, so nothing is served until they are committed here too.
         end_offset = self.partition.log.end_offset
@@ -81,17 +83,17 @@ class ShardRunner:
                 await self.partition.wait_committed(end_offset, self._timeout_ms)
             except KafkaError:
                 await trio.sleep(_RETRY_S)
-        for count, (key, value) in enumerate(latest.items()):
+        for count, (_, key, value, producer_id) in enumerate(survivors.in_order()):
             if count % _RECORDS_PER_SLICE == 0:
                 await trio.lowlevel.checkpoint()
             if self._scope.cancel_called:
                 return
             if decoded := records.from_raw(key, value):
-                self.shard.replay(decoded)
+                self.shard.replay(decoded, producer_id)
 
-    def _append(self, batch: Sequence[RawRecord]) -> int:
+    def _append(self, batch: Sequence[RawRecord], transaction: "InTransaction | None") -> int:
         try:
-            end_offset = self.partition.append_records(batch)
+            end_offset = self.partition.append_records(batch, transaction)
         except KafkaError as error:
             if error.code == ErrorCode.MESSAGE_TOO_LARGE:
                 logger.warning(

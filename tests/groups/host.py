@@ -33,7 +33,7 @@ class FakePartition:
         self.commits_at_once = True
         self._advanced = trio.Event()
 
-    def append_records(self, records):
+    def append_records(self, records, transaction=None):
         self.records += records
         self.log.end_offset = len(self.records)
         if self.commits_at_once:

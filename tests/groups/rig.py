@@ -103,7 +103,7 @@ class Rig:
     def on_offset_committed(self, change):
         pass
 
-    def _append(self, batch):
+    def _append(self, batch, transaction):
         if self.append_error:
             raise KafkaError(self.append_error)
         if sum(len(key) + len(value or b"") for key, value in batch) > MAX_BATCH_BYTES:
