@@ -8,6 +8,7 @@ from ottla.broker.fetch_sessions import FetchSessions
 from ottla.broker.groups.coordinator import GroupCoordinator
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.producer_ids import ProducerIds
+from ottla.broker.quotas.registry import Quotas
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.replicas import Replicas
@@ -41,6 +42,7 @@ class Broker:
         self.host = Host(settings, self.metadata, logs, nursery)
         self.replicas = Replicas(self.host, self._on_role_change)
         self.fetch_sessions = FetchSessions(settings.max_incremental_fetch_session_cache_slots)
+        self.quotas = Quotas(settings)
         self.groups = GroupCoordinator(self)
 
     def apply(self, update: MetadataUpdate) -> None:
@@ -54,6 +56,7 @@ class Broker:
                 self.metadata.config(BROKER_CONFIGS, DEFAULT_ENTITY),
                 self.metadata.config(BROKER_CONFIGS, str(self.node_id)),
             )
+        self.quotas.apply(update)
         self.replicas.reconcile(update, deleted)
         if deleted:
             self.groups.on_topics_deleted(deleted)
