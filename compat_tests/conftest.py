@@ -6,10 +6,10 @@ import uuid
 
 import pytest
 
-from compat_tests.harness.brokers import KafkaBroker, OttlaBroker
+from compat_tests.harness.brokers import KafkaBroker, OldKafkaBroker, OttlaBroker
 from compat_tests.harness.topics import create_topic
 
-BROKER_CLASSES = {"ottla": OttlaBroker, "kafka": KafkaBroker}
+BROKER_CLASSES = {"ottla": OttlaBroker, "kafka": KafkaBroker, "kafka-3.9": OldKafkaBroker}
 SHOWN_OUTPUT_CHARACTERS = 6000
 # Each broker whose output a failing test shows, and how much of it came before that test.
 _watched_brokers = {}
@@ -28,12 +28,16 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "differs(reason): covers a documented difference, so is not run against Kafka"
     )
+    config.addinivalue_line(
+        "markers", "old_formats: needs message format 0 or 1, so is not run against Kafka 4"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    if _broker_class(config).is_kafka:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("differs")])
-        items[:] = [item for item in items if not item.get_closest_marker("differs")]
+    left_out = {KafkaBroker: ["differs", "old_formats"], OldKafkaBroker: ["differs"]}
+    for marker in left_out.get(_broker_class(config), ()):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+        items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 def pytest_runtest_setup():

@@ -9,6 +9,7 @@ import time
 import uuid
 from pathlib import Path
 
+from compat_tests.harness.jars import resolve
 from compat_tests.harness.java import QUICK_JVM, java_command
 from compat_tests.harness.ports import reserve_port
 from compat_tests.harness.processes import run, spawn
@@ -159,10 +160,21 @@ class KafkaBroker(Broker):
         if not (self.data_dir / "meta.properties").exists():
             cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
             arguments = ["format", f"--cluster-id={cluster_id}", "--config", self._properties_path]
-            run(java_command("kafka.tools.StorageTool", *arguments))
+            run(self._java("kafka.tools.StorageTool", *arguments))
 
     def _command(self):
-        return java_command("kafka.Kafka", self._properties_path, jvm_options=self.jvm_options)
+        return self._java("kafka.Kafka", self._properties_path, jvm_options=self.jvm_options)
+
+    def _java(self, *arguments, **options):
+        return java_command(*arguments, **options)
+
+
+class OldKafkaBroker(KafkaBroker):
+    """The last Apache Kafka that serves message formats 0 and 1."""
+
+    def _java(self, *arguments, **options):
+        jars = resolve("org.slf4j:slf4j-simple:1.7.36", "org.apache.kafka:kafka_2.13:3.9.1")
+        return java_command(*arguments, jars=jars, **options)
 
 
 def _assignments(settings):

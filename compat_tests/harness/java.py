@@ -15,14 +15,14 @@ def classpath():
     return os.pathsep.join([kafka_classpath(), resolve("org.slf4j:slf4j-simple:1.7.36")])
 
 
-def java_command(main_class, *arguments, jvm_options=QUICK_JVM, extra_classpath=()):
+def java_command(main_class, *arguments, jvm_options=QUICK_JVM, extra_classpath=(), jars=None):
     """The command that runs a class with Kafka's jars, logging warnings to standard error."""
     return [
         "java",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         *jvm_options,
         "-cp",
-        os.pathsep.join([classpath(), *map(str, extra_classpath)]),
+        os.pathsep.join([jars or classpath(), *map(str, extra_classpath)]),
         main_class,
         *map(str, arguments),
     ]
