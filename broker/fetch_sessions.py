@@ -161,6 +161,14 @@ class FetchSessions:
             self._remove(known)
         return known
 
+    def skip(self, request: FetchRequest, by_id: bool) -> int:
+        """Takes in a request that gets no partitions in reply, and returns its session's id."""
+        if request.session_epoch in (_NEW_SESSION, _NO_SESSION):
+            # A session starts from a full answer, so the reader has to ask for one again.
+            self._remove(self._sessions.get(request.session_id))
+            return 0
+        return self.open(request, by_id, None).id
+
     def _keep(self, session: Session, follower_id: int | None) -> None:
         """A consumer that finds no room goes without. A follower always has one session."""
         now = trio.current_time()

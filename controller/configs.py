@@ -1,5 +1,6 @@
 """Settings that are changed live: by a command, or by a tool that writes the znodes itself."""
 
+import contextlib
 import logging
 import re
 
@@ -8,7 +9,9 @@ from ottla.controller.change import Change
 from ottla.controller.commands import AlterConfig
 from ottla.controller.ledger import Ledger
 from ottla.controller.metadata import BROKER_CONFIGS, DEFAULT_ENTITY, TOPIC_CONFIGS, ConfigChange
+from ottla.controller.quota_entities import QUOTA_CONFIGS, parse_quota_entity
 from ottla.controller.store.interface import Create, Delete, NoNodeError, NotEmptyError, Set, Watch
+from ottla.controller.store.validation import parent_of
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 logger = logging.getLogger(__name__)
@@ -16,6 +19,14 @@ logger = logging.getLogger(__name__)
 _KEPT_NOTICES = 100
 _NOTICE_PATH = re.compile(f"{znodes.CONFIG_CHANGE_PREFIX}[0-9]{{10}}")
 _BROKER_NAME = re.compile(f"[0-9]+|{DEFAULT_ENTITY}")
+
+
+def _lineage(entity_type: str, name: str) -> list[str]:
+    """A config's znode and then its parents, as far as they are not permanent."""
+    paths = [znodes.config_path(entity_type, name)]
+    for _ in range(name.count("/")):
+        paths.append(parent_of(paths[-1]))
+    return paths
 
 
 class Configs:
@@ -40,12 +51,17 @@ class Configs:
         path, content = znodes.config_path(entity_type, name), znodes.encode_config(config)
         notice = znodes.encode_config_change(entity_type, name)
         change = self._ledger.new_change()
+        for parent in reversed(_lineage(entity_type, name)[1:]):
+            if await self._store.get(parent) is None:
+                change.operations.append(Create(parent))
         change.operations += [
             Create(path, content) if await self._store.get(path) is None else Set(path, content),
             Create(znodes.CONFIG_CHANGE_PREFIX, notice, sequential=True),
         ]
         change.configs.append(ConfigChange(entity_type, name, config))
         await self._commit(change)
+        if entity_type in QUOTA_CONFIGS and not config:
+            await self._prune(_lineage(entity_type, name))
 
     async def read_notices(self, watch: Watch) -> None:
         store = self._store
@@ -78,9 +94,20 @@ class Configs:
             for path in paths:
                 await term.delete_tree(path)
 
+    async def _prune(self, lineage: list[str]) -> None:
+        """Client ids come and go, so the znodes of their quotas must not pile up."""
+        with contextlib.suppress(NoNodeError, NotEmptyError, znodes.BadZnodeError):
+            for path in lineage:
+                node = await self._store.get(path)
+                if node is None or znodes.decode_config(path, node):
+                    return
+                await self._ledger.term.write([Delete(path, node.version)])
+
     def _is_known(self, entity_type: str, name: str) -> bool:
         if entity_type == TOPIC_CONFIGS:
             return name in self._metadata.topics
+        if entity_type in QUOTA_CONFIGS:
+            return parse_quota_entity(entity_type, name) is not None
         return entity_type == BROKER_CONFIGS and bool(_BROKER_NAME.fullmatch(name))
 
     async def _commit(self, change: Change) -> None:
@@ -90,7 +117,8 @@ class Configs:
         if any(config.entity_type == BROKER_CONFIGS for config in change.configs):
             affected = list(known.values())
         else:
-            affected = [known[name] for name in {config.name for config in change.configs}]
+            names = {each.name for each in change.configs if each.entity_type == TOPIC_CONFIGS}
+            affected = [known[name] for name in names]
         consequence = self._ledger.new_change()
         self._ledger.partitions.settle(affected, {}, consequence)
         await self._ledger.commit(consequence)

@@ -13,6 +13,8 @@ from ottla.controller.metadata import (
     TopicChange,
     new_id,
 )
+from ottla.controller.quota_entities import CLIENT_CONFIGS, USER_CONFIGS, parse_quota_entity
+from ottla.controller.store.concurrency import map_concurrently
 from ottla.controller.store.interface import Create, Node, Operation, Set, Store, Watch
 from ottla.controller.store.recipes import ensure_paths
 from ottla.controller.term import Term
@@ -56,8 +58,30 @@ async def read_all_configs(store: Store, topic_names: Collection[str]) -> list[C
     brokers = await store.children(f"/config/{BROKER_CONFIGS}") or []
     entities = [(BROKER_CONFIGS, name) for name in brokers]
     entities += [(TOPIC_CONFIGS, name) for name in topic_names]
+    entities += await _quota_entities(store)
     found = {(each.entity_type, each.name): each for each in await read_configs(store, entities)}
-    return [found.get(key) or ConfigChange(*key, dict(_KEEP_ALL[key[0]])) for key in entities]
+    return [
+        found.get(key) or ConfigChange(*key, dict(_KEEP_ALL.get(key[0], {}))) for key in entities
+    ]
+
+
+async def _quota_entities(store: Store) -> list[tuple[str, str]]:
+    async def names(parent: str) -> list[str]:
+        return await store.children(f"/config/{parent}") or []
+
+    users = await names(USER_CONFIGS)
+    folders = [f"{USER_CONFIGS}/{user}/{CLIENT_CONFIGS}" for user in users]
+    entities = [(CLIENT_CONFIGS, name) for name in await names(CLIENT_CONFIGS)]
+    for user, client_ids in zip(users, await map_concurrently(names, folders), strict=True):
+        entities.append((USER_CONFIGS, user))
+        entities += [(USER_CONFIGS, f"{user}/{CLIENT_CONFIGS}/{name}") for name in client_ids]
+    for entity in entities:
+        if not parse_quota_entity(*entity):
+            logger.warning(
+                "Ignoring %s, whose name is not escaped as Kafka does it.",
+                znodes.config_path(*entity),
+            )
+    return [entity for entity in entities if parse_quota_entity(*entity)]
 
 
 async def load_topics(term: Term, names: list[str], live: Container[int]) -> list[TopicChange]:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from ottla.controller.metadata import DEFAULT_ENTITY
-from ottla.protocol.wire import UTF8_ERRORS
 
 USER_CONFIGS = "users"
 CLIENT_CONFIGS = "clients"
@@ -12,6 +11,9 @@ QUOTA_CONFIGS = (USER_CONFIGS, CLIENT_CONFIGS)
 
 DEFAULT = ""
 """In place of a name: each user, or client id, that has no quota of its own. No name is empty."""
+
+# The controller reads hundreds of paths in one request, and ZooKeeper drops one of over 1 MB.
+MAX_ESCAPED_NAME_LENGTH = 2000
 
 
 class QuotaEntity(NamedTuple):
@@ -48,8 +50,8 @@ def _escape(name: str) -> str:
     if name in (".", ".."):  # No znode can have these names.
         return name.replace(".", "%2E")
     # Java's URL encoding, unlike Python's, does not spare the tilde.
-    return quote(name, safe="", errors=UTF8_ERRORS).replace("~", "%7E")
+    return quote(name, safe="").replace("~", "%7E")
 
 
 def _unescape(text: str) -> str:
-    return DEFAULT if text == DEFAULT_ENTITY else unquote(text, errors=UTF8_ERRORS)
+    return DEFAULT if text == DEFAULT_ENTITY else unquote(text)

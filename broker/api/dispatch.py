@@ -9,16 +9,20 @@ from ottla.protocol.schema import Request, Response
 if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
+ANONYMOUS = "ANONYMOUS"
+
 
 class RequestContext:
     """Who is asking. A connection reuses one, so copy what must outlive the handler."""
 
-    __slots__ = ("client_host", "client_id", "listener_name", "version")
+    __slots__ = ("client_host", "client_id", "listener_name", "principal", "version")
 
     def __init__(self, listener_name: str, client_host: str) -> None:
         self.listener_name = listener_name
         self.client_host = client_host
         """The peer's IP address, with no leading slash."""
+        self.principal = ANONYMOUS
+        """The user's name, without "User:"."""
         self.client_id = ""
         self.version = 0
 

@@ -51,6 +51,17 @@ def fetch(
     return reading.wait()
 
 
+def throttled_fetch(
+    broker: Broker, context: RequestContext, request: FetchRequest
+) -> FetchResponse:
+    """Reads nothing. What a session has to tell is told in its next answer."""
+    try:
+        session_id = broker.fetch_sessions.skip(request, context.version >= _FIRST_VERSION_WITH_IDS)
+    except KafkaError as error:
+        return FetchResponse(error_code=error.code)
+    return FetchResponse(session_id=session_id)
+
+
 def _aborted(log: Log, start_offset: int, end_offset: int) -> list[AbortedTransaction]:
     # Some clients rely on this order, and the index is in that of the markers.
     found = sorted(aborted_between(log, start_offset, end_offset), key=lambda a: a.first_offset)
@@ -220,6 +231,18 @@ class _Reading:
             if self._follower_id is not None:
                 answer.log_start_offset = log.start_offset  # Where it has to start anew.
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
+        if (
+            self._follower_id is not None
+            and 0 <= wanted.log_start_offset < offset
+            and partition.has_missed_deletions(
+                self._follower_id, self._request.replica_state.replica_epoch, offset
+            )
+        ):
+            answer.diverging_epoch = EpochEndOffset(
+                epoch=wanted.last_fetched_epoch, end_offset=wanted.log_start_offset
+            )
+            self.is_complete = True
+            return False
         return True
 
     def _read_records(

@@ -5,10 +5,11 @@ import socket
 import struct
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from types import CoroutineType
 from typing import Any, NamedTuple
 
+from trio import current_time
 from trio.lowlevel import checkpoint, wait_readable
 
 from ottla.broker.api.api_versions import unsupported_version_reply
@@ -17,16 +18,22 @@ from ottla.broker.api.dispatch import (
     CloseConnectionError,
     Deferred,
     Handler,
+    Reply,
     RequestContext,
 )
+from ottla.broker.api.fetch import throttled_fetch
 from ottla.broker.core import Broker
-from ottla.broker.log.durability import SyncFailedError
+from ottla.broker.log.files import SyncFailedError
 from ottla.broker.log.files import DamagedLogError
 from ottla.broker.network.receiver import BadFrameError, Receiver
 from ottla.broker.network.sender import Sender
+from ottla.broker.quotas.exemptions import is_exempt
+from ottla.broker.quotas.limits import Kind
+from ottla.broker.quotas.throttle import Throttle
 from ottla.protocol import codec
 from ottla.protocol.framing import parse_request_header, response_header_version
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
+from ottla.protocol.messages.fetch import FetchRequest
 from ottla.protocol.messages.produce import ProduceRequest
 
 logger = logging.getLogger(__name__)
@@ -36,6 +43,9 @@ _MAX_DEFERRED = 64
 _REQUESTS_PER_TURN = 256
 _REQUEST_START = struct.Struct(">hhi")
 _PRODUCE = ProduceRequest.API_KEY
+_BYTE_QUOTAS = {_PRODUCE: Kind.PRODUCE, FetchRequest.API_KEY: Kind.FETCH}
+_FIRST_FETCH_WITH_MAX_BYTES = 3
+_FIRST_FETCH_THAT_BACKS_OFF = 8
 
 
 class _Plan(NamedTuple):
@@ -81,6 +91,8 @@ class Connection:
         self._context = RequestContext(listener_name, host)
         self._receiver = Receiver(sock, broker.settings.socket_request_max_bytes)
         self._sender = Sender(sock)
+        self._quotas = broker.quotas
+        self._throttle = Throttle(broker.quotas)
         self._deferred: deque[tuple[int, _Plan, Deferred]] = deque()
         self.idle_since: float | None = time.monotonic()
         """None while a request is being handled."""
@@ -141,23 +153,97 @@ class Connection:
         context = self._context
         client_id, offset = parse_request_header(frame, plan.is_flexible)
         context.client_id, context.version = client_id or "", version
-        reply: Any = plan.handler(self._broker, context, plan.decode(frame, offset)[0])
+        if self._quotas.are_set and self._throttle.binds(context.principal, context.client_id):
+            request = self._throttle.stopwatch.call(plan.decode, frame, offset)[0]
+            if not is_exempt(self._broker.settings, context, request):
+                await self._handle_under_quota(correlation_id, plan, request, len(frame))
+                return
+            self._throttle.stopwatch.take_s()
+        else:
+            request = plan.decode(frame, offset)[0]
+        reply: Any = plan.handler(self._broker, context, request)
         if type(reply) is CoroutineType:
-            if api_key != _PRODUCE:  # The one request that points into the buffer.
-                self._receiver.release()
-            try:
-                if self._sender.queued_bytes:
-                    await self._sender.flush()
-            except BaseException:
-                reply.close()
-                raise
-            reply = await reply
+            reply = await self._finish(reply, api_key)
         if isinstance(reply, Deferred):
             self._deferred.append((correlation_id, plan, reply))
         elif reply is not None:
             if self._deferred:
                 await self._settle()
             self._sender.add(correlation_id, plan.reply_has_tags, plan.encode(reply))
+
+    async def _finish(self, handling: Coroutine[Any, Any, Reply], api_key: int) -> Reply:
+        if api_key != _PRODUCE:  # The one request that points into the buffer.
+            self._receiver.release()
+        try:
+            if self._sender.queued_bytes:
+                await self._sender.flush()
+        except BaseException:
+            handling.close()
+            raise
+        return await handling
+
+    async def _handle_under_quota(
+        self, correlation_id: int, plan: _Plan, request: Any, size: int
+    ) -> None:
+        """The reply names the delay, and nothing more is read until that is over (KIP-219)."""
+        throttle, kind = self._throttle, _BYTE_QUOTAS.get(request.API_KEY)
+        if kind is Kind.FETCH:
+            held_ms, delay_ms = await self._admit_fetch(request)
+            reply = await self._call_timed(throttled_fetch if delay_ms else plan.handler, request)
+        else:
+            throttle.charge_bytes(kind, size)  # First, as a failed write may end the connection.
+            reply = await self._call_timed(plan.handler, request)
+            held_ms, delay_ms = 0, throttle.delay_ms(kind)
+        unmute_at = current_time() + delay_ms / 1000
+
+        if isinstance(reply, Deferred) and not delay_ms:
+            self._deferred.append((correlation_id, plan, reply))
+        elif reply is not None:
+            await self._settle()
+            if isinstance(reply, Deferred):
+                await self._sender.flush()
+                reply = await reply.response()
+            if hasattr(reply, "throttle_time_ms"):
+                reply.throttle_time_ms = held_ms or delay_ms
+            body = throttle.stopwatch.call(plan.encode, reply)
+            if kind is Kind.FETCH and not delay_ms:
+                throttle.charge_bytes(kind, sum(map(len, body)))
+            throttle.charge_time()
+            self._sender.add(correlation_id, plan.reply_has_tags, body)
+        if delay_ms:
+            await self._mute(unmute_at, kind)
+
+    async def _admit_fetch(self, request: FetchRequest) -> tuple[int, int]:
+        """Returns how long it was held, and the delay if it is to be answered empty."""
+        throttle, version = self._throttle, self._context.version
+        held_ms, delay_ms = 0, 0 if throttle.has_fetch_turn else throttle.delay_ms(Kind.FETCH)
+        if delay_ms and version < _FIRST_FETCH_THAT_BACKS_OFF:
+            # Clients of that age expect a late answer, and some fail on one with no partitions.
+            began = current_time()
+            await self._mute(began + delay_ms / 1000, Kind.FETCH)
+            self.idle_since = None
+            held_ms, delay_ms = min(round((current_time() - began) * 1000), delay_ms), 0
+        throttle.has_fetch_turn = bool(delay_ms)
+        # Older clients do not take turns among their partitions, so a limit would starve the last.
+        if version >= _FIRST_FETCH_WITH_MAX_BYTES:
+            request.max_bytes = min(request.max_bytes, throttle.max_fetch_bytes())
+        return held_ms, delay_ms
+
+    async def _call_timed(self, handler: Handler, request: Any) -> Any:
+        stopwatch = self._throttle.stopwatch
+        try:
+            reply: Any = stopwatch.call(handler, self._broker, self._context, request)
+            if type(reply) is CoroutineType:
+                reply = await stopwatch.run(self._finish(reply, request.API_KEY))
+            return reply
+        finally:
+            self._throttle.charge_time()
+
+    async def _mute(self, deadline: float, kind: Kind | None) -> None:
+        await self._settle()
+        self._receiver.release()
+        await self._flush()
+        await self._throttle.wait(deadline, kind)
 
     async def _settle(self) -> None:
         while self._deferred:

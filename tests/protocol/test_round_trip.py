@@ -51,4 +51,5 @@ def test_damaged_bytes_are_malformed_or_else_a_whole_message(cls):
                     decoded, end = codec.decoder(cls, version)(memoryview(data), 0)
                 if decoded is not None:
                     assert end <= len(data)
-                    assert codec.decode(cls, version, codec.encode(decoded, version)) == decoded
+                    again = codec.decode(cls, version, codec.encode(decoded, version))
+                    assert again == decoded or repr(again) == repr(decoded)  # NaN is not NaN.
