@@ -92,14 +92,9 @@ def test_a_client_that_expects_another_cluster_or_node_is_told_to_bootstrap_agai
         assert client.call(ApiVersionsRequest(**SOFTWARE, **expected), 5).error_code == error
 
 
-@pytest.mark.parametrize("version", [0, 1, 2])
-def test_the_oldest_produce_versions_are_advertised_and_refused(client, connect, topic, version):
+def test_the_oldest_produce_versions_are_advertised(client):
     """librdkafka before 2.11.1 compresses only if the range of Produce includes 0."""
-    assert version in client.advertised_versions()[PRODUCE_KEY]
-    old = connect()
-    old.send(produce_request({(topic, 0): build()}), version)
-    assert old.is_closed_by_peer()
-    assert client.end_offset(topic) == 0
+    assert 0 in client.advertised_versions()[PRODUCE_KEY]
 
 
 def test_the_newest_advertised_produce_version_works(client, topic):

@@ -1,0 +1,151 @@
+"""Fetch in message formats 0 and 1: a usual fetch, whose batches are then converted."""
+
+import random
+from typing import TYPE_CHECKING
+
+import trio
+
+from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.fetch import fetch
+from ottla.broker.core import Broker
+from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
+from ottla.broker.log.log import Log
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.fetch import FetchPartition, FetchRequest, FetchResponse, PartitionData
+from ottla.protocol.records.compression import ZSTD
+
+if TYPE_CHECKING:
+    from ottla.broker.conversion.downward import MessageSet
+
+_FIRST_VERSION_WITH_FORMAT_1 = 2
+_FIRST_VERSION_WITH_SOFT_LIMITS = 3
+# A converted reply waits in memory for its reader, and not in the log's files.
+_MAX_REPLY_BYTES = 4 << 20
+_SKIP_BYTES = 64 << 10
+
+
+@handles(FetchRequest, max_version=3)
+async def fetch_messages(
+    broker: Broker, context: RequestContext, request: FetchRequest
+) -> FetchResponse:
+    deadline = trio.current_time() + request.max_wait_ms / 1000
+    request.max_bytes = min(request.max_bytes, broker.settings.fetch_max_bytes, _MAX_REPLY_BYTES)
+    wanted = {(t.topic, each.partition): each for t in request.topics for each in t.partitions}
+    if context.version < _FIRST_VERSION_WITH_SOFT_LIMITS:
+        # These clients expect no limit on a reply, so they do not give partitions turns.
+        random.shuffle(request.topics)
+        for topic in request.topics:
+            random.shuffle(topic.partitions)
+    while True:
+        reply = fetch(broker, context, request)
+        response = reply if isinstance(reply, FetchResponse) else await reply
+        conversion = _Conversion(broker, context.version, request.max_bytes)
+        for answered in response.responses:
+            for answer in answered.partitions:
+                asked = wanted[answered.topic, answer.partition_index]
+                await conversion.convert(answered.topic, asked, answer)
+        if not conversion.only_skipped or response.throttle_time_ms:
+            break
+        # Markers must neither end the wait nor use up the exception for the first batch.
+        request.max_wait_ms = int((deadline - trio.current_time()) * 1000)
+    if context.version < _FIRST_VERSION_WITH_SOFT_LIMITS:
+        _restore_order(response, list(wanted))
+    return response
+
+
+def _restore_order(response: FetchResponse, keys: list[tuple[str, int]]) -> None:
+    ranks = {key: rank for rank, key in enumerate(keys)}
+    for topic in response.responses:
+        topic.partitions.sort(key=lambda answer: ranks[topic.topic, answer.partition_index])
+    response.responses.sort(
+        key=lambda t: ranks[t.topic, t.partitions[0].partition_index] if t.partitions else 0
+    )
+
+
+class _Conversion:
+    """One reply's partitions, which share its size limit."""
+
+    def __init__(self, broker: Broker, version: int, max_bytes: int) -> None:
+        self._broker = broker
+        self._magic = int(version >= _FIRST_VERSION_WITH_FORMAT_1)
+        self._has_soft_limits = version >= _FIRST_VERSION_WITH_SOFT_LIMITS
+        self._max_bytes = max_bytes
+        self._sent_bytes = self._inflated_bytes = 0
+        self._has_skipped = self._has_error = False
+
+    @property
+    def only_skipped(self) -> bool:
+        return self._has_skipped and not (self._sent_bytes or self._has_error)
+
+    async def convert(self, topic: str, wanted: FetchPartition, answer: PartitionData) -> None:
+        """Replaces the answer's batches. If they hold no message, moves `wanted` past them."""
+        region, answer.records = answer.records, b""
+        if not answer.error_code:
+            try:
+                answer.records = await self._messages(topic, wanted, region, answer.high_watermark)
+                self._sent_bytes += len(answer.records)
+            except KafkaError as error:
+                answer.error_code, answer.high_watermark = error.code, -1
+        if answer.error_code == ErrorCode.KAFKA_STORAGE_ERROR:
+            # These clients do not know that code, and would not retry.
+            answer.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
+        self._has_error |= bool(answer.error_code)
+
+    async def _messages(
+        self, topic: str, wanted: FetchPartition, region: object, end_offset: int
+    ) -> bytes | bytearray:
+        from ottla.broker.conversion import downward, pacing
+
+        partition = self._broker.replicas.get(topic, wanted.partition)
+        if partition.rules.codec == ZSTD:
+            raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
+        room = self._max_bytes - self._sent_bytes
+        inflated_room = _MAX_REPLY_BYTES - self._inflated_bytes
+        if not isinstance(region, Region) or (self._sent_bytes and min(room, inflated_room) <= 0):
+            return b""
+        max_bytes = min(wanted.partition_max_bytes, room)
+        messages = downward.MessageSet(self._magic, wanted.fetch_offset, max_bytes, inflated_room)
+        try:
+            async with pacing.slots:
+                await _fill(messages, partition.log, region, end_offset)
+        except FileNotFoundError:
+            pass  # The segment went meanwhile. The next fetch finds what took its place.
+        except (OSError, DamagedLogError) as error:
+            raise partition.storage_error(error) from None
+        except KafkaError:
+            if not messages.data:
+                raise
+        self._inflated_bytes += messages.inflated_bytes
+        if not messages.data and messages.offset > wanted.fetch_offset:
+            wanted.fetch_offset, self._has_skipped = messages.offset, not messages.is_full
+        return messages.data or self._instead_of(messages.oversized, wanted.partition_max_bytes)
+
+    def _instead_of(self, oversized: bytes, partition_max_bytes: int) -> bytes:
+        if self._sent_bytes:
+            return b""  # It gets its turn as the first of a later reply.
+        if self._has_soft_limits:
+            return oversized
+        # Part of a message is how these clients learn that their fetch size is too small.
+        return oversized[: max(partition_max_bytes, 0)]
+
+
+async def _fill(messages: "MessageSet", log: Log, region: Region | None, end_offset: int) -> None:
+    """Reads on until there is a message: these consumers advance by nothing else."""
+    while region is not None:
+        await messages.extend(region.read())
+        if messages.data or messages.is_full:
+            return
+        await trio.lowlevel.checkpoint()
+        region = await _read(log, messages.offset, end_offset)
+
+
+async def _read(log: Log, offset: int, end_offset: int) -> Region | None:
+    may_block = False
+    while log.start_offset <= offset:
+        try:
+            limit_offset = min(end_offset, log.high_watermark)
+            return log.read(offset, limit_offset, _SKIP_BYTES, True, may_block)[0]
+        except ColdReadError as cold:
+            await warm_up(cold.region)
+            may_block = True
+    return None

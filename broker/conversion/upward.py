@@ -1,0 +1,105 @@
+"""Turns the message set that an old producer sent into one batch."""
+
+from itertools import chain
+
+from ottla.broker.conversion.pacing import Pace, deflate, inflate
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.records import compression
+from ottla.protocol.records.batch import (
+    HEADER_BYTES,
+    LOG_APPEND_TIME,
+    MAGIC,
+    NO_PRODUCER_ID,
+    NO_TIMESTAMP,
+    BatchHeader,
+    assemble,
+)
+from ottla.protocol.records.legacy import Message, packed_set, read_messages
+from ottla.protocol.records.record import Record, write_record
+from ottla.protocol.records.validation import BatchRules
+
+_NO_PRODUCER = (NO_PRODUCER_ID, -1, -1)
+
+
+async def to_batch(message_set: memoryview, rules: BatchRules) -> memoryview:
+    """Raises KafkaError for a bad set. Keys and timestamps are left to the batch's validation."""
+    messages = read_messages(message_set)
+    first = next(messages, None)
+    if first is None:
+        raise _invalid("The message set has no whole message.")
+    if first.size > rules.max_bytes:
+        raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
+    if first.codec:
+        if next(messages, None) is not None:
+            raise _invalid("A wrapper must be alone in its message set.")
+        messages = read_messages(memoryview(await _unwrap(first)))
+    else:
+        messages = chain([first], messages)
+
+    draft, pace = _Draft(first, rules), Pace()
+    for message in messages:
+        draft.add(message)
+        if pace.is_due():
+            await pace.rest()
+    return await draft.finish()
+
+
+async def _unwrap(wrapper: Message) -> bytes | memoryview:
+    try:
+        return await inflate(wrapper.codec, packed_set(wrapper))
+    except compression.InflatedTooLargeError:
+        raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE) from None
+    except compression.CorruptStreamError as error:
+        raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, str(error)) from None
+
+
+class _Draft:
+    """The batch so far. The offsets that the producer gave its messages mean nothing."""
+
+    def __init__(self, first: Message, rules: BatchRules) -> None:
+        self._rules = rules
+        self._magic = first.magic
+        self._codec, self._level = first.codec, None
+        # These versions may not bring zstd, so validation has to apply that one.
+        if rules.codec is not None and rules.codec != compression.ZSTD:
+            self._codec, self._level = rules.codec, rules.codec_level
+        self._wrapper = first if first.codec else None
+        self._max_body_bytes = compression.MAX_INFLATED_BYTES if self._codec else rules.max_bytes
+        self._body = bytearray()
+        self._count = self._timestamp_type = 0
+        self._base_timestamp = self._max_timestamp = NO_TIMESTAMP
+
+    def add(self, message: Message) -> None:
+        if message.magic != self._magic or message.codec:
+            raise _invalid("A message set mixes formats, or has a wrapper among its messages.")
+        outermost = self._wrapper or message
+        timestamp = message.timestamp
+        if outermost.attributes & LOG_APPEND_TIME:
+            self._timestamp_type, timestamp = LOG_APPEND_TIME, outermost.timestamp
+        if timestamp < NO_TIMESTAMP:
+            raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, "A timestamp is negative.")
+        if not self._count:
+            self._base_timestamp = timestamp
+        self._max_timestamp = max(self._max_timestamp, timestamp)
+        record = Record(0, timestamp, message.key, message.value)
+        write_record(self._body, record, self._count, self._base_timestamp)
+        self._count += 1
+        if len(self._body) > self._max_body_bytes:
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
+
+    async def finish(self) -> memoryview:
+        if not self._count:
+            raise _invalid("The wrapper holds no whole message.")
+        packed = await deflate(self._codec, self._body, self._level)
+        if HEADER_BYTES + len(packed) > self._rules.max_bytes:
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
+        attributes, count = self._codec | self._timestamp_type, self._count
+        times = self._base_timestamp, self._max_timestamp
+        header = BatchHeader(
+            0, 0, -1, MAGIC, 0, attributes, count - 1, *times, *_NO_PRODUCER, count
+        )
+        return assemble(header, packed)[0]
+
+
+def _invalid(message: str) -> KafkaError:
+    return KafkaError(ErrorCode.INVALID_RECORD, message)

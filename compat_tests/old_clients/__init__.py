@@ -1,0 +1,1 @@
+"""Clients from before Kafka 0.11, and those that coordinate through ZooKeeper."""
