@@ -2,10 +2,12 @@
 
 import trio
 
+from ottla.broker.cleaning.cleaner import Cleaner
 from ottla.broker.controller_client import ControllerClient
 from ottla.broker.controller_link import ControllerLink
 from ottla.broker.fetch_sessions import FetchSessions
 from ottla.broker.groups.coordinator import GroupCoordinator
+from ottla.broker.internal_topics import internal_topics
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.producer_ids import ProducerIds
 from ottla.broker.quotas.registry import Quotas
@@ -13,10 +15,12 @@ from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.replicas import Replicas
 from ottla.broker.settings import BrokerSettings
+from ottla.broker.transactions.coordinator import TransactionCoordinator
 from ottla.controller.metadata import (
     BROKER_CONFIGS,
     DEFAULT_ENTITY,
     OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
     ClusterMetadata,
     MetadataUpdate,
     Topic,
@@ -43,7 +47,9 @@ class Broker:
         self.replicas = Replicas(self.host, self._on_role_change)
         self.fetch_sessions = FetchSessions(settings.max_incremental_fetch_session_cache_slots)
         self.quotas = Quotas(settings)
+        self.cleaner = Cleaner(self)
         self.groups = GroupCoordinator(self)
+        self.transactions = TransactionCoordinator(self)
 
     def apply(self, update: MetadataUpdate) -> None:
         """Brings this broker in line with the controller's word."""
@@ -60,31 +66,27 @@ class Broker:
         self.replicas.reconcile(update, deleted)
         if deleted:
             self.groups.on_topics_deleted(deleted)
+        self.transactions.on_metadata_changed()
         self.controller.on_metadata_changed()
 
-    async def ensure_offsets_topic(self) -> Topic:
+    async def ensure_internal_topic(self, name: str) -> Topic:
         """Creates the topic on first use, replicated as far as the live brokers allow."""
-        if OFFSETS_TOPIC not in self.metadata.topics:
-            settings = self.settings
+        if name not in self.metadata.topics:
+            wanted = internal_topics(self.settings)[name]
             live_count = len(self.metadata.usable_brokers)
-            replicas = min(settings.offsets_topic_replication_factor, live_count)
             try:
                 await self.controller.create_topic(
-                    OFFSETS_TOPIC,
-                    partition_count=settings.offsets_topic_num_partitions,
-                    replication_factor=replicas,
-                    config={
-                        "cleanup.policy": "compact",
-                        "compression.type": "producer",
-                        "segment.bytes": str(settings.offsets_topic_segment_bytes),
-                    },
+                    name,
+                    partition_count=wanted.partition_count,
+                    replication_factor=min(wanted.replication_factor, live_count),
+                    config=wanted.config,
                 )
             except KafkaError as error:
                 if error.code != ErrorCode.TOPIC_ALREADY_EXISTS:
                     raise
-        topic = self.metadata.topics.get(OFFSETS_TOPIC)
+        topic = self.metadata.topics.get(name)
         if topic is None:
-            raise KafkaError(ErrorCode.COORDINATOR_NOT_AVAILABLE, f"{OFFSETS_TOPIC} is not ready.")
+            raise KafkaError(ErrorCode.COORDINATOR_NOT_AVAILABLE, f"{name} is not ready.")
         return topic
 
     def _on_role_change(self, partition: Partition) -> None:
@@ -95,3 +97,5 @@ class Broker:
                 self.groups.on_leader(partition)
             else:
                 self.groups.on_resigned(partition.index)
+        elif partition.topic == TRANSACTIONS_TOPIC:
+            self.transactions.on_role_change(partition)

@@ -10,6 +10,7 @@ import trio
 
 from ottla.broker.core import Broker
 from ottla.broker.data_folder import STORE_FILE, DataFolder
+from ottla.broker.internal_topics import internal_topics
 from ottla.broker.replication.reports import send_reports
 from ottla.broker.settings import BrokerSettings
 from ottla.controller import registration, znodes
@@ -87,7 +88,7 @@ class Membership:
         controller_settings = ControllerSettings(
             settings.node_id,
             settings.delete_topic_enable,
-            settings.offsets_topic_replication_factor,
+            {name: topic.replication_factor for name, topic in internal_topics(settings).items()},
             settings.leader_imbalance_check_interval_seconds
             if settings.auto_leader_rebalance_enable
             else math.inf,

@@ -8,16 +8,30 @@ from ottla.controller.commands import AllocateProducerIds
 _BLOCK_SIZE = 1000
 
 
+class NoProducerIdError(Exception):
+    """The block is used up. Refill it and try again."""
+
+
 class ProducerIds:
     def __init__(self, node_id: int, controller: ControllerClient) -> None:
         self._request = AllocateProducerIds(node_id, _BLOCK_SIZE)
         self._controller = controller
-        self._unused = iter(range(0))
+        self._unused = range(0)
         self._lock = trio.Lock()
 
     async def take(self) -> int:
+        await self.refill()
+        return self.take_now()
+
+    def take_now(self) -> int:
+        if not self._unused:
+            raise NoProducerIdError
+        producer_id, self._unused = self._unused[0], self._unused[1:]
+        return producer_id
+
+    async def refill(self) -> None:
+        """Returns when there is an id to take, or raises KafkaError."""
         async with self._lock:
-            while (producer_id := next(self._unused, None)) is None:
+            if not self._unused:
                 first = (await self._controller.call(self._request)).first_producer_id
-                self._unused = iter(range(first, first + _BLOCK_SIZE))
-            return producer_id
+                self._unused = range(first, first + _BLOCK_SIZE)

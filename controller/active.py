@@ -201,11 +201,10 @@ class ActiveController:
             change.operations.append(Set(znodes.BROKER_EPOCHS, znodes.encode_broker_epochs(epochs)))
         await self._ledger.commit(change)
 
-        change = self._ledger.new_change()
-        self._partitions.widen_offsets_topic(
-            self._settings.offsets_topic_replication_factor, change
-        )
-        await self._ledger.commit(change)
+        for name, replication_factor in self._settings.internal_replication_factors.items():
+            change = self._ledger.new_change()
+            self._partitions.widen_internal_topic(name, replication_factor, change)
+            await self._ledger.commit(change)
 
     async def _rebalance_leaders(self) -> None:
         change = self._ledger.new_change()

@@ -1,11 +1,12 @@
 """The controller's copy of the cluster, whose every change is stored before it is announced."""
 
 import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ottla.controller.change import Change
 from ottla.controller.feed import Feed
-from ottla.controller.metadata import OFFSETS_TOPIC, ClusterMetadata, Position
+from ottla.controller.metadata import ClusterMetadata, Position
 from ottla.controller.partitions import PartitionDecisions, PolicySource
 from ottla.controller.store.interface import MAX_MULTI_BYTES
 from ottla.controller.store.validation import size_of
@@ -20,7 +21,8 @@ _MAX_ZNODE_BYTES = MAX_MULTI_BYTES - 4096
 class ControllerSettings(NamedTuple):
     node_id: int
     deletes_topics: bool
-    offsets_topic_replication_factor: int
+    internal_replication_factors: Mapping[str, int]
+    """By topic. Each is widened to that as brokers join."""
     leader_rebalance_interval_s: float
     policy: PolicySource
     """Reads a topic's election settings, defaults included."""
@@ -43,12 +45,13 @@ class Ledger:
             raise KafkaError(ErrorCode.POLICY_VIOLATION, "That is too large for one znode.")
         await self.term.write(operations)
         if change.is_news:
-            was_moving = self._is_moving_offsets()
+            moving = list(filter(self._is_moving, self.settings.internal_replication_factors))
             position = Position(self.term.epoch, self.metadata.position.sequence + 1)
             self.feed.publish(change.update(position, self.settings.node_id))
-            if was_moving and not self._is_moving_offsets():
-                logger.info("The new replicas of %s are in place.", OFFSETS_TOPIC)
+            for name in moving:
+                if not self._is_moving(name):
+                    logger.info("The new replicas of %s are in place.", name)
 
-    def _is_moving_offsets(self) -> bool:
-        topic = self.metadata.topics.get(OFFSETS_TOPIC)
+    def _is_moving(self, name: str) -> bool:
+        topic = self.metadata.topics.get(name)
         return topic is not None and any(state.is_moving for state in topic.partitions)

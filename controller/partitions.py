@@ -9,6 +9,7 @@ from ottla.controller.leadership import Policy, without
 from ottla.controller.metadata import (
     NO_LEADER,
     OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
     ClusterMetadata,
     PartitionState,
     Topic,
@@ -21,6 +22,8 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 logger = logging.getLogger(__name__)
 
 PolicySource = Callable[[ClusterMetadata, str], Policy]
+
+_CONTENTS = {OFFSETS_TOPIC: "Committed offsets", TRANSACTIONS_TOPIC: "Transactions"}
 
 
 class PartitionDecisions:
@@ -132,21 +135,21 @@ class PartitionDecisions:
             except KafkaError as error:
                 change.refuse(name, index, error)
 
-    def widen_offsets_topic(self, replication_factor: int, change: Change) -> None:
+    def widen_internal_topic(self, name: str, replication_factor: int, change: Change) -> None:
         """The topic was made with as many replicas as there were brokers at the time."""
-        topic = self._metadata.topics.get(OFFSETS_TOPIC)
+        topic = self._metadata.topics.get(name)
         brokers = [broker for broker in self._metadata.brokers.values() if not broker.is_stopping]
         count = min(replication_factor, len(brokers))
         moves = tuple(
-            commands.Move(OFFSETS_TOPIC, index, reassignment.widened(state, index, brokers, count))
+            commands.Move(name, index, reassignment.widened(state, index, brokers, count))
             for index, state in enumerate(topic.partitions if topic else ())
             if len(state.replicas) < count and not state.removing
         )
         if moves:
             logger.warning(
-                "Committed offsets are at risk: %d partitions of %s have fewer than %d replicas. "
+                "%s are at risk: %d partitions of %s have fewer than %d replicas. "
                 "Copying them to the other brokers now.",
-                *(len(moves), OFFSETS_TOPIC, count),
+                *(_CONTENTS[name], len(moves), name, count),
             )
             self.reassign(commands.Reassign(moves), change)
 

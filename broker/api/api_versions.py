@@ -4,14 +4,19 @@ import re
 
 from ottla.broker.api.dispatch import ROUTES, RequestContext, handles
 from ottla.broker.core import Broker
+from ottla.broker.transactions.state import EPOCH_PER_TRANSACTION
 from ottla.protocol import codec
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.api_versions import (
     ApiVersion,
     ApiVersionsRequest,
     ApiVersionsResponse,
+    FinalizedFeatureKey,
+    SupportedFeatureKey,
 )
 
+_TRANSACTION_VERSION = "transaction.version"
+_FIRST_VERSION_WITH_LEVEL_0 = 4
 _SOFTWARE_WORD = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
 
@@ -28,7 +33,17 @@ def api_versions(
     if request.cluster_id is not None and expected != (broker.cluster_id, broker.node_id):
         return ApiVersionsResponse(error_code=ErrorCode.REBOOTSTRAP_REQUIRED)
     api_keys = sorted(key for key, route in ROUTES.items() if route.is_advertised)
-    return ApiVersionsResponse(api_keys=list(map(_advertised, api_keys)))
+    level = EPOCH_PER_TRANSACTION
+    supported = SupportedFeatureKey(name=_TRANSACTION_VERSION, min_version=0, max_version=level)
+    finalized = FinalizedFeatureKey(
+        name=_TRANSACTION_VERSION, min_version_level=level, max_version_level=level
+    )
+    return ApiVersionsResponse(
+        api_keys=list(map(_advertised, api_keys)),
+        supported_features=[supported] if context.version >= _FIRST_VERSION_WITH_LEVEL_0 else [],
+        finalized_features_epoch=0,
+        finalized_features=[finalized],
+    )
 
 
 def unsupported_version_reply() -> bytes:

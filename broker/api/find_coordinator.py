@@ -1,4 +1,4 @@
-"""FindCoordinator: the leader of the group's partition of `__consumer_offsets`."""
+"""FindCoordinator: the leader of the partition that holds a group or a transactional id."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.groups.coordinator import shard_index
-from ottla.controller.metadata import Topic
+from ottla.controller.metadata import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.find_coordinator import (
     Coordinator,
@@ -22,19 +22,8 @@ logger = logging.getLogger(__name__)
 
 _GROUP, _TRANSACTION, _SHARE = 0, 1, 2
 _FIRST_BATCHED_VERSION = 4
-
-# librdkafka retries all but authorization errors until it times out, and the Java client drops
-# the message that comes with TRANSACTIONAL_ID_AUTHORIZATION_FAILED.
-_REFUSALS = {
-    _TRANSACTION: (
-        ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
-        "This broker does not support transactions yet. Remove transactional.id from the producer.",
-    ),
-    _SHARE: (
-        ErrorCode.INVALID_REQUEST,
-        "This broker does not support share groups. Use a consumer group.",
-    ),
-}
+_TOPICS = {_GROUP: OFFSETS_TOPIC, _TRANSACTION: TRANSACTIONS_TOPIC}
+_NO_SHARE_GROUPS = "This broker does not support share groups. Use a consumer group."
 
 
 @handles(FindCoordinatorRequest)
@@ -43,15 +32,14 @@ async def find_coordinator(
 ) -> FindCoordinatorResponse:
     is_batched = context.version >= _FIRST_BATCHED_VERSION
     keys = request.coordinator_keys if is_batched else [request.key]
-    if request.key_type == _GROUP:
+    if request.key_type in _TOPICS:
         topic = None
         with contextlib.suppress(KafkaError):
-            topic = await broker.ensure_offsets_topic()
-        found = [_group_coordinator(broker, context, topic, key) for key in keys]
-    elif request.key_type in _REFUSALS:
-        error, message = _REFUSALS[request.key_type]
-        _warn_once(message)
-        found = [_failure(key, error, message) for key in keys]
+            topic = await broker.ensure_internal_topic(_TOPICS[request.key_type])
+        found = [_coordinator(broker, context, topic, key) for key in keys]
+    elif request.key_type == _SHARE:
+        _warn_once(_NO_SHARE_GROUPS)
+        found = [_failure(key, ErrorCode.INVALID_REQUEST, _NO_SHARE_GROUPS) for key in keys]
     else:
         message = f"There is no key type {request.key_type}."
         found = [_failure(key, ErrorCode.INVALID_REQUEST, message) for key in keys]
@@ -66,17 +54,15 @@ async def find_coordinator(
     )
 
 
-def _group_coordinator(
-    broker: "Broker", context: RequestContext, topic: Topic | None, group_id: str
+def _coordinator(
+    broker: "Broker", context: RequestContext, topic: Topic | None, key: str
 ) -> Coordinator:
     if topic is not None:
-        leader = topic.partitions[shard_index(group_id, len(topic.partitions))].leader
+        leader = topic.partitions[shard_index(key, len(topic.partitions))].leader
         info = broker.metadata.brokers.get(leader)
         if info is not None and (endpoint := info.endpoints.get(context.listener_name)):
-            return Coordinator(key=group_id, node_id=leader, host=endpoint.host, port=endpoint.port)
-    return _failure(
-        group_id, ErrorCode.COORDINATOR_NOT_AVAILABLE, "The coordinator is not available."
-    )
+            return Coordinator(key=key, node_id=leader, host=endpoint.host, port=endpoint.port)
+    return _failure(key, ErrorCode.COORDINATOR_NOT_AVAILABLE, "The coordinator is not available.")
 
 
 @functools.cache

@@ -1,9 +1,12 @@
-"""InitProducerId: a fresh identity for an idempotent producer."""
+"""InitProducerId: a fresh identity for a producer, which fences the one it replaces."""
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.core import Broker
+from ottla.broker.transactions.state import Identity
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.init_producer_id import InitProducerIdRequest, InitProducerIdResponse
+
+_FIRST_VERSION_WITH_FENCED = 4
 
 
 @handles(InitProducerIdRequest)
@@ -14,12 +17,31 @@ async def init_producer_id(
     if is_half_given or request.transactional_id == "":
         return _refusal(ErrorCode.INVALID_REQUEST)
     if request.transactional_id is not None:
-        # Transactions are not served, and clients give up at once on this code.
-        return _refusal(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+        return await _init_transactional(broker, context.version, request.transactional_id, request)
     try:
         return InitProducerIdResponse(producer_id=await broker.producer_ids.take())
     except KafkaError:
         return _refusal(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
+
+
+async def _init_transactional(
+    broker: Broker, version: int, transactional_id: str, request: InitProducerIdRequest
+) -> InitProducerIdResponse:
+    timeout_ms = request.transaction_timeout_ms
+    if not 0 < timeout_ms <= broker.settings.transaction_max_timeout_ms:
+        return _refusal(ErrorCode.INVALID_TRANSACTION_TIMEOUT)
+    held = None
+    if request.producer_id != -1:
+        held = Identity(request.producer_id, request.producer_epoch)
+    try:
+        producer_id, epoch = await broker.transactions.ask(
+            transactional_id, lambda shard: shard.init_producer(transactional_id, timeout_ms, held)
+        )
+    except KafkaError as error:
+        if error.code == ErrorCode.PRODUCER_FENCED and version < _FIRST_VERSION_WITH_FENCED:
+            return _refusal(ErrorCode.INVALID_PRODUCER_EPOCH)
+        return _refusal(error.code)
+    return InitProducerIdResponse(producer_id=producer_id, producer_epoch=epoch)
 
 
 def _refusal(code: ErrorCode) -> InitProducerIdResponse:

@@ -18,6 +18,7 @@ from ottla.controller.metadata import (
     INTERNAL_TOPICS,
     NO_LEADER,
     OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
     PartitionState,
     Topic,
 )
@@ -169,8 +170,8 @@ async def _auto_create(broker: "Broker", names: list[str]) -> None:
 
 
 async def _create_with_defaults(broker: "Broker", name: str) -> None:
-    if name == OFFSETS_TOPIC:
-        await broker.ensure_offsets_topic()
+    if name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC):
+        await broker.ensure_internal_topic(name)
     elif name not in INTERNAL_TOPICS:
         await broker.controller.create_topic(
             name,

@@ -1,5 +1,6 @@
 """Produce: validate each partition's batch, append it, and answer once `acks` is met."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from ottla.broker.api.dispatch import (
 from ottla.broker.api.leader_hints import leader_hint
 from ottla.broker.core import Broker
 from ottla.broker.replication.partition import Partition
+from ottla.broker.transactions.admission import Admission, NotAdmittedError, admit
 from ottla.controller.metadata import INTERNAL_TOPICS, ClusterMetadata
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.produce import (
@@ -27,7 +29,15 @@ from ottla.protocol.messages.produce import (
     ProduceResponse,
     TopicProduceResponse,
 )
-from ottla.protocol.records.batch import CODEC_MASK, LOG_APPEND_TIME, TRANSACTIONAL, BatchHeader
+from ottla.protocol.records.batch import (
+    CODEC_MASK,
+    HEADER_BYTES,
+    LOG_APPEND_TIME,
+    MAGIC,
+    MAGIC_POSITION,
+    TRANSACTIONAL,
+    BatchHeader,
+)
 from ottla.protocol.records.compression import ZSTD
 from ottla.protocol.records.validation import (
     RejectedRecordsError,
@@ -35,10 +45,11 @@ from ottla.protocol.records.validation import (
     single_batch_header,
     validate,
 )
-from ottla.protocol.schema import Records
 
 _FIRST_VERSION_WITH_BATCHES = 3
 _FIRST_VERSION_WITH_ZSTD = 7
+_FIRST_VERSION_WITH_TOPIC_IDS = 13
+_LOW_ATTRIBUTES_POSITION = 22
 _ALL = -1
 _ERRORS_WITHOUT_LOG_START = (
     ErrorCode.CORRUPT_MESSAGE,
@@ -52,6 +63,9 @@ _ERRORS_WITHOUT_LOG_START = (
 _NO_RECORDS = memoryview(b"")
 # Each may inflate 128 MiB.
 _slow_validations = trio.CapacityLimiter(2)
+
+_Topics = dict[str | bytes, dict[int, memoryview]]
+"""The records of each partition, by topic name or id."""
 
 
 class _Unconfirmed(NamedTuple):
@@ -68,20 +82,45 @@ class _Slow(NamedTuple):
     answer: PartitionProduceResponse
 
 
-# Version 12 promises that a write joins its transaction by itself.
-@handles(ProduceRequest, min_version=_FIRST_VERSION_WITH_BATCHES, max_version=11)
+@handles(ProduceRequest, min_version=_FIRST_VERSION_WITH_BATCHES)
 def produce(
     broker: Broker, context: RequestContext, request: ProduceRequest
 ) -> Reply | Awaitable[Reply]:
-    write = _Write(broker.metadata, context.listener_name, request)
+    topics, is_transactional = _by_partition(request, context.version)
+    if is_transactional:
+        return _produce_in_transaction(broker, context, request, topics)
+    return _append_all(broker, context, request, topics, None)
+
+
+def _by_partition(request: ProduceRequest, version: int) -> tuple[_Topics, bool]:
+    """Also returns whether any batch is transactional. Of two for a partition, the last counts."""
+    topics: _Topics = {}
+    is_by_id, attributes = version >= _FIRST_VERSION_WITH_TOPIC_IDS, 0
+    for topic in request.topic_data:
+        for data in topic.partition_data:
+            records = data.records if type(data.records) is memoryview else _NO_RECORDS
+            topics.setdefault(topic.topic_id if is_by_id else topic.name, {})[data.index] = records
+            if len(records) >= HEADER_BYTES and records[MAGIC_POSITION] == MAGIC:
+                attributes |= records[_LOW_ATTRIBUTES_POSITION]
+    return topics, attributes & TRANSACTIONAL != 0
+
+
+def _append_all(
+    broker: Broker,
+    context: RequestContext,
+    request: ProduceRequest,
+    topics: _Topics,
+    admission: Admission | None,
+) -> Reply | Awaitable[Reply]:
+    write = _Write(broker.metadata, context.listener_name, request, admission)
     slow = []
-    for name, partitions in _by_partition(request).items():
-        answers = []
-        for index, data in partitions.items():
+    for key, partitions in topics.items():
+        answers, name = write.add_topic(key), ""
+        for index, records in partitions.items():
             answer = PartitionProduceResponse(index=index)
             answers.append(answer)
-            records = data if type(data) is memoryview else _NO_RECORDS
             try:
+                name = key if isinstance(key, str) else _name_of(broker.metadata, key)
                 partition = broker.replicas.get(name, index)
                 header = _check(request, context.version, partition, records)
                 now_ms = int(time.time() * 1000)
@@ -91,17 +130,38 @@ def produce(
                 write.refuse(name, answer, error, broker.replicas.partitions.get((name, index)))
             except TooSlowForLoopError:
                 slow.append(_Slow(partition, records, header, answer))
-        write.result.responses.append(TopicProduceResponse(name=name, partition_responses=answers))
     return _finish_slowly(write, slow) if slow else write.reply()
 
 
-def _by_partition(request: ProduceRequest) -> dict[str, dict[int, Records | None]]:
-    """Of a partition that is named twice, Kafka takes the last batch."""
-    topics: dict[str, dict[int, Records | None]] = {}
-    for topic in request.topic_data:
-        for data in topic.partition_data:
-            topics.setdefault(topic.name, {})[data.index] = data.records
-    return topics
+async def _produce_in_transaction(
+    broker: Broker, context: RequestContext, request: ProduceRequest, topics: _Topics
+) -> Reply:
+    batches = []
+    for key, partitions in topics.items():
+        for index, records in partitions.items():
+            with contextlib.suppress(KafkaError):  # The append runs into it again.
+                name = key if isinstance(key, str) else _name_of(broker.metadata, key)
+                partition = broker.replicas.get(name, index)
+                batches.append((partition, _check(request, context.version, partition, records)))
+    try:
+        admission = await admit(broker, request.transactional_id, context.version, batches)
+    except KafkaError as error:
+        write = _Write(broker.metadata, context.listener_name, request, None)
+        for key, partitions in topics.items():
+            answers = write.add_topic(key)
+            for index in partitions:
+                answers.append(PartitionProduceResponse(index=index))
+                write.refuse("", answers[-1], error, None)
+        return write.reply()
+    reply = _append_all(broker, context, request, topics, admission)
+    return await reply if isinstance(reply, Awaitable) else reply
+
+
+def _name_of(metadata: ClusterMetadata, topic_id: bytes) -> str:
+    topic = metadata.topics_by_id.get(topic_id)
+    if topic is None:
+        raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
+    return topic.name
 
 
 def _check(
@@ -110,10 +170,6 @@ def _check(
     header = single_batch_header(records)
     if version < _FIRST_VERSION_WITH_ZSTD and header.attributes & CODEC_MASK == ZSTD:
         raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
-    if header.attributes & TRANSACTIONAL:
-        raise KafkaError(
-            ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "Transactions are not supported."
-        )
     if not _ALL <= request.acks <= 1:
         raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS)
     if partition.topic in INTERNAL_TOPICS:
@@ -142,6 +198,7 @@ class _Write(Deferred):
 
     __slots__ = (
         "_acks",
+        "_admission",
         "_listener_name",
         "_metadata",
         "_refusal",
@@ -151,8 +208,13 @@ class _Write(Deferred):
     )
 
     def __init__(
-        self, metadata: ClusterMetadata, listener_name: str, request: ProduceRequest
+        self,
+        metadata: ClusterMetadata,
+        listener_name: str,
+        request: ProduceRequest,
+        admission: Admission | None,
     ) -> None:
+        self._admission = admission
         self._metadata = metadata
         self._listener_name = listener_name
         self._acks = request.acks
@@ -160,6 +222,14 @@ class _Write(Deferred):
         self._unconfirmed: list[_Unconfirmed] = []
         self._refusal: ErrorCode | None = None
         self.result = ProduceResponse()
+
+    def add_topic(self, key: str | bytes) -> list[PartitionProduceResponse]:
+        if isinstance(key, str):
+            topic = TopicProduceResponse(name=key)
+        else:
+            topic = TopicProduceResponse(topic_id=key)
+        self.result.responses.append(topic)
+        return topic.partition_responses
 
     def append(
         self,
@@ -169,7 +239,8 @@ class _Write(Deferred):
         now_ms: int,
         answer: PartitionProduceResponse,
     ) -> None:
-        appended = partition.append(batch, header, now_ms, self._acks == _ALL)
+        verification = self._admission.check(partition, header) if self._admission else None
+        appended = partition.append(batch, header, now_ms, self._acks == _ALL, verification)
         if isinstance(appended, int):
             answer.base_offset = appended
         else:
@@ -197,7 +268,8 @@ class _Write(Deferred):
         self._refusal = answer.error_code = error.code
         answer.error_message = error.message
         answer.base_offset = answer.log_start_offset = answer.log_append_time_ms = -1
-        if partition and error.code not in _ERRORS_WITHOUT_LOG_START:
+        is_from_log = not isinstance(error, NotAdmittedError)
+        if partition and is_from_log and error.code not in _ERRORS_WITHOUT_LOG_START:
             answer.log_start_offset = partition.log.start_offset
         if error.code == ErrorCode.NOT_LEADER_OR_FOLLOWER:
             self._add_hint(topic, answer)
