@@ -188,7 +188,8 @@ def test_a_wrapper_that_claims_log_append_time(client, topic):
 
 def test_timestamp_limits_spare_messages_that_have_none(client):
     topic = client.new_topic({"message.timestamp.before.max.ms": 60_000})
-    assert client.produce(topic, GOOD, version=2).error_code == ErrorCode.INVALID_TIMESTAMP
+    too_old = message(1, timestamp=TIME - 120_000)
+    assert client.produce(topic, too_old, version=2).error_code == ErrorCode.INVALID_TIMESTAMP
     assert client.produce(topic, message(0), version=2).base_offset == 0
     assert client.produce(topic, message(1, timestamp=-1), version=2).base_offset == 1
 
