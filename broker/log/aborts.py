@@ -4,13 +4,18 @@ from collections.abc import Iterator
 
 from ottla.broker.log.log import Log
 from ottla.broker.log.replay import walk_log
+from ottla.broker.log.segment import Segment, segment_number
 from ottla.broker.log.transactions import Aborted, Transactions
 from ottla.protocol.records.batch import TRANSACTIONAL
 
 
 def aborted_between(log: Log, start_offset: int, end_offset: int) -> Iterator[Aborted]:
     """Those that overlap these offsets, in the order of their markers."""
-    for segment in log.segments[log.segment_number(start_offset) :]:
+    return aborted_in(log.segments, start_offset, end_offset)
+
+
+def aborted_in(segments: list[Segment], start_offset: int, end_offset: int) -> Iterator[Aborted]:
+    for segment in segments[segment_number(segments, start_offset) :]:
         if segment.aborts.count:
             for aborted in segment.aborts.since(start_offset):
                 if aborted.first_offset < end_offset:

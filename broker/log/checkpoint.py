@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ottla._explained import ExplainedError
+from ottla.broker.log.compaction import NEVER_COMPACTED, Compaction
 from ottla.broker.log.producers import Producer, StoredBatch, StoredMarker
 from ottla.broker.log.segment import SegmentSummary
 
@@ -22,6 +23,14 @@ class NewerFormatError(ExplainedError):
     pass
 
 
+class Swap(NamedTuple):
+    """A segment that the checkpoint lists, but whose files may still be in a work folder."""
+
+    folder_name: str
+    base_offset: int
+    end_offset: int
+
+
 class Checkpoint(NamedTuple):
     recovery_point: int
     start_offset: int
@@ -31,6 +40,8 @@ class Checkpoint(NamedTuple):
     producers: list[tuple[int, Producer]]
     open_transactions: Sequence[tuple[int, int]] = ()
     ended_transactions: Sequence[tuple[int, int]] = ()
+    compaction: Compaction = NEVER_COMPACTED
+    swap: Swap | None = None
 
     def encode(self) -> bytes:
         body = json.dumps(self._asdict(), separators=(",", ":")).encode()
@@ -61,7 +72,13 @@ def decode_checkpoint(content: bytes) -> Checkpoint:
         [(producer_id, _producer(*state)) for producer_id, state in fields["producers"]],
         [(producer_id, first) for producer_id, first in fields["open_transactions"]],
         [(first, marker) for first, marker in fields["ended_transactions"]],
+        _compaction(*fields["compaction"]),
+        Swap(*fields["swap"]) if fields["swap"] else None,
     )
+
+
+def _compaction(clean: int, purged: int, copied: int, graves: list[list[int]]) -> Compaction:
+    return Compaction(clean, purged, copied, tuple((offset, at_ms) for offset, at_ms in graves))
 
 
 def _producer(epoch: int, written_ms: int, batches: list[Any], marker: list[int]) -> Producer:

@@ -56,7 +56,7 @@ class LogDirectory:
         for entry in list(os.scandir(self.path)):
             path = Path(entry.path)
             if _DELETED_FOLDER.fullmatch(entry.name):
-                self._throw_away(path, 0)
+                self.throw_away(path, 0)
             elif entry.is_dir() and (match := _PARTITION_FOLDER.fullmatch(entry.name)):
                 topic_id = _topic_id_of(path)
                 if topic_id is not None:
@@ -82,7 +82,7 @@ class LogDirectory:
         path, folder.path = folder.path, _renamed(folder.path, _DELETED_SUFFIX)
         try:
             path.rename(folder.path)
-            self._throw_away(folder.path, log.settings.file_delete_delay_ms)
+            self.throw_away(folder.path, log.settings.file_delete_delay_ms)
         except FileNotFoundError:
             pass
         except OSError:
@@ -100,7 +100,14 @@ class LogDirectory:
             with contextlib.suppress(FileNotFoundError):
                 if not file.name.endswith(".deleted"):
                     file.rename(f"{file.name}.deleted")
-                self._throw_away(file.path, delay_ms)
+                self.throw_away(file.path, delay_ms)
+
+    def free_name(self, segment: Segment, delay_ms: int) -> None:
+        """Discards a segment under a name unlike that of any earlier one with its offset."""
+        suffix = f".{os.urandom(4).hex()}.deleted"
+        for file in segment.files:
+            file.rename(file.name + suffix)
+        self.discard(segment, delay_ms)
 
     async def empty_trash(self, now: float) -> None:
         """Removes what is due by `now`, on `time.monotonic`."""
@@ -112,7 +119,7 @@ class LogDirectory:
             self._open_files.close_within(set(due))
             await trio.to_thread.run_sync(_remove, due)
 
-    def _throw_away(self, path: Path, delay_ms: int) -> None:
+    def throw_away(self, path: Path, delay_ms: int) -> None:
         heapq.heappush(self._trash, (time.monotonic() + delay_ms / 1000, path))
 
 

@@ -4,16 +4,17 @@ import os
 
 import trio
 
-from ottla._explained import ExplainedError
 from ottla.broker.log.checkpoint import FILE_NAME, Checkpoint, blank_checkpoint
-from ottla.broker.log.files import LogFile, open_folder, replace_durably, sync_and_close
+from ottla.broker.log.files import (
+    LogFile,
+    SyncFailedError,
+    open_folder,
+    replace_durably,
+    sync_and_close,
+)
 from ottla.broker.log.log import Log
 
 _FILES_PER_TRIP = 16
-
-
-class SyncFailedError(ExplainedError):
-    """The system may have dropped written data, and a second sync would not say so."""
 
 
 class Durability:
@@ -54,21 +55,27 @@ class Durability:
     async def checkpoint(self) -> None:
         """Syncs the data, and only then writes the file that vouches for it."""
         async with self.lock:
-            if not self.needs_checkpoint:
-                return
-            log = self._log
-            for segment in log.segments:
-                segment.store_indexes()
-            state = log.state()
-            self._vouched_offset = state.recovery_point
-            # By handle, so that a topic deleted meanwhile cannot write into its successor.
-            folder = open_folder(log.folder.path)
-            try:
-                await self._sync([file for segment in log.segments for file in segment.files])
-                await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, state.encode())
-            finally:
-                os.close(folder)
-            self._checkpointed = self._marks(state)
+            if self.needs_checkpoint:
+                await self.vouch_for(self.stored_state())
+
+    def stored_state(self) -> Checkpoint:
+        """The log's state, with every index entry that it counts written to its file."""
+        for segment in self._log.segments:
+            segment.store_indexes()
+        return self._log.state()
+
+    async def vouch_for(self, state: Checkpoint) -> None:
+        """The caller holds the lock, and has not waited since `stored_state`."""
+        log = self._log
+        self._vouched_offset = state.recovery_point
+        # By handle, so that a topic deleted meanwhile cannot write into its successor.
+        folder = open_folder(log.folder.path)
+        try:
+            await self._sync([file for segment in log.segments for file in segment.files])
+            await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, state.encode())
+        finally:
+            os.close(folder)
+        self._checkpointed = self._marks(state)
 
     async def withdraw_checkpoint(self, offset: int) -> None:
         """Before a truncation to `offset`, which a checkpoint beyond it would take for damage.
@@ -82,7 +89,9 @@ class Durability:
             state = blank_checkpoint(log.segments[0].base_offset)
             folder = open_folder(log.folder.path)
             try:
-                content = state._replace(start_offset=log.start_offset).encode()
+                compaction = log.compaction.cut_to(offset)
+                state = state._replace(start_offset=log.start_offset, compaction=compaction)
+                content = state.encode()
                 await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, content)
             finally:
                 os.close(folder)
@@ -93,12 +102,15 @@ class Durability:
         log = self._log
         end_offset = log.end_offset
         newest_segment = log.segments[-1].base_offset
-        dirty = [file for file in (log.identity_file, *files) if file.is_dirty]
+        dirty = [
+            file for file in (log.identity_file, log.gaps_file, *files) if file and file.is_dirty
+        ]
+        has_new_file = newest_segment != self._synced_segment or log.gaps_file in dirty
         async with log.folder.open_files.sync_slots:
             with trio.CancelScope(shield=True):
                 for first in range(0, len(dirty), _FILES_PER_TRIP):
                     await self._sync_files(dirty[first : first + _FILES_PER_TRIP])
-                if newest_segment != self._synced_segment and not self.is_closed:
+                if has_new_file and not self.is_closed:
                     # A new file is durable only once the folders that name it are.
                     await self._sync_handles([open_folder(log.folder.path)])
                     if self._synced_segment < 0:
@@ -124,10 +136,7 @@ class Durability:
         try:
             await trio.to_thread.run_sync(sync_and_close, handles)
         except OSError as error:
-            raise SyncFailedError(
-                f"Could not sync {self._log.folder.path}: {error.strerror}. "
-                "Check the disk, then start again."
-            ) from error
+            raise SyncFailedError(self._log.folder.path, error) from error
 
     @staticmethod
     def _marks(state: Checkpoint) -> tuple[int, int, int, int]:

@@ -19,6 +19,15 @@ class DamagedLogError(ExplainedError):
     """Stored bytes are not what was written."""
 
 
+class SyncFailedError(ExplainedError):
+    """The system may have dropped written data, and a second sync would not say so."""
+
+    def __init__(self, path: Path, error: OSError) -> None:
+        super().__init__(
+            f"Could not sync {path}: {error.strerror}. Check the disk, then start again."
+        )
+
+
 class OpenFiles:
     """Closes the least recently used handle to make room."""
 
@@ -43,6 +52,10 @@ class OpenFiles:
         handle = self._handles.pop(file, None)
         if handle is not None:
             os.close(handle)
+
+    def close_all(self) -> None:
+        while self._handles:
+            os.close(self._handles.popitem()[1])
 
     def close_within(self, paths: set[Path]) -> None:
         for file in list(self._handles):

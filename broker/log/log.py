@@ -1,15 +1,13 @@
 """A partition's log: appending, reading, and letting go of old segments."""
 
 import random
-from bisect import bisect_right
-from operator import attrgetter
 
 from ottla.broker.log import identity
 from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
 from ottla.broker.log.epochs import LeaderEpochs
 from ottla.broker.log.files import ColdReadError, Folder, LogFile, Region
 from ottla.broker.log.producers import Producer, Producers
-from ottla.broker.log.segment import Segment, SegmentSummary
+from ottla.broker.log.segment import Segment, SegmentSummary, segment_number
 from ottla.broker.log.transactions import Transactions
 from ottla.broker.settings import TopicSettings
 from ottla.protocol.records.batch import CONTROL, LENGTH_END, TRANSACTIONAL, BatchHeader, stamp
@@ -17,16 +15,20 @@ from ottla.protocol.records.markers import read_marker
 
 MORE_THAN_ENOUGH = 1 << 62
 EMPTY = blank_checkpoint(0)
+GAPS_FILE_NAME = "compacted"
+MAX_RELATIVE_OFFSET = (1 << 31) - 1
 
-_MAX_RELATIVE_OFFSET = (1 << 31) - 1
 _REMEMBERED_POSITIONS = 16
 # The end of the log was written too recently to have left the page cache.
 _HOT_TAIL_BYTES = 1 << 20
-_base_offset = attrgetter("base_offset")
 
 
 class Log:
-    """Nothing is on disk until the first append, so an empty partition is nearly free."""
+    """Nothing is on disk until the first append, so an empty partition is nearly free.
+
+    Compaction leaves gaps between batches, but a segment's last batch ends where the next segment
+    begins, and a leader epoch's last batch where the next epoch does.
+    """
 
     def __init__(
         self,
@@ -49,6 +51,12 @@ class Log:
         self.epochs = LeaderEpochs(state.epochs)
         self.producers = Producers(state.producers)
         self.transactions = Transactions(state.open_transactions, state.ended_transactions)
+        self.compaction = state.compaction
+        self.gaps_file: LogFile | None = None
+        """Unless this empty file exists, recovery takes a gap for damage."""
+        self.is_being_cleaned = False
+        self.lost_commits = 0
+        """How often committed records were truncated."""
         self._positions: dict[int, int] = {}
         """Where some recently written or soon to be read batches start in their segments."""
         self._jitter = random.random()
@@ -75,14 +83,26 @@ class Log:
             list(self.producers.by_id.items()),
             list(self.transactions.open.items()),
             list(self.transactions.ended or ()),
+            self.compaction,
         )
 
-    def append(self, batch: memoryview, header: BatchHeader, leader_epoch: int, now_ms: int) -> int:
+    def allow_gaps(self) -> None:
+        if self.gaps_file is None:
+            if not self.is_on_disk:
+                self.create()
+            file = LogFile(self.folder, GAPS_FILE_NAME)
+            file.create()
+            file.close()
+            self.gaps_file = file
+
+    def append(
+        self, batch: memoryview, header: BatchHeader, leader_epoch: int, now_ms: int, gap: int = 0
+    ) -> int:
         """Gives the batch its offsets and epoch, writes it, and returns its base offset.
 
         On an OSError the log is as it was.
         """
-        base_offset = self.end_offset
+        base_offset = self.end_offset + gap
         last_offset = base_offset + header.last_offset_delta
         segment = self.segments[-1]
         if not self.is_on_disk:
@@ -105,9 +125,9 @@ class Log:
         now_ms: int,
     ) -> None:
         """Derives the log's state from its newest batch, in live traffic and in recovery."""
-        self.end_offset = base_offset + header.last_offset_delta + 1
         if leader_epoch != self.epochs.latest:
-            self.epochs.assign(leader_epoch, base_offset)
+            self.epochs.assign(leader_epoch, self.end_offset)
+        self.end_offset = base_offset + header.last_offset_delta + 1
         if header.attributes & CONTROL:
             marker = read_marker(batch)
             self.producers.note_marker(marker, base_offset, header.max_timestamp, now_ms)
@@ -163,7 +183,7 @@ class Log:
         return region, available
 
     def segment_number(self, offset: int) -> int:
-        return max(bisect_right(self.segments, offset, key=_base_offset) - 1, 0)
+        return segment_number(self.segments, offset)
 
     def advance_start(self, offset: int) -> None:
         if offset > self.start_offset:
@@ -176,12 +196,18 @@ class Log:
         """Brings what is derived in line with segments that were just truncated."""
         self.end_offset = end_offset
         self.start_offset = min(self.start_offset, end_offset)
+        self.lost_commits += end_offset < self.high_watermark
         self.high_watermark = min(self.high_watermark, end_offset)
+        self.compaction = self.compaction.cut_to(end_offset)
         self.epochs.drop_from(end_offset)
         self._positions.clear()
         self.transactions = transactions
         merged = self.producers.by_id | producers
         self.producers = Producers((key, value) for key, value in merged.items() if value)
+
+    def replace(self, numbers: slice, segment: Segment) -> None:
+        self.segments[numbers] = [segment]
+        self._positions.clear()
 
     def drop_oldest(self) -> Segment:
         """Takes the oldest segment out. Its files stay, renamed, for reads that are under way."""
@@ -204,7 +230,7 @@ class Log:
             or age_ms > settings.segment_ms - settings.segment_jitter_ms * self._jitter
             or segment.offsets.count >= settings.segment_index_bytes // 8
             or segment.times.count + 1 >= settings.segment_index_bytes // 12
-            or last_offset - segment.base_offset > _MAX_RELATIVE_OFFSET
+            or last_offset - segment.base_offset > MAX_RELATIVE_OFFSET
         )
 
     def _remember(self, offset: int, position: int) -> None:

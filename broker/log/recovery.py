@@ -8,9 +8,9 @@ import time
 
 from ottla.broker.log import checkpoint
 from ottla.broker.log.aborts import rebuild_aborts
-from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
-from ottla.broker.log.files import DamagedLogError, Folder, open_folder, sync_and_close
-from ottla.broker.log.log import Log
+from ottla.broker.log.checkpoint import Checkpoint, Swap, blank_checkpoint
+from ottla.broker.log.files import DamagedLogError, Folder, LogFile, open_folder, sync_and_close
+from ottla.broker.log.log import GAPS_FILE_NAME, MAX_RELATIVE_OFFSET, Log
 from ottla.broker.log.segment import Segment, SegmentSummary
 from ottla.broker.settings import TopicSettings
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
@@ -27,6 +27,8 @@ def recover(
 ) -> tuple[Log, Checkpoint | None]:
     """Returns the log and the checkpoint that is stored with it. Blocks."""
     stored = _read_checkpoint(folder)  # First, so that a newer format's files are not touched.
+    if stored and stored.swap:
+        _finish_swap(folder, stored.swap)
     bases = _segments_on_disk(folder)
     state = (
         _still_on_disk(folder, stored, bases) if stored else blank_checkpoint(min(bases, default=0))
@@ -34,6 +36,9 @@ def recover(
     log = Log(folder, topic_id, settings, state)
     log.identity_file.is_dirty = stored is None
     log.is_on_disk = bool(bases)
+    if (folder.path / GAPS_FILE_NAME).exists():
+        log.gaps_file = LogFile(folder, GAPS_FILE_NAME)
+        log.gaps_file.is_dirty = True
     if bases:
         for segment in log.segments:
             _check_vouched(segment, may_have_grown=segment is log.segments[-1])
@@ -42,7 +47,18 @@ def recover(
         log.start_offset = min(max(log.start_offset, log.segments[0].base_offset), log.end_offset)
         log.epochs.drop_before(log.start_offset)
         log.high_watermark = max(log.high_watermark, log.start_offset)
+        log.compaction = log.compaction.cut_to(log.end_offset)
     return log, stored
+
+
+def _finish_swap(folder: Folder, swap: Swap) -> None:
+    for name in os.listdir(folder.path):
+        match = _SEGMENT_FILE.fullmatch(name)
+        if match and swap.base_offset < int(match[1]) < swap.end_offset:
+            (folder.path / name).unlink()
+    for path in (folder.path / swap.folder_name).glob(f"{swap.base_offset:020}.*"):
+        path.replace(folder.path / path.name)
+    sync_and_close([open_folder(folder.path)])
 
 
 def _segments_on_disk(folder: Folder) -> list[int]:
@@ -51,7 +67,10 @@ def _segments_on_disk(folder: Folder) -> list[int]:
     bases = []
     for name in names:
         match = _SEGMENT_FILE.fullmatch(name)
-        if name.endswith((".deleted", ".tmp")) or (match and f"{match[1]}.log" not in names):
+        if name.endswith(".tmp") and (folder.path / name).is_dir():
+            # The last broker's cleaner may not have noticed yet that it is alone.
+            shutil.rmtree(folder.path / name, ignore_errors=True)
+        elif name.endswith((".deleted", ".tmp")) or (match and f"{match[1]}.log" not in names):
             (folder.path / name).unlink()
         elif match and match[2] == "log":
             bases.append(int(match[1]))
@@ -164,7 +183,7 @@ def _scan_segment(log: Log, segment: Segment) -> str | None:
                 return _INCOMPLETE
             head = file.read(HEADER_BYTES)
             header = read_header(head)
-            if fault := _header_fault(header, log.end_offset, left):
+            if fault := _header_fault(header, log, left):
                 return fault
             batch = memoryview(head + file.read(header.size - HEADER_BYTES))
             if checksum(batch) != header.crc:
@@ -174,10 +193,14 @@ def _scan_segment(log: Log, segment: Segment) -> str | None:
     return None
 
 
-def _header_fault(header: BatchHeader, expected_offset: int, bytes_left: int) -> str | None:
+def _header_fault(header: BatchHeader, log: Log, bytes_left: int) -> str | None:
     if not header.is_plausible:
         return "a batch's header is garbled"
-    if header.base_offset != expected_offset:
+    gap, span = (
+        header.base_offset - log.end_offset,
+        header.next_offset - log.segments[-1].base_offset,
+    )
+    if gap and not (log.gaps_file and gap > 0 and span - 1 <= MAX_RELATIVE_OFFSET):
         return f"a batch claims offset {header.base_offset}"
     return _INCOMPLETE if header.size > bytes_left else None
 

@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import time
+from bisect import bisect_right
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from ottla.broker.log.files import DamagedLogError, Folder, LogFile
@@ -14,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_INDEX_INTERVAL_BYTES = 4096
 _WALK_CHUNK_BYTES = 8192
+_base_offset = attrgetter("base_offset")
 
 
 class SegmentSummary(NamedTuple):
@@ -183,6 +186,15 @@ class Segment:
                 return position
         return self.size
 
+    def end_before(self, offset: int) -> tuple[int, int]:
+        """The position and the offset at which the batches wholly below `offset` end."""
+        end = 0, self.base_offset
+        for position, header in self.walk(self.position_before(offset - 1), self.size):
+            if header.next_offset > offset:
+                break
+            end = position + header.size, header.next_offset
+        return end
+
     def batch_across(self, limit: int, start: int) -> tuple[int, BatchHeader]:
         """The batch that holds byte `limit`, given that one starts at `start`, not after it."""
         if limit - start > _WALK_CHUNK_BYTES:
@@ -213,3 +225,7 @@ class Segment:
             return False
         header = read_header(self.file.read(position, HEADER_BYTES))
         return header.next_offset - 1 == self.base_offset + relative_offset
+
+
+def segment_number(segments: list[Segment], offset: int) -> int:
+    return max(bisect_right(segments, offset, key=_base_offset) - 1, 0)

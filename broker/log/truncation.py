@@ -1,6 +1,5 @@
 """Cuts off the end of a follower's log, where it differs from the leader's."""
 
-import os
 from collections.abc import AsyncIterator, Callable
 
 import trio
@@ -34,10 +33,7 @@ async def truncate(
             return
         number = log.segment_number(offset)
         segment = log.segments[number]
-        position = segment.position_of(offset)
-        for _, header in segment.walk(position, segment.size):
-            offset = min(offset, header.base_offset)
-            break
+        position, offset = segment.end_before(offset)
         survivors = await _producers_before(log, offset)
         transactions = await _transactions_before(log, offset)
         await durability.withdraw_checkpoint(offset)
@@ -53,13 +49,9 @@ async def truncate(
 
 def _delete(logs: LogDirectory, log: Log) -> None:
     segment = log.segments[-1]
-    # The name must be free at once, and unlike that of any earlier segment that had it.
-    suffix = f".{os.urandom(4).hex()}.deleted"
-    for file in segment.files:
-        file.rename(file.name + suffix)
+    logs.free_name(segment, 0)
     log.segments.pop()
     log.end_offset = segment.base_offset
-    logs.discard(segment, 0)
 
 
 async def _producers_before(log: Log, offset: int) -> dict[int, Producer | None]:

@@ -83,18 +83,19 @@ async def _retain_regularly(logs: LogDirectory, settings: CurrentSettings) -> No
     while True:
         for count, (log, durability) in enumerate(logs, 1):
             if log.is_on_disk and log.is_configured and not durability.is_closed:
-                await _retain(logs, log, durability)
+                await retain(logs, log, durability)
             if count % _LOGS_PER_SLICE == 0:
                 await trio.lowlevel.checkpoint()
         await trio.sleep(settings().log_retention_check_interval_ms / 1000)
 
 
-async def _retain(logs: LogDirectory, log: Log, durability: Durability) -> None:
+async def retain(logs: LogDirectory, log: Log, durability: Durability) -> None:
+    """A log that is being compacted is left alone. The cleaner calls this when it is done."""
     try:
         if not expired_segment_count(log, int(time.time() * 1000)):
             return
         async with durability.lock:
-            if durability.is_closed:
+            if durability.is_closed or log.is_being_cleaned:
                 return
             for _ in range(expired_segment_count(log, int(time.time() * 1000))):
                 logs.discard(log.drop_oldest(), log.settings.file_delete_delay_ms)

@@ -29,12 +29,17 @@ def copy_records(host: Host, partition: Partition, records: memoryview) -> None:
         log = partition.log
         if checksum(batch) != header.crc:
             raise BadCopyError(f"its batch at offset {header.base_offset} does not match its CRC")
-        if header.base_offset != log.end_offset:
+        if header.base_offset < log.end_offset:
             # The leader's log can start inside a batch.
             if log.end_offset > log.start_offset or header.next_offset <= log.end_offset:
                 raise BadCopyError(f"it sent offset {header.base_offset}, not {log.end_offset}")
             start_anew(host, partition, header.base_offset)
-        partition.log.append(batch, header, header.leader_epoch, now_ms)
+            log = partition.log
+        gap = header.base_offset - log.end_offset
+        if gap or header.record_count <= header.last_offset_delta:
+            log.allow_gaps()
+            log.compaction = log.compaction._replace(copied_offset=header.next_offset)
+        log.append(batch, header, header.leader_epoch, now_ms, gap)
         partition.after_write()
         size += len(batch)
     if size != len(records):
@@ -87,7 +92,7 @@ async def rewind(host: Host, partition: Partition, offset: int) -> None:
         return
     if offset < log.high_watermark:
         logger.warning(
-            "Dropping committed offsets %d to %d of %s, which its new leader does not have.",
+            "Dropping committed offsets %d to %d of %s, which its leader's log does not bear out.",
             *(offset, log.high_watermark - 1, partition),
         )
     try:

@@ -200,7 +200,11 @@ class Partition:
         followers = self._check_write(batch, needs_all=True)
         is_open = marker.producer_id in log.transactions.open
         log.producers.check_marker(marker, must_raise_epoch=raises_epoch and is_open)
+        asking = log.producers.verifications.get(marker.producer_id)
         self._write(batch, header, now_ms, followers)
+        if raises_epoch and asking and asking.epoch >= marker.producer_epoch:
+            # That question is about the next transaction, which this marker does not end.
+            log.producers.verifications[marker.producer_id] = asking
         return log.end_offset
 
     def after_write(self) -> None:
@@ -222,6 +226,15 @@ class Partition:
             self.review()
         elif end_offset > self.log.high_watermark:
             self._advance_high_watermark(followers)
+
+    def has_missed_deletions(self, node_id: int, broker_epoch: int, end_offset: int) -> bool:
+        """Whether a follower that turns up with records may hold some whose tombstones are gone.
+
+        Tombstones wait for every replica, but not for one that was unassigned for a while.
+        """
+        follower = self.check_leader().by_id[node_id]
+        is_new = follower.broker_epoch != broker_epoch
+        return is_new and end_offset < self.log.compaction.complete_offset
 
     def write_error(self, error: Exception) -> KafkaError:
         """Also asks to leave the ISR, so that the replicas that can write carry on."""

@@ -1,9 +1,11 @@
 /* Walks the records of a batch, which is the only per-record work that the broker does.
- * scan.py states the contract and holds the fallback that this is tested equal to. */
+ * scan.py and keys.py state the contracts and hold the fallbacks that this is tested equal to. */
 
+#define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Below this size, handing over the GIL costs more than the scan. */
 #define RELEASE_GIL_BYTES (2 << 20)
@@ -106,7 +108,148 @@ static PyObject *scan(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
                          found.misnumbered ? Py_True : Py_False);
 }
 
+/* Compaction: an open-addressed table from a key's digest to its latest offset. */
+
+typedef struct {
+    uint64_t digest[2];
+    int64_t next_offset; /* 0 in a free slot */
+} slot;
+
+typedef struct {
+    cursor start, end, key;
+    int32_t key_length, value_length, offset_delta;
+    uint64_t time_delta;
+} record;
+
+#define ROTATE(x, bits) ((x) << (bits) | (x) >> (64 - (bits)))
+
+static inline void sip_rounds(uint64_t v[4], int count) {
+    while (count--) {
+        v[0] += v[1], v[1] = ROTATE(v[1], 13) ^ v[0], v[0] = ROTATE(v[0], 32);
+        v[2] += v[3], v[3] = ROTATE(v[3], 16) ^ v[2];
+        v[0] += v[3], v[3] = ROTATE(v[3], 21) ^ v[0];
+        v[2] += v[1], v[1] = ROTATE(v[1], 17) ^ v[2], v[2] = ROTATE(v[2], 32);
+    }
+}
+
+/* SipHash-2-4 with 128 bits of output: without the secret, nobody can make two keys collide. */
+static void digest_key(const uint64_t secret[2], cursor key, size_t length, uint64_t out[2]) {
+    uint64_t v[4] = {secret[0] ^ 0x736f6d6570736575, secret[1] ^ 0x646f72616e646f6d ^ 0xee,
+                     secret[0] ^ 0x6c7967656e657261, secret[1] ^ 0x7465646279746573};
+    for (size_t at = 0; at <= length; at += 8) {
+        size_t taken = length - at < 8 ? length - at : 8;
+        uint64_t word = taken < 8 ? (uint64_t)length << 56 : 0;
+        for (size_t i = 0; i < taken; i++) word |= (uint64_t)key[at + i] << (8 * i);
+        v[3] ^= word;
+        sip_rounds(v, 2);
+        v[0] ^= word;
+    }
+    for (int half = 0; half < 2; half++) {
+        v[2 - half] ^= half ? 0xdd : 0xee;
+        sip_rounds(v, 4);
+        out[half] = v[0] ^ v[1] ^ v[2] ^ v[3];
+    }
+}
+
+/* The slot that holds the key, else the free one that would, else NULL. Slot 0 is the secret. */
+static slot *find_slot(const Py_buffer *table, const record *of, uint64_t digest[2]) {
+    slot *slots = table->buf;
+    size_t count = (size_t)table->len / sizeof(slot);
+    digest_key(slots->digest, of->key, (size_t)of->key_length, digest);
+    size_t index = 1 + digest[0] % (count - 1);
+    for (size_t tries = 1; tries < count; tries++, index = index + 1 < count ? index + 1 : 1) {
+        slot *found = slots + index;
+        if (!found->next_offset || !memcmp(found->digest, digest, sizeof found->digest))
+            return found;
+    }
+    return NULL;
+}
+
+static int next_record(cursor *at, cursor end, record *out) {
+    int32_t size;
+    uint64_t zigzag;
+    out->start = *at;
+    if (!read_varint(at, end, &size) || size < 1 || size > end - *at) return 0;
+    cursor field = *at + 1;
+    out->end = *at += size;
+    if (!read_unsigned(&field, *at, 10, &zigzag)) return 0;
+    out->time_delta = (zigzag >> 1) ^ (0 - (zigzag & 1));
+    if (!read_varint(&field, *at, &out->offset_delta)) return 0;
+    if (!skip_bytes(&field, *at, &out->key_length)) return 0;
+    out->key = out->key_length > 0 ? field - out->key_length : field;
+    return skip_bytes(&field, *at, &out->value_length);
+}
+
+static const char *table_fault(const Py_buffer *table) {
+    int is_usable = table->len >= 2 * (Py_ssize_t)sizeof(slot) && !((uintptr_t)table->buf % 8);
+    return is_usable ? NULL : "the table is too small or not aligned";
+}
+
+static PyObject *remember(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer table, records;
+    long long base_offset, added = 0;
+    if (!PyArg_ParseTuple(args, "w*y*L", &table, &records, &base_offset)) return NULL;
+    const char *fault = table_fault(&table);
+    for (cursor at = records.buf, end = at + records.len; !fault && at < end;) {
+        record one;
+        uint64_t digest[2];
+        if (!next_record(&at, end, &one)) {
+            fault = "a record is malformed";
+        } else if (one.key_length >= 0) {
+            slot *found = find_slot(&table, &one, digest);
+            if (found) {
+                added += !found->next_offset;
+                *found = (slot){{digest[0], digest[1]}, base_offset + one.offset_delta + 1};
+            } else {
+                fault = "the table is full";
+            }
+        }
+    }
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&records);
+    return fault ? PyErr_Format(PyExc_ValueError, "%s", fault) : PyLong_FromLongLong(added);
+}
+
+static PyObject *sift(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer table, records;
+    long long base_offset, base_timestamp, max_timestamp = -1;
+    int purges, count = 0, has_tombstones = 0;
+    if (!PyArg_ParseTuple(args, "y*y*LLp", &table, &records, &base_offset, &base_timestamp, &purges))
+        return NULL;
+    char *kept = PyMem_Malloc((size_t)records.len + 1), *out = kept;
+    const char *fault = table_fault(&table);
+    for (cursor at = records.buf, end = at + records.len; kept && !fault && at < end;) {
+        record one;
+        uint64_t digest[2];
+        if (!next_record(&at, end, &one)) {
+            fault = "a record is malformed";
+            break;
+        }
+        if (one.key_length < 0 || (purges && one.value_length < 0)) continue;
+        slot *latest = find_slot(&table, &one, digest);
+        if (latest && latest->next_offset > base_offset + one.offset_delta + 1) continue;
+        memcpy(out, one.start, (size_t)(one.end - one.start));
+        out += one.end - one.start;
+        count++;
+        has_tombstones |= one.value_length < 0;
+        long long timestamp = (long long)((uint64_t)base_timestamp + one.time_delta);
+        if (timestamp > max_timestamp) max_timestamp = timestamp;
+    }
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&records);
+    if (!kept) return PyErr_NoMemory();
+    PyObject *result = fault ? PyErr_Format(PyExc_ValueError, "%s", fault)
+                             : Py_BuildValue("(y#iLO)", kept, (Py_ssize_t)(out - kept), count,
+                                             max_timestamp, has_tombstones ? Py_True : Py_False);
+    PyMem_Free(kept);
+    return result;
+}
+
 static PyMethodDef methods[] = {
+    {"remember", remember, METH_VARARGS, NULL},
+    {"sift", sift, METH_VARARGS, NULL},
     {"scan", (PyCFunction)(void (*)(void))scan, METH_FASTCALL, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,3 +1,9 @@
+from mmap import mmap
+
 def scan(
     records: bytes | memoryview, count: int, base_timestamp: int, /
 ) -> tuple[int, int, int, bool, bool]: ...
+def remember(table: mmap, records: bytes | memoryview, base_offset: int, /) -> int: ...
+def sift(
+    table: mmap, records: bytes | memoryview, base_offset: int, base_timestamp: int, purges: bool, /
+) -> tuple[bytes, int, int, bool]: ...

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from ottla.broker.log.checkpoint import decode_checkpoint
-from ottla.broker.log.durability import SyncFailedError
+from ottla.broker.log.files import SyncFailedError
 from tests.log.rig import path_of
 
 

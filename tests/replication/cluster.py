@@ -81,6 +81,10 @@ def _over_the_wire(message, version):
     return codec.decode(type(message), version, bytearray(data))
 
 
+def _channel_of(request):
+    return getattr(request, "kind", type(request).__name__.removesuffix("Request"))
+
+
 async def _run_inline(function, *arguments, **_):
     await trio.lowlevel.checkpoint()
     return function(*arguments)
@@ -261,7 +265,7 @@ class Cluster:
 
     async def _exchange(self, peer, request):
         """No socket is used: a broker's advertised port is just its id."""
-        sender, channel = int(peer._client_id.split("-")[1]), getattr(request, "kind", "Fetch")
+        sender, channel = int(peer._client_id.split("-")[1]), _channel_of(request)
         version = request.MAX_VERSION
         self.sent.append((channel, sender, request))
         await self._pass(channel, sender)

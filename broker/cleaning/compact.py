@@ -1,0 +1,94 @@
+"""Has one log rewritten, and swaps each new segment in as it is ready."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+from ottla.broker.cleaning.job import Job, Rewritten
+from ottla.broker.cleaning.plan import Plan, is_compacted
+from ottla.broker.log.checkpoint import Swap
+from ottla.broker.log.compaction import Compaction
+from ottla.broker.log.directory import LogDirectory
+from ottla.broker.log.durability import Durability
+from ottla.broker.log.files import SyncFailedError
+from ottla.broker.log.log import Log
+from ottla.broker.log.swap import swap_in
+from ottla.broker.settings import BrokerSettings
+
+RunJob = Callable[[Job, Callable[[Rewritten], Awaitable[None]]], Awaitable[None]]
+
+
+class OvertakenError(Exception):
+    """The log was deleted, cut short or reconfigured, so the round's work no longer fits it."""
+
+
+async def compact(
+    logs: LogDirectory,
+    log: Log,
+    durability: Durability,
+    plan: Plan,
+    settings: BrokerSettings,
+    run: RunJob,
+) -> None:
+    """The plan has to be fresh: there has been no wait since it was made."""
+    job = _job(log, durability, plan, settings)
+    lost_commits = log.lost_commits
+
+    def check() -> None:
+        if durability.is_closed or log.lost_commits != lost_commits or not is_compacted(log):
+            raise OvertakenError
+
+    async def take(new: Rewritten) -> None:
+        now_ms = int(time.time() * 1000)
+        purged_offset = min(job.purge_offset, new.end_offset)
+
+        def advance(state: Compaction) -> Compaction:
+            return state.advanced(new.clean_offset, purged_offset, new.has_new_graves, now_ms)
+
+        async with durability.lock:
+            check()
+            swap = Swap(job.work_folder_name, new.summary.base_offset, new.end_offset)
+            await swap_in(logs, log, durability, swap, new.summary, advance)
+
+    work_folder, is_needed = job.folder / job.work_folder_name, False
+    work_folder.mkdir()
+    log.is_being_cleaned = True
+    try:
+        await run(job, take)
+    except SyncFailedError:
+        is_needed = True  # The next start finishes the swap.
+        raise
+    except Exception:
+        check()
+        raise
+    finally:
+        log.is_being_cleaned = False
+        if not is_needed:
+            logs.throw_away(work_folder, 0)
+
+
+def _job(log: Log, durability: Durability, plan: Plan, settings: BrokerSettings) -> Job:
+    return Job(
+        folder=log.folder.path,
+        # A name of its own, so that a round which outlives its log can write nowhere.
+        work_folder_name=f"cleaning-{os.urandom(8).hex()}.tmp",
+        segments=durability.stored_state().segments,
+        dirty_start_offset=max(log.compaction.clean_offset, log.start_offset),
+        dirty_end_offset=plan.dirty_end_offset,
+        end_offset=plan.end_offset,
+        purge_offset=max(plan.purge_offset, log.compaction.purged_offset),
+        kept_ends=_kept_ends(log),
+        segment_bytes=log.segment_bytes,
+        index_interval_bytes=log.settings.index_interval_bytes,
+        table_bytes=settings.log_cleaner_dedupe_buffer_size,
+        bytes_per_s=settings.log_cleaner_io_max_bytes_per_second,
+    )
+
+
+def _kept_ends(log: Log) -> frozenset[int]:
+    """From these batches a new replica learns the epochs, and where each producer stands."""
+    ends = {start_offset for _, start_offset in log.epochs.entries}
+    for producer in log.producers.by_id.values():
+        ends.add(producer.marker.offset + 1)
+        ends.update(last.base_offset + last.last_offset_delta + 1 for last in producer.batches[-1:])
+    return frozenset(ends)

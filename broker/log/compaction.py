@@ -1,0 +1,50 @@
+"""How far a log has been compacted, and since when its tombstones have stood alone."""
+
+from typing import NamedTuple
+
+_MAX_GRAVES = 32
+
+
+class Compaction(NamedTuple):
+    clean_offset: int = 0
+    """Below it a key has one record, and no batch belongs to a transaction."""
+    purged_offset: int = 0
+    """Below it tombstones and markers have been removed here."""
+    copied_offset: int = 0
+    """Below it they may have been removed before this replica copied the log."""
+    graves: tuple[tuple[int, int], ...] = ()
+    """(offset, time), both rising: by then the tombstones and markers below it were clean."""
+
+    @property
+    def complete_offset(self) -> int:
+        """From here on the log tells of every deletion and every transaction's end."""
+        return max(self.purged_offset, self.copied_offset)
+
+    def due_offset(self, cleaned_before_ms: int) -> int:
+        """Readers have had their time to see the tombstones below it."""
+        return max((end for end, at_ms in self.graves if at_ms <= cleaned_before_ms), default=0)
+
+    def advanced(
+        self, clean_offset: int, purged_offset: int, has_new_graves: bool, now_ms: int
+    ) -> "Compaction":
+        purged_offset = max(purged_offset, self.purged_offset)
+        graves = [grave for grave in self.graves if grave[0] > purged_offset]
+        if has_new_graves:
+            graves.append((clean_offset, max([now_ms, *(at_ms for _, at_ms in graves)])))
+        if len(graves) > _MAX_GRAVES:
+            # Its tombstones wait for the next entry, so this is the one that delays them least.
+            del graves[min(range(_MAX_GRAVES), key=lambda n: graves[n + 1][1] - graves[n][1])]
+        clean_offset = max(clean_offset, self.clean_offset)
+        return Compaction(clean_offset, purged_offset, self.copied_offset, tuple(graves))
+
+    def cut_to(self, end_offset: int) -> "Compaction":
+        graves = {min(offset, end_offset): at_ms for offset, at_ms in self.graves}
+        return Compaction(
+            min(self.clean_offset, end_offset),
+            min(self.purged_offset, end_offset),
+            min(self.copied_offset, end_offset),
+            tuple(graves.items()),
+        )
+
+
+NEVER_COMPACTED = Compaction()

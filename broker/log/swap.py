@@ -1,0 +1,62 @@
+"""Puts a compacted segment in the place of those that it was made from.
+
+The checkpoint that lists the new segment decides. Before it a crash leaves the old segments; after
+it, recovery finishes the move.
+"""
+
+import os
+from collections.abc import Callable
+
+import trio
+
+from ottla.broker.log import checkpoint
+from ottla.broker.log.checkpoint import Swap
+from ottla.broker.log.compaction import Compaction
+from ottla.broker.log.directory import LogDirectory
+from ottla.broker.log.durability import Durability
+from ottla.broker.log.files import SyncFailedError, open_folder, sync_and_close
+from ottla.broker.log.log import Log
+from ottla.broker.log.segment import Segment, SegmentSummary
+
+
+async def swap_in(
+    logs: LogDirectory,
+    log: Log,
+    durability: Durability,
+    swap: Swap,
+    summary: SegmentSummary,
+    advance: Callable[[Compaction], Compaction],
+) -> None:
+    """The caller holds the lock. On an OSError the log is as it was."""
+    numbers = slice(log.segment_number(swap.base_offset), log.segment_number(swap.end_offset))
+    log.allow_gaps()
+    state = durability.stored_state()._replace(compaction=advance(log.compaction), swap=swap)
+    state.segments[numbers] = [summary]
+    with trio.CancelScope(shield=True):
+        try:
+            await durability.vouch_for(state)
+        except OSError as error:
+            if not durability.is_closed and _may_be_stored(log, state.encode()):
+                raise SyncFailedError(log.folder.path, error) from error
+            raise
+        if durability.is_closed:
+            return
+        try:
+            segment = Segment(log.folder, summary)
+            for old in log.segments[numbers]:
+                logs.free_name(old, log.settings.file_delete_delay_ms)
+            for file in segment.files:
+                os.rename(log.folder.path / swap.folder_name / file.name, file.path)
+            log.replace(numbers, segment)
+            log.compaction = advance(log.compaction)
+            # The next checkpoint will not say where these files came from.
+            await trio.to_thread.run_sync(sync_and_close, [open_folder(log.folder.path)])
+        except OSError as error:
+            raise SyncFailedError(log.folder.path, error) from error
+
+
+def _may_be_stored(log: Log, content: bytes) -> bool:
+    try:
+        return (log.folder.path / checkpoint.FILE_NAME).read_bytes() == content
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
