@@ -57,7 +57,7 @@ class Replicas:
         if update.is_snapshot or any(c.entity_type == BROKER_CONFIGS for c in update.configs):
             self._configure(metadata.topics)
         else:
-            self._configure(change.name for change in update.configs)
+            self._configure(c.name for c in update.configs if c.entity_type == TOPIC_CONFIGS)
         if update.is_snapshot:
             for name in [name for name in host.logs.logs if name not in self.partitions]:
                 logger.info("Deleting %s-%d, which is no longer assigned to this broker.", *name)
