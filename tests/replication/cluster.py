@@ -186,7 +186,7 @@ class Cluster:
         data = produce.PartitionProduceData(index=0, records=memoryview(batch))
         topics = [produce.TopicProduceData(name=TOPIC, partition_data=[data])]
         request = produce.ProduceRequest(acks=acks, timeout_ms=timeout_ms, topic_data=topics)
-        return (await handle(self[node_id], request)).responses[0].partition_responses[0]
+        return (await handle(self[node_id], request, 12)).responses[0].partition_responses[0]
 
     async def write(self, node_id, *values, **options):
         assert (await self.produce(node_id, *values, **options)).error_code == 0
