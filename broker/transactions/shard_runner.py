@@ -186,7 +186,7 @@ class ShardRunner:
                 break
             except KafkaError:
                 await trio.sleep(_RETRY_S)
-        if ended := self._endings.pop(decision.transactional_id, None):
+        if (ended := self._endings.pop(decision.transactional_id, None)) is not None:
             ended.set()
 
     async def _abort_timed_out(self) -> None:
