@@ -41,6 +41,8 @@ class KafkaPerfTools:
             payload_path.write_text("\n".join(payloads(workload.record_bytes)))
         options = ["--payload-file", payload_path, "--throughput", -1, "--command-property"]
         options += [f"{key}={value}" for key, value in _producer_settings(workload).items()]
+        if workload.transaction_ms:
+            options += ["--transaction-duration-ms", workload.transaction_ms]
         output = self._run("ProducerPerformance", broker, topic, records, options)
         summary = re.search(r"^(\d+) records sent, ([\d.]+) records/sec.*99\.9th", output, re.M)
         if not summary or int(summary[1]) != records:
@@ -51,6 +53,8 @@ class KafkaPerfTools:
         options = ["--group", f"benchmark-{uuid.uuid4()}", "--timeout", 60_000]
         # Closing a consumer waits for its last fetch, which finds nothing.
         options += ["--command-property", "fetch.max.wait.ms=100"]
+        if workload.transaction_ms:
+            options += ["--command-property", "isolation.level=read_committed"]
         output = self._run("ConsumerPerformance", broker, topic, records, options)
         rows = [line.split(", ") for line in output.splitlines() if line.count(", ") == 9]
         summary = dict(zip(rows[0], rows[-1], strict=True))

@@ -33,6 +33,8 @@ KAFKA_JVM = (
 SETTINGS = {
     **dict.fromkeys(TEST_SETTINGS),  # Each broker's own defaults, but for these:
     "offsets.topic.replication.factor": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
     # Remove a deleted topic's files soon, or the disk writes them out during the next run.
     "log.initial.task.delay.ms": 0,
@@ -40,10 +42,13 @@ SETTINGS = {
 }
 
 
-def new_broker(name, folder):
-    if name == "kafka":
-        return KafkaBroker(folder, SETTINGS, KAFKA_JVM)
-    return OttlaBroker(folder, SETTINGS)
+def new_broker(name, folder, more_settings=None):
+    settings = SETTINGS | (more_settings or {})
+    return (
+        KafkaBroker(folder, settings, KAFKA_JVM)
+        if name == "kafka"
+        else OttlaBroker(folder, settings)
+    )
 
 
 def new_cluster(name, folder):
@@ -102,10 +107,11 @@ def run_workload(system, client, workload, records):
             raise RuntimeError(f"A replica of {topic} fell out of sync, so less was copied.")
     else:
         stored = sum(end_offsets(system, topic, workload.partitions))
-    if stored != records:
+    # Each commit takes an offset too. The consumer still has to find exactly `records`.
+    if stored < records or (stored > records and not workload.transaction_ms):
         raise RuntimeError(f"{records} records were sent to {topic}, but it holds {stored}.")
     consumed = timed(client.consume)
-    _delete_topic(brokers_of(system), topic)
+    delete_topic(brokers_of(system), topic)
     return {"produce": produced, "consume": consumed}
 
 
@@ -124,7 +130,7 @@ def _cpu_s(system):
     return sum(t.user + t.system for t in times)
 
 
-def _delete_topic(brokers, topic):
+def delete_topic(brokers, topic):
     with Connection(brokers[0].address) as connection:
         request = DeleteTopicsRequest(topic_names=[topic], timeout_ms=30_000)
         [answer] = connection.call(request, version=5).responses

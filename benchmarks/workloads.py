@@ -6,6 +6,7 @@ from dataclasses import dataclass
 # Bounds on ottla's figure divided by Apache Kafka's.
 MIN_THROUGHPUT_RATIO = 0.8
 MIN_REPLICATED_RATIO = 0.7
+MIN_TRANSACTIONAL_RATIO = 0.7
 MAX_START_TIME_RATIO = 0.15
 MAX_MEMORY_RATIO = 0.15
 
@@ -13,6 +14,10 @@ MAX_MEMORY_RATIO = 0.15
 FAILOVER_PARTITIONS = 3000
 MAX_PAUSE_AFTER_DEATH_S = 1.0
 MAX_PAUSE_AFTER_SHUTDOWN_S = 0.5
+
+# A bound on the 99th percentile of produce latency while another topic is compacted.
+COMPACTED_RECORDS = 10_000_000
+MAX_COMPACTION_SLOWDOWN = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Workload:
     share_of_records: float = 1.0
     min_ratio: float | None = None
     brokers: int = 1
+    transaction_ms: int | None = None
 
 
 WORKLOADS = [
@@ -43,6 +49,22 @@ WORKLOADS = [
     ),
     Workload("java-16k", "Java, 16 KB batches", "java", batch_bytes=16_384, share_of_records=0.5),
     Workload("java-lz4", "Java, 256 KB lz4 batches", "java", batch_bytes=262_144, codec="lz4"),
+    Workload(
+        "transactions",
+        "Java, 1 MB batches, a commit every 100 ms",
+        "java",
+        min_ratio=MIN_TRANSACTIONAL_RATIO,
+        transaction_ms=100,
+    ),
+    Workload(
+        "transactions-short",
+        "Java, 16 KB batches, a commit every 5 ms",
+        "java",
+        batch_bytes=16_384,
+        share_of_records=0.3,
+        min_ratio=MIN_TRANSACTIONAL_RATIO,
+        transaction_ms=5,
+    ),
     Workload(
         "three",
         "3 replicas, Java, 1 MB batches",
