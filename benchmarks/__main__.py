@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import failover, measurements, report
+from benchmarks import failover, measurements, quotas, report
 from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
 from benchmarks.workloads import (
@@ -38,6 +38,8 @@ def main():
             rows.append(measure_start(Path(folder), options))
         if "failover" in options.only:
             rows += measure_failover(Path(folder), options)
+        if "quotas" in options.only:
+            rows += measure_quotas(Path(folder), options)
     print(report.table(rows))
     print(f"\n- Figures are the median (lowest to highest) of {options.rounds} round(s).")
     for workload in workloads:
@@ -59,7 +61,7 @@ def parse_options():
         "python -m benchmarks",
         description="Measures ottla against Apache Kafka. Data goes under $TMPDIR.",
     )
-    names = [workload.name for workload in WORKLOADS] + ["start", "failover"]
+    names = [workload.name for workload in WORKLOADS] + ["start", "failover", "quotas"]
     parser.add_argument("--rounds", type=positive, help="measured rounds (default: 5)")
     parser.add_argument("--records", type=positive, help="records in a run (default: 5000000)")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="what to measure")
@@ -150,6 +152,25 @@ def measure_failover(folder, options):
                         row.samples["ottla"].append(seconds)
         rows += [death, shutdown]
     return rows
+
+
+def measure_quotas(folder, options):
+    rows, workload = quotas.new_rows(), WORKLOADS[0]
+    seconds = 2 if options.quick else quotas.MIN_THROTTLED_S
+    with (
+        measurements.new_broker("ottla", folder / "quotas") as broker,
+        showing_output_on_failure(broker),
+        contextlib.closing(CLIENTS[workload.client](folder)) as client,
+    ):
+        quotas.prepare(broker)
+        records = records_for(workload, options)
+        for index, (label, counts, _) in enumerate(rounds(options)):
+            shares = quotas.shares(broker, client, workload, records, index % 2 == 0, seconds)
+            for key, share in shares.items():
+                progress(f"{label}, {rows[key].title}: {share:.1f}%")
+                if counts:
+                    rows[key].samples["ottla"].append(share)
+    return list(rows.values())
 
 
 @contextlib.contextmanager

@@ -75,6 +75,7 @@ async def _serve(
         start_listening(listeners, settings.socket_listen_backlog_size)
         nursery.start_soon(accept_connections, broker, listeners)
         nursery.start_soon(upkeep.keep_logs, broker.logs, lambda: broker.settings)
+        nursery.start_soon(broker.cleaner.run)
         on_started(Started(broker, [bound.listener for bound in listeners], advertised))
 
 

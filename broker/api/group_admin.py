@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.groups import consumer_protocol, zookeeper_groups
 from ottla.broker.groups.classic_group import ClassicGroup, GroupState
 from ottla.broker.groups.shard_runner import committed
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
 _CLASSIC = "classic"
+_ZOOKEEPER_PROTOCOL = "zookeeper"
 _FIRST_VERSION_WITH_NOT_FOUND = 6
 # With no access control everything is allowed: read, delete, describe, and the two for configs.
 _GROUP_OPERATIONS = sum(1 << operation for operation in (3, 6, 8, 10, 11))
@@ -39,6 +41,7 @@ async def describe_groups(
     broker: "Broker", context: RequestContext, request: DescribeGroupsRequest
 ) -> DescribeGroupsResponse:
     await broker.groups.catch_up(request.groups)
+    registered = await zookeeper_groups.members(broker, request.groups)
     response = DescribeGroupsResponse()
     for group_id in request.groups:
         try:
@@ -46,7 +49,12 @@ async def describe_groups(
         except KafkaError as error:
             response.groups.append(DescribedGroup(group_id=group_id, error_code=error.code))
             continue
-        described = _not_found(group_id, context.version) if group is None else _described(group)
+        if group_id in registered:
+            described = _described_from_store(group_id, registered[group_id])
+        elif group is None:
+            described = _not_found(group_id, context.version)
+        else:
+            described = _described(group)
         if request.include_authorized_operations and not described.error_code:
             described.authorized_operations = _GROUP_OPERATIONS
         response.groups.append(described)
@@ -82,13 +90,33 @@ def _described(group: ClassicGroup) -> DescribedGroup:
     )
 
 
+def _described_from_store(group_id: str, members: list[zookeeper_groups.Member]) -> DescribedGroup:
+    return DescribedGroup(
+        group_id=group_id,
+        group_state=GroupState.STABLE.value,
+        protocol_type=consumer_protocol.CONSUMER_PROTOCOL_TYPE,
+        protocol_data=_ZOOKEEPER_PROTOCOL,
+        members=[
+            DescribedGroupMember(
+                member_id=member.member_id,
+                client_id=member.member_id,
+                member_metadata=member.subscription(),
+                member_assignment=member.assignment(),
+            )
+            for member in members
+        ],
+    )
+
+
 @handles(ListGroupsRequest)
 async def list_groups(
     broker: "Broker", context: RequestContext, request: ListGroupsRequest
 ) -> ListGroupsResponse:
     try:
+        in_store = await zookeeper_groups.discover(broker)
         await broker.groups.all_shards()
         await broker.groups.mirror.discover()
+        registered = await zookeeper_groups.with_members(broker, in_store)
         shards = await broker.groups.all_shards()
     except KafkaError as error:
         return ListGroupsResponse(error_code=error.code)
@@ -96,17 +124,23 @@ async def list_groups(
     types = {group_type.lower() for group_type in request.types_filter}
     if types and _CLASSIC not in types:
         return ListGroupsResponse()
+    found = {
+        group.group_id: (group.protocol_type, group.state)
+        for shard in shards
+        for group in shard.groups.values()
+    }
+    for group_id in registered:
+        found[group_id] = consumer_protocol.CONSUMER_PROTOCOL_TYPE, GroupState.STABLE
     return ListGroupsResponse(
         groups=[
             ListedGroup(
-                group_id=group.group_id,
-                protocol_type=group.protocol_type,
-                group_state=group.state.value,
+                group_id=group_id,
+                protocol_type=protocol_type,
+                group_state=state.value,
                 group_type=_CLASSIC,
             )
-            for shard in shards
-            for group in shard.groups.values()
-            if not states or group.state.value.lower() in states
+            for group_id, (protocol_type, state) in found.items()
+            if not states or state.value.lower() in states
         ]
     )
 
@@ -116,12 +150,15 @@ async def delete_groups(
     broker: "Broker", context: RequestContext, request: DeleteGroupsRequest
 ) -> DeleteGroupsResponse:
     await broker.groups.catch_up(request.groups_names)
+    registered = await zookeeper_groups.with_members(broker, request.groups_names)
     results = [DeletableGroupResult(group_id=each) for each in dict.fromkeys(request.groups_names)]
     # All are written before any is awaited, so that their commits overlap.
     written = []
     for result in results:
         try:
             shard = await broker.groups.shard_of(result.group_id)
+            if result.group_id in registered:
+                raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
             shard.delete_group(result.group_id)
             written.append((result, shard))
         except KafkaError as error:

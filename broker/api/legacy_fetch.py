@@ -44,7 +44,7 @@ async def fetch_messages(
             for answer in answered.partitions:
                 asked = wanted[answered.topic, answer.partition_index]
                 await conversion.convert(answered.topic, asked, answer)
-        if not conversion.only_skipped or response.throttle_time_ms:
+        if not conversion.only_skipped:
             break
         # Markers must neither end the wait nor use up the exception for the first batch.
         request.max_wait_ms = int((deadline - trio.current_time()) * 1000)

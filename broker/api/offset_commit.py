@@ -41,25 +41,31 @@ async def offset_commit(
         answer = OffsetCommitResponseTopic(name=asked.name, topic_id=asked.topic_id)
         response.topics.append(answer)
         for partition in asked.partitions:
-            result = OffsetCommitResponsePartition(partition_index=partition.partition_index)
+            index, text = partition.partition_index, partition.committed_metadata or ""
+            error = check_partition(broker, topic, by_id, index, text)
+            result = OffsetCommitResponsePartition(partition_index=index, error_code=error)
             answer.partitions.append(result)
-            if topic is None and by_id:
-                result.error_code = ErrorCode.UNKNOWN_TOPIC_ID
-            elif topic is None or not 0 <= partition.partition_index < len(topic.partitions):
-                result.error_code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
-            elif (
-                len(partition.committed_metadata or "") > broker.settings.offset_metadata_max_bytes
-            ):
-                result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
+            if error in (ErrorCode.NONE, ErrorCode.OFFSET_METADATA_TOO_LARGE):
                 forwarded.append(result)
-            else:
+            if topic is not None and not error:
                 value = _value(topic, partition, request.retention_time_ms, now_ms)
-                offsets[topic.name, partition.partition_index] = value
-                forwarded.append(result)
+                offsets[topic.name, index] = value
     if forwarded and (error := await _store(broker, context.version, request, offsets)):
         for result in forwarded:
             result.error_code = error
     return response
+
+
+def check_partition(
+    broker: "Broker", topic: Topic | None, by_id: bool, index: int, committed_metadata: str
+) -> ErrorCode:
+    if topic is None and by_id:
+        return ErrorCode.UNKNOWN_TOPIC_ID
+    if topic is None or not 0 <= index < len(topic.partitions):
+        return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+    if len(committed_metadata) > broker.settings.offset_metadata_max_bytes:
+        return ErrorCode.OFFSET_METADATA_TOO_LARGE
+    return ErrorCode.NONE
 
 
 def _value(

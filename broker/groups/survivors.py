@@ -35,8 +35,12 @@ class Survivors:
         if header.attributes & TRANSACTIONAL:
             latest = self._open.setdefault(header.producer_id, {})
         for record in batch_records(batch):
-            if record.key is not None:
-                latest[record.key] = (record.offset, record.value)
+            if record.key is None:
+                continue
+            if record.value is None:
+                for written in self._open.values():
+                    written.pop(record.key, None)
+            latest[record.key] = (record.offset, record.value)
 
     def in_order(self) -> list[Survivor]:
         survivors = [

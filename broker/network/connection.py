@@ -23,8 +23,7 @@ from ottla.broker.api.dispatch import (
 )
 from ottla.broker.api.fetch import throttled_fetch
 from ottla.broker.core import Broker
-from ottla.broker.log.files import SyncFailedError
-from ottla.broker.log.files import DamagedLogError
+from ottla.broker.log.files import DamagedLogError, SyncFailedError
 from ottla.broker.network.receiver import BadFrameError, Receiver
 from ottla.broker.network.sender import Sender
 from ottla.broker.quotas.exemptions import is_exempt

@@ -121,13 +121,14 @@ class Group:
         errors = {answer.partition_index: answer.error_code for answer in answers}
         return [errors[index] for index in offsets]
 
-    def fetch(self, topic, indexes, version=9, topic_id=ZERO_ID):
+    def fetch(self, topic, indexes, version=9, topic_id=ZERO_ID, require_stable=False):
         """The response's partitions, in order."""
         asked = OffsetFetchRequestTopics(name=topic, topic_id=topic_id, partition_indexes=indexes)
         request = OffsetFetchRequest(
             group_id=self.name,
             topics=[OffsetFetchRequestTopic(name=topic, partition_indexes=indexes)],
             groups=[OffsetFetchRequestGroup(group_id=self.name, topics=[asked])],
+            require_stable=require_stable,
         )
         response = self.call(request, version)
         result = response.groups[0] if version >= 8 else response

@@ -8,6 +8,12 @@ from ottla.protocol.messages.consumer_protocol import (
 )
 from ottla.protocol.messages.join_group import JoinGroupRequest, JoinGroupRequestProtocol
 from ottla.protocol.messages.sync_group import SyncGroupRequest, SyncGroupRequestAssignment
+from ottla.protocol.messages.txn_offset_commit import (
+    TxnOffsetCommitRequest,
+    TxnOffsetCommitRequestPartition,
+    TxnOffsetCommitRequestTopic,
+)
+from ottla.protocol.schema import ZERO_ID
 
 
 def subscription(*topics):
@@ -47,3 +53,12 @@ def sync_request(group, joined, assignments=None, **fields):
         ],
         **{**usual, **fields},
     )
+
+
+def txn_commit_request(group_id, topic, offsets, topic_id=ZERO_ID, each=None, **fields):
+    partitions = [
+        TxnOffsetCommitRequestPartition(partition_index=i, committed_offset=offset, **(each or {}))
+        for i, offset in offsets.items()
+    ]
+    topics = [TxnOffsetCommitRequestTopic(name=topic, topic_id=topic_id, partitions=partitions)]
+    return TxnOffsetCommitRequest(group_id=group_id, topics=topics, **fields)

@@ -1,5 +1,4 @@
 import pytest
-from confluent_kafka import KafkaException, Producer
 
 from compat_tests.groups.requests import join_request
 from compat_tests.harness.wire import Connection
@@ -35,19 +34,9 @@ def test_the_first_requests_to_a_fresh_broker_succeed(start_broker):
         assert connection.call(join_request("first"), 3).error_code == ErrorCode.NONE
 
 
-@pytest.mark.differs("transactions and share groups are not served")
-@pytest.mark.parametrize(("key_type", "feature"), [(1, "transactions"), (2, "share groups")])
-def test_other_kinds_of_coordinator_are_refused_by_name(group, key_type, feature):
-    request = FindCoordinatorRequest(key_type=key_type, coordinator_keys=["k"])
+@pytest.mark.differs("share groups are not served")
+def test_a_share_coordinator_is_refused_by_name(group):
+    request = FindCoordinatorRequest(key_type=2, coordinator_keys=["k"])
     [found] = group.call(request).coordinators
     assert found.error_code != ErrorCode.NONE
-    assert f"does not support {feature}" in found.error_message
-
-
-@pytest.mark.differs("transactions are not served")
-def test_a_transactional_producer_fails_instead_of_retrying(broker):
-    producer = Producer({"bootstrap.servers": broker.bootstrap_servers, "transactional.id": "t"})
-    with pytest.raises(KafkaException, match="does not support transactions") as raised:
-        producer.init_transactions(60)
-    assert raised.value.args[0].fatal()
-    assert broker.output().count("does not support transactions") == 1
+    assert "does not support share groups" in found.error_message

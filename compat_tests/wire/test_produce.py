@@ -15,7 +15,7 @@ HOUR_MS = 3_600_000
 COMPRESSED = [codec for codec in CODECS if codec != "none"]
 
 
-@pytest.mark.parametrize("version", versions(3, 11))
+@pytest.mark.parametrize("version", versions(3, 13))
 def test_every_version_appends_and_reports_the_base_offset(client, topic, version):
     first = client.produce(topic, build(b"a", b"b"), version=version)
     second = client.produce(topic, build(b"c"), version=version)

@@ -4,10 +4,12 @@ from types import SimpleNamespace
 
 import trio
 
-from compat_tests.groups.requests import join_request, sync_request
+from compat_tests.groups.requests import join_request, sync_request, txn_commit_request
 from ottla.broker.api import group_admin, group_membership, offset_commit, offset_fetch
 from ottla.broker.api.dispatch import RequestContext
+from ottla.broker.api.txn_offset_commit import txn_offset_commit
 from ottla.broker.groups.coordinator import GroupCoordinator
+from ottla.broker.log.producers import Producers
 from ottla.controller.metadata import OFFSETS_TOPIC, ClusterMetadata
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.delete_groups import DeleteGroupsRequest
@@ -18,30 +20,49 @@ from ottla.protocol.messages.offset_commit import (
     OffsetCommitRequestTopic,
 )
 from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
-from ottla.protocol.records.batch import build_batch
+from ottla.protocol.records.batch import TRANSACTIONAL, build_batch, write_header
+from ottla.protocol.records.markers import Marker, build_marker
 from ottla.protocol.records.record import Record
 from tests.groups.rig import GROUP, create_topic, settings_from
 
 
 class FakePartition:
-    index = 0
+    topic, index = OFFSETS_TOPIC, 0
 
     def __init__(self):
         self.records = []
+        self.batches = []
         self.log = SimpleNamespace(end_offset=0, settings=SimpleNamespace(max_message_bytes=10**6))
         self.high_watermark = 0
         self.commits_at_once = True
+        self._producers = Producers()
         self._advanced = trio.Event()
+
+    def begin_verification(self, producer_id, producer_epoch):
+        return self._producers.begin_verification(producer_id, producer_epoch, 0, 0)
 
     def append_records(self, records, transaction=None):
         self.records += records
-        self.log.end_offset = len(self.records)
+        stamped = [Record(0, 0, key, value) for key, value in records]
+        if transaction is None:
+            return self._append(*build_batch(stamped))
+        assert transaction.verification is self._producers.verifications[transaction.producer_id]
+        return self._append(*build_batch(stamped, TRANSACTIONAL, *transaction[:2], 0))
+
+    def append_marker(self, marker, raises_epoch):
+        self._producers.note_marker(marker, self.log.end_offset, 0, 0)
+        return self._append(*build_marker(marker, 0))
+
+    def _append(self, batch, header):
+        header = write_header(batch, header._replace(base_offset=self.log.end_offset))
+        self.batches.append((batch, header))
+        self.log.end_offset = header.next_offset
         if self.commits_at_once:
             self.commit()
         return self.log.end_offset
 
-    def commit(self):
-        self.high_watermark = self.log.end_offset
+    def commit(self, end_offset=None):
+        self.high_watermark = end_offset or self.log.end_offset
         self._advanced.set()
         self._advanced = trio.Event()
 
@@ -53,8 +74,22 @@ class FakePartition:
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT)
 
     async def replay(self):
-        for key, value in self.records:
-            yield build_batch([Record(0, 0, key, value)])
+        for batch in self.batches:
+            yield batch
+
+
+class FakeTransactions:
+    """Gives the `answers` in turn, and then agrees. `meanwhile` runs during the next question."""
+
+    def __init__(self):
+        self.answers = []
+        self.meanwhile = None
+
+    async def verify(self, transactional_id, producer_id, producer_epoch, partitions, *, add):
+        if action := self.meanwhile:
+            self.meanwhile = None
+            await action()
+        return dict.fromkeys(partitions, self.answers.pop(0) if self.answers else ErrorCode.NONE)
 
 
 class Host:
@@ -62,6 +97,7 @@ class Host:
         """Leads the only partition of the offsets topic. A predecessor hands over its log."""
         self.settings = settings_from(settings)
         self.store = None
+        self.transactions = FakeTransactions()
         self.metadata = predecessor.metadata if predecessor else ClusterMetadata()
         self.partition = predecessor.partition if predecessor else FakePartition()
         if not predecessor:
@@ -90,12 +126,26 @@ class Host:
         response = await self.call(offset_commit.offset_commit, version, request)
         return response.topics[0].partitions[0].error_code
 
+    async def commit_in(self, producer_id, offsets, version=4):
+        """Like `commit`, in that producer's transaction."""
+        request = txn_commit_request(
+            GROUP, "t", offsets, transactional_id="x", producer_id=producer_id
+        )
+        response = await self.call(txn_offset_commit, version, request)
+        return response.topics[0].partitions[0].error_code
+
+    async def end(self, producer_id, is_commit=True):
+        await self.groups.write_marker(self.partition, Marker(producer_id, 0, is_commit, 0), False)
+
     async def fetch(self, **fields):
-        """{partition: offset}, or the error code."""
+        """{partition: its offset, or its error's name}, or the group's error code."""
         request = OffsetFetchRequest(group_id=GROUP, topics=None, **fields)
         response = await self.call(offset_fetch.offset_fetch, 7, request)
         partitions = [partition for topic in response.topics for partition in topic.partitions]
-        return response.error_code or {p.partition_index: p.committed_offset for p in partitions}
+        return response.error_code or {
+            p.partition_index: ErrorCode(p.error_code).name if p.error_code else p.committed_offset
+            for p in partitions
+        }
 
     async def join(self, **fields):
         return await self.call(group_membership.join_group, 3, join_request(GROUP, **fields))

@@ -263,3 +263,24 @@ async def test_a_lost_session_ends_the_mirror_with_that_error_alone(host, open_s
     with pytest.raises(SessionLostError):
         await host.groups.run_mirror(store)
     assert await host.commit({0: 6}, version=0) == ErrorCode.COORDINATOR_NOT_AVAILABLE
+
+
+async def test_a_transactions_offsets_are_mirrored_only_once_it_commits(host, session, outsider):
+    async with session(host):
+        await host.commit_in(1, {0: 5})
+        assert (await host.fetch(), await outsider.read(OFFSET)) == ({}, None)
+        await host.end(1)
+        await outsider.sees(OFFSET, b"5")
+
+
+@pytest.mark.parametrize(("is_commit", "expected"), [(True, 5), (False, 2)])
+async def test_an_outside_write_counts_only_if_the_open_transaction_aborts(
+    host, session, outsider, is_commit, expected
+):
+    await outsider.write(OFFSET, b"2")
+    await host.commit_in(1, {0: 5})
+    async with session(host):
+        assert await host.fetch() == {}
+        await host.end(1, is_commit)
+        assert await host.fetch() == {0: expected}
+        await outsider.sees(OFFSET, b"%d" % expected)

@@ -1,0 +1,1 @@
+"""Client quotas, as clients and operators meet them."""

@@ -1,0 +1,1 @@
+"""Transactions, as producers, readers and operators see them."""

@@ -1,0 +1,96 @@
+"""Real connections to brokers in this process, on a fake clock, so that delays are exact."""
+
+import contextlib
+import socket
+
+import pytest
+import trio
+
+from compat_tests.wire.batches import build
+from compat_tests.wire.client import FETCH, PRODUCE, Topic, fetch_request, produce_request
+from ottla.broker.network.connection import Connection
+from ottla.controller import wire
+from ottla.controller.commands import AllocateProducerIds
+from ottla.protocol.framing import decode_response, encode_request
+from tests.quotas.rig import APP, change
+from tests.replication.cluster import CONTROLLER, in_cluster
+
+RATE, SIZE, BURST_S = 10_000, 5000, 10
+
+
+class Caller:
+    def __init__(self, cluster, listener_name="PLAINTEXT"):
+        ours, theirs = socket.socketpair()
+        theirs.setblocking(False)
+        self._stream = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
+        connection = Connection(cluster[CONTROLLER], theirs, listener_name, "127.0.0.1")
+
+        async def serve():
+            with ours, theirs, contextlib.closing(self._stream.socket):
+                await connection.serve()
+
+        cluster.nursery.start_soon(serve)
+
+    async def send(self, request, version):
+        await self._stream.send_all(encode_request(request, version, 0, "app"))
+
+    async def call(self, request, version):
+        await self.send(request, version)
+        data = b""
+        while len(data) < 4 + int.from_bytes(data[:4]):
+            data += await self._stream.receive_some()
+        return decode_response(type(request), version, data[4:])[1]
+
+
+async def topic_with_a_batch(cluster):
+    broker = cluster[CONTROLLER]
+    await broker.controller.create_topic("t", assignment=[[CONTROLLER]])
+    topic = Topic("t", broker.metadata.topics["t"].topic_id)
+    await Caller(cluster).call(produce_request({(topic, 0): build(bytes(SIZE))}), PRODUCE)
+    return topic
+
+
+@pytest.mark.parametrize("version", [4, FETCH])
+@in_cluster
+async def test_readers_that_share_a_quota_get_its_rate_and_none_starves(cluster, version):
+    request = fetch_request({(await topic_with_a_batch(cluster), 0): 0})
+    change(cluster[CONTROLLER].quotas, APP, consumer_byte_rate=RATE)
+    began, answers = trio.current_time(), [0, 0, 0]
+
+    async def read(index):
+        caller = Caller(cluster)
+        while trio.current_time() < began + 100:
+            answers[index] += bool((await caller.call(request, version)).responses)
+
+    async with trio.open_nursery() as nursery:
+        for index in range(len(answers)):
+            nursery.start_soon(read, index)
+    assert sum(answers) * SIZE == pytest.approx(RATE * (100 + BURST_S), rel=0.05)
+    assert min(answers) >= 0.9 * max(answers)
+
+
+@in_cluster
+async def test_writes_without_acks_are_appended_at_the_rate(cluster):
+    request = produce_request({(await topic_with_a_batch(cluster), 0): build(bytes(SIZE))}, acks=0)
+    change(cluster[CONTROLLER].quotas, APP, producer_byte_rate=RATE)
+    caller = Caller(cluster)
+    with trio.move_on_after(100):
+        while True:
+            await caller.send(request, PRODUCE)
+    appended = cluster[CONTROLLER].replicas.get("t", 0).log.end_offset
+    assert appended * SIZE == pytest.approx(RATE * (100 + BURST_S), rel=0.05)
+
+
+@in_cluster
+async def test_brokers_requests_are_exempt_but_only_on_their_listener(cluster):
+    broker = cluster[CONTROLLER]
+    fetch = fetch_request({(await topic_with_a_batch(cluster), 0): 0}, replica_id=7)
+    control = wire.to_request(broker.cluster_id, AllocateProducerIds(7, 1))
+    change(broker.quotas, APP, consumer_byte_rate=1, request_percentage=1e-9)
+    inside, outside, began = Caller(cluster), Caller(cluster, "EXTERNAL"), trio.current_time()
+    for _ in range(3):
+        assert (await inside.call(fetch, 12)).throttle_time_ms == 0
+        assert (await inside.call(control, 0)).error_code == 0
+    assert trio.current_time() < began + 1
+    await outside.call(fetch, 12)
+    assert (await outside.call(fetch, 12)).throttle_time_ms > 0
