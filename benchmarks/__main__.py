@@ -7,10 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import failover, measurements, quotas, report
+from benchmarks import compaction, failover, measurements, quotas, report
 from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
 from benchmarks.workloads import (
+    COMPACTED_RECORDS,
     FAILOVER_PARTITIONS,
     MAX_MEMORY_RATIO,
     MAX_PAUSE_AFTER_DEATH_S,
@@ -40,6 +41,11 @@ def main():
             rows += measure_failover(Path(folder), options)
         if "quotas" in options.only:
             rows += measure_quotas(Path(folder), options)
+        if "compaction" in options.only:
+            records = COMPACTED_RECORDS // 20 if options.quick else COMPACTED_RECORDS
+            rows += compaction.measure(
+                Path(folder, "compaction"), records, rounds(options), progress
+            )
     print(report.table(rows))
     print(f"\n- Figures are the median (lowest to highest) of {options.rounds} round(s).")
     for workload in workloads:
@@ -61,7 +67,12 @@ def parse_options():
         "python -m benchmarks",
         description="Measures ottla against Apache Kafka. Data goes under $TMPDIR.",
     )
-    names = [workload.name for workload in WORKLOADS] + ["start", "failover", "quotas"]
+    names = [workload.name for workload in WORKLOADS] + [
+        "start",
+        "failover",
+        "quotas",
+        "compaction",
+    ]
     parser.add_argument("--rounds", type=positive, help="measured rounds (default: 5)")
     parser.add_argument("--records", type=positive, help="records in a run (default: 5000000)")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="what to measure")

@@ -31,7 +31,8 @@ class Row:
         if self.max_value is not None:
             is_met = statistics.median(self.samples["ottla"]) <= self.max_value
             verdict = f"at most {self.max_value} {self.unit}: {'met' if is_met else 'MISSED'}"
-            return [self.title, self.unit, self._figure("ottla"), "", "", verdict]
+            theirs = self._figure("kafka") if self.samples["kafka"] else ""
+            return [self.title, self.unit, self._figure("ottla"), theirs, "", verdict]
         ours, theirs = (statistics.median(self.samples[name]) for name in ("ottla", "kafka"))
         # A tiny run can take less CPU time than one tick of the clock that counts it.
         ratio = ours / theirs if theirs else None

@@ -62,7 +62,7 @@ def _broker_class(config):
 
 
 @contextlib.contextmanager
-def _running_broker(config, folder, settings=None, **options):
+def running_broker(config, folder, settings=None, **options):
     with _broker_class(config)(folder, settings, **options) as broker:
         _watched_brokers[broker] = 0
         try:
@@ -74,7 +74,7 @@ def _running_broker(config, folder, settings=None, **options):
 @pytest.fixture(scope="session")
 def broker(pytestconfig, tmp_path_factory):
     """The broker that tests share. Do not stop it or leave its settings changed."""
-    with _running_broker(pytestconfig, tmp_path_factory.mktemp("broker")) as shared:
+    with running_broker(pytestconfig, tmp_path_factory.mktemp("broker")) as shared:
         yield shared
 
 
@@ -85,7 +85,7 @@ def start_broker(pytestconfig, tmp_path_factory):
 
         def start(settings=None, **options):
             folder = tmp_path_factory.mktemp("broker")
-            return stack.enter_context(_running_broker(pytestconfig, folder, settings, **options))
+            return stack.enter_context(running_broker(pytestconfig, folder, settings, **options))
 
         yield start
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
+from compat_tests.clients.segments import stored_batches
 from compat_tests.harness.processes import run
 from compat_tests.harness.topics import create_topic, end_offsets
 from compat_tests.harness.waiting import wait_until
@@ -289,3 +290,44 @@ def test_the_example_streams_topic_to_topic(broker, new_topic, tmp_path):
     run([sys.executable, EXAMPLE, words, shouted, *options], timeout_s=240)
     records = [(m.key(), m.value()) for m in consume(broker, shouted)]
     assert records == [(b"1", b"HELLO"), (b"2", b"SPARK")]
+
+
+def test_read_committed_passes_aborted_records_and_compacted_gaps(start_broker, spark, tmp_path):
+    def transact(is_commit, **records):
+        producer.begin_transaction()
+        for key, value in records.items():
+            producer.produce("ledger", value, key, timestamp=timestamp)
+        producer.flush(PATIENCE_S)
+        (producer.commit_transaction if is_commit else producer.abort_transaction)(PATIENCE_S)
+
+    def shown(rows):
+        return sorted((row.offset, row.key.decode(), row.value.decode()) for row in rows)
+
+    broker = start_broker({"log.cleaner.backoff.ms": 100})
+    compacted = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0, "segment.ms": 600_000}
+    create_topic(broker, "ledger", 1, compacted)
+    producer = Producer({"bootstrap.servers": broker.bootstrap_servers, "transactional.id": "one"})
+    producer.init_transactions(PATIENCE_S)
+    timestamp = START_MS
+    transact(True, a="old", b="kept")
+    transact(False, a="aborted", c="aborted")
+    transact(True, a="new")
+    timestamp += 3_600_000  # Starts a segment, so that the one before it can be compacted.
+    transact(False, b="aborted")
+    transact(True, d="last")
+    transact(False, d="aborted", e="aborted")
+    wait_until(lambda: end_offsets(broker, "ledger") == [15], "the last marker")
+    wait_until(
+        lambda: sum(batch.record_count for batch in stored_batches(broker, "ledger")) == 12,
+        "compaction",
+    )
+
+    options = {"subscribe": "ledger", "startingOffsets": "earliest", "failOnDataLoss": True}
+    options["kafka.isolation.level"] = "read_committed"
+    expected = [(1, "b", "kept"), (6, "a", "new"), (10, "d", "last")]
+    assert shown(source(spark.read, broker, **options).collect()) == expected
+    frame = source(spark.readStream, broker, **options, maxOffsetsPerTrigger=4)
+    query = to_memory(frame, tmp_path).trigger(availableNow=True).start()
+    assert query.awaitTermination(PATIENCE_S)
+    assert shown(spark.table(query.name).collect()) == expected
+    assert "15" in str(query.lastProgress["sources"][0]["endOffset"])

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from kafka import KafkaConsumer
 from kafka import TopicPartition as PythonPartition
 
-from compat_tests.conftest import _running_broker
+from compat_tests.conftest import running_broker
 from compat_tests.harness.waiting import wait_until
 from compat_tests.wire import batches
 from compat_tests.wire.batches import Record
@@ -26,7 +26,7 @@ HOUR_MS = 3_600_000
 
 @pytest.fixture(scope="module")
 def broker(pytestconfig, tmp_path_factory):
-    with _running_broker(pytestconfig, tmp_path_factory.mktemp("broker"), QUICK) as running:
+    with running_broker(pytestconfig, tmp_path_factory.mktemp("broker"), QUICK) as running:
         yield running
 
 

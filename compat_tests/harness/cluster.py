@@ -167,14 +167,14 @@ class Cluster:
 
         return wait_until(agreed, "the brokers to agree on a controller", PATIENCE_S).pop()
 
-    def coordinator_id(self, group):
-        """Waits until a healthy broker coordinates the group."""
+    def coordinator_id(self, key, is_transactional=False):
+        """Waits until a healthy broker coordinates the group, or the transactional id."""
 
         def found():
-            answer = self.call(FindCoordinatorRequest(key=group), 3)
+            answer = self.call(FindCoordinatorRequest(key=key, key_type=int(is_transactional)), 3)
             return not answer.error_code and answer.node_id in self.healthy_ids() and answer
 
-        return wait_until(found, f"a coordinator for {group}", PATIENCE_S).node_id
+        return wait_until(found, f"a coordinator for {key}", PATIENCE_S).node_id
 
     def create_topic(self, name, partitions=1, replicas=None, config=None, assignment=None):
         """Returns the name once every partition can take writes and every broker knows it.

@@ -1,9 +1,11 @@
 """Command lines for Apache Kafka's broker and tools."""
 
 import functools
+import hashlib
 import os
 
-from compat_tests.harness.jars import kafka_classpath, resolve
+from compat_tests.harness.jars import CACHE, KAFKA_VERSION, kafka_classpath, resolve
+from compat_tests.harness.processes import run
 
 # A small JVM that starts quickly, at the price of peak speed.
 QUICK_JVM = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
@@ -26,3 +28,18 @@ def java_command(main_class, *arguments, jvm_options=QUICK_JVM, extra_classpath=
         main_class,
         *map(str, arguments),
     ]
+
+
+@functools.cache
+def compiled(source, jars=None):
+    """The folder that holds the classes of a Java source file."""
+    digest = hashlib.sha256(source.read_bytes() + (jars or "").encode()).hexdigest()[:16]
+    folder = CACHE / "classes" / f"{KAFKA_VERSION}-{digest}"
+    if not folder.exists():
+        partial = folder.with_name(f"{folder.name}-{os.getpid()}")
+        run(["javac", "-proc:none", "-cp", jars or classpath(), "-d", partial, source])
+        try:
+            partial.rename(folder)
+        except OSError:  # Another pytest process was quicker.
+            return partial
+    return folder

@@ -1,9 +1,6 @@
 """Apache Kafka's Java client and command-line tools, through Driver.java."""
 
-import functools
-import hashlib
 import json
-import os
 import subprocess
 from dataclasses import asdict
 from pathlib import Path
@@ -16,9 +13,8 @@ from compat_tests.clients.drivers.interface import (
     Client,
     Record,
 )
-from compat_tests.harness.jars import CACHE, KAFKA_VERSION
-from compat_tests.harness.java import QUICK_JVM, classpath, java_command
-from compat_tests.harness.processes import run, spawn
+from compat_tests.harness.java import QUICK_JVM, compiled, java_command
+from compat_tests.harness.processes import spawn
 
 SOURCE = Path(__file__).with_name("Driver.java")
 
@@ -77,7 +73,7 @@ class Java(Client):
             self._jvm = None
 
     def _command(self, *arguments):
-        classes = [_compiled_driver()]
+        classes = [compiled(SOURCE)]
         return java_command(
             "Driver", *arguments, jvm_options=self._jvm_options, extra_classpath=classes
         )
@@ -105,20 +101,6 @@ def _consumer_settings(bootstrap_servers):
         "enable.auto.commit": False,
         "fetch.max.wait.ms": FETCH_WAIT_MS,
     }
-
-
-@functools.cache
-def _compiled_driver():
-    digest = hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]
-    folder = CACHE / "classes" / f"{KAFKA_VERSION}-{digest}"
-    if not folder.exists():
-        partial = folder.with_name(f"{folder.name}-{os.getpid()}")
-        run(["javac", "-proc:none", "-cp", classpath(), "-d", partial, SOURCE])
-        try:
-            partial.rename(folder)
-        except OSError:  # Another pytest process was quicker.
-            return partial
-    return folder
 
 
 def _to_json(record):

@@ -1,0 +1,82 @@
+"""A read-process-write loop with the exactly-once settings of docs/delivery.md.
+
+Arguments: SERVERS INPUT OUTPUT GROUP TRANSACTIONAL_ID. It aborts some transactions on purpose.
+"""
+
+import random
+import sys
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
+
+ABORTED = b"aborted"
+_QUICK = {
+    "reconnect.backoff.max.ms": 300,
+    "retry.backoff.max.ms": 300,
+    "topic.metadata.refresh.interval.ms": 500,
+    "log_level": 3,
+}
+
+
+def main(servers, source, target, group, transactional_id):
+    shared = _QUICK | {"bootstrap.servers": servers}
+    producer = Producer(shared | {"transactional.id": transactional_id})
+    consumer = Consumer(
+        shared
+        | {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_committed"}
+        | {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 100}
+        | {"session.timeout.ms": 3000, "heartbeat.interval.ms": 200}
+    )
+    retrying(producer.init_transactions)
+    consumer.subscribe([source])
+    while True:
+        # One poll, so that no rebalance can come between reading and writing.
+        message = consumer.poll(0.1)
+        if message is None or message.error():
+            continue
+        producer.begin_transaction()
+        try:
+            if copy(consumer, producer, message, target):
+                continue
+        except KafkaException as failure:
+            if failure.args[0].fatal():
+                raise
+            print("Aborting after", failure, flush=True)
+        retrying(producer.abort_transaction)
+        rewind(consumer)
+
+
+def copy(consumer, producer, message, target):
+    """Sends each word to the next partition in turn. Returns whether it committed."""
+    will_abort = random.random() < 0.2
+    for partition, word in enumerate(message.value().split()):
+        producer.produce(target, ABORTED if will_abort else word, partition=partition)
+    positions = consumer.position(consumer.assignment())
+    member = consumer.consumer_group_metadata()
+    retrying(lambda: producer.send_offsets_to_transaction(positions, member))
+    producer.flush()
+    if not will_abort:
+        retrying(producer.commit_transaction)
+    return not will_abort
+
+
+def rewind(consumer):
+    for partition in retrying(lambda: consumer.committed(consumer.assignment())):
+        if partition.error:
+            return rewind(consumer)
+        if partition.offset < 0:
+            partition.offset = OFFSET_BEGINNING
+        consumer.seek(partition)
+    return None
+
+
+def retrying(call):
+    while True:
+        try:
+            return call()
+        except KafkaException as failure:
+            if not failure.args[0].retriable():
+                raise
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
