@@ -54,10 +54,13 @@ class DataFolder:
         # Nothing that this process writes can be lost while it still runs.
         self.previous_epoch, self.previous_exit = broker_epoch, Exit.CLEAN
 
-    def check_logs(self, fingerprint: str) -> None:
-        """A clean exit vouches for the logs as they were then, not for what was done to them."""
-        if self.previous_exit is Exit.CLEAN and self._meta.get("logs") != fingerprint:
+    def check_logs(self, fingerprint: str, were_torn: bool) -> None:
+        """An exit vouches for the logs as they were then, not for what was done to them."""
+        has_changed = self.previous_exit is Exit.CLEAN and self._meta.get("logs") != fingerprint
+        if has_changed or were_torn:
             self.previous_exit = Exit.UNKNOWN
+            # The next start would find nothing wrong, even if no controller has heard of this.
+            self._write(**{"running.on": "unknown"})
 
     def mark_clean_exit(self, fingerprint: str) -> None:
         """Only once every log is synced."""

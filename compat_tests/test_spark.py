@@ -12,6 +12,7 @@ from compat_tests.clients.segments import stored_batches
 from compat_tests.harness.processes import run
 from compat_tests.harness.topics import create_topic, end_offsets
 from compat_tests.harness.waiting import wait_until
+from compat_tests.wire.batches import now_ms
 from ottla.pipeline import spark_session
 from tests.pipeline.spark_conf import write_spark_conf
 
@@ -308,11 +309,11 @@ def test_read_committed_passes_aborted_records_and_compacted_gaps(start_broker, 
     create_topic(broker, "ledger", 1, compacted)
     producer = Producer({"bootstrap.servers": broker.bootstrap_servers, "transactional.id": "one"})
     producer.init_transactions(PATIENCE_S)
-    timestamp = START_MS
+    timestamp = now_ms()
     transact(True, a="old", b="kept")
     transact(False, a="aborted", c="aborted")
     transact(True, a="new")
-    timestamp += 3_600_000  # Starts a segment, so that the one before it can be compacted.
+    timestamp += 1_200_000  # Starts a segment, so that the one before it can be compacted.
     transact(False, b="aborted")
     transact(True, d="last")
     transact(False, d="aborted", e="aborted")

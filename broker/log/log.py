@@ -55,6 +55,8 @@ class Log:
         self.gaps_file: LogFile | None = None
         """Unless this empty file exists, recovery takes a gap for damage."""
         self.is_being_cleaned = False
+        self.was_torn = False
+        """Recovery cut bytes from its end."""
         self.lost_commits = 0
         """How often committed records were truncated."""
         self._positions: dict[int, int] = {}

@@ -227,6 +227,7 @@ def _cut(log: Log, fault: str, later_bases: list[int]) -> None:
             index.file.path.unlink(missing_ok=True)
     sync_and_close([open_folder(log.folder.path)])
     segment.file.truncate(segment.size)
+    log.was_torn = True
     logger.warning(
         "Cut a torn tail of %d bytes from %s at offset %d: %s. The bytes are kept in *%s there.",
         cut_bytes,

@@ -33,6 +33,9 @@ class Throttle:
     def _pay(self, bytes_per_s: int) -> None:
         now = trio.current_time()
         self._owed_bytes = max(self._owed_bytes - (now - self._paid_at) * self._bytes_per_s, 0)
+        if bytes_per_s < self._bytes_per_s:
+            # Or what an earlier move left owing could stall the next for hours.
+            self._owed_bytes *= bytes_per_s / self._bytes_per_s
         self._paid_at, self._bytes_per_s = now, bytes_per_s
 
 

@@ -115,7 +115,7 @@ def test_kafkas_transactional_message_copier_copies_each_record_once(start_clust
 
     command = java_command(
         "org.apache.kafka.tools.TransactionalMessageCopier",
-        *("--bootstrap-server", cluster.bootstrap_servers, "--consumer-group", GROUP),
+        *("--broker-list", cluster.bootstrap_servers, "--consumer-group", GROUP),
         *("--input-topic", "input", "--input-partition", -1, "--output-topic", "output"),
         *("--transactional-id", "copier", "--transaction-size", 6, "--enable-random-aborts"),
         *("--group-mode", "--use-group-metadata"),

@@ -77,20 +77,21 @@ def owners(zk):
     }
 
 
+def wait_for_split(first, second):
+    def is_split():
+        shares = first.partitions, second.partitions
+        return all(shares) and sorted(shares[0] + shares[1]) == PARTITIONS
+
+    wait_until(is_split, "the consumers to split the topic", PATIENCE_S)
+
+
 def test_balanced_consumers_share_a_topic_through_deaths_and_hand_it_to_a_current_client(
     cluster, zk, start_consumer
 ):
-    cluster.create_topic(TOPIC, len(PARTITIONS))
+    # pykafka shares out partitions in the order of their leaders, which losing 3 does not change.
+    cluster.create_topic(TOPIC, assignment=[[1, 2, 3], [1, 3, 2], [2, 3, 1], [3, 2, 1]])
     first, second = start_consumer(), start_consumer()
-    wait_until(
-        lambda: (
-            first.partitions
-            and second.partitions
-            and sorted(first.partitions + second.partitions) == PARTITIONS
-        ),
-        "the consumers to split the topic",
-        PATIENCE_S,
-    )
+    wait_for_split(first, second)
     both = (first, second)
     assert set(zk.get_children(f"/consumers/{GROUP}/ids")) == {c.member_id for c in both}
     assert owners(zk) == {index: c.member_id for c in both for index in c.partitions}
@@ -106,8 +107,8 @@ def test_balanced_consumers_share_a_topic_through_deaths_and_hand_it_to_a_curren
         expected = [value for value, index in written.items() if index in consumer.partitions]
         assert sorted(consumer.values) == expected
 
-    # It leads a partition, and the consumers' coordinator goes with it.
-    cluster.brokers[cluster.coordinator_id(GROUP)].stop()
+    # pykafka asks the brokers for its coordinator in turn, and fails if the first has just gone.
+    cluster.brokers[3].stop()
     wait_until(
         lambda: all("by broker change" in c.errors_path.read_text() for c in both),
         "both consumers to rebalance",

@@ -156,7 +156,8 @@ def test_kafkas_tool_reads_the_state_log(broker, topic, producer):
     arguments = ["--transaction-log-decoder", "--files", path]
     output = run(java_command("org.apache.kafka.tools.DumpLogSegments", *arguments))
     lines = [line for line in output.splitlines() if producer.transactional_id in line]
-    for line, status in zip(lines, [0, 1, 3, 5, 0], strict=True):
+    statuses = ["Empty", "Ongoing", "PrepareAbort", "CompleteAbort", "Empty"]
+    for line, status in zip(lines, statuses, strict=True):
         assert f'"producerId":{producer.id},' in line
-        assert f'"transactionStatus":{status},' in line
+        assert f'"transactionStatus":"{status}",' in line
     assert f'"topic":"{topic.name}","partitionIds":[0]' in lines[1]

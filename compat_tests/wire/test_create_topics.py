@@ -2,7 +2,7 @@
 
 import pytest
 
-from compat_tests.wire.client import creatable, new_name, versions
+from compat_tests.wire.client import Client, creatable, new_name, versions
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.create_topics import CreateTopicsRequest
 from ottla.protocol.schema import ZERO_ID
@@ -176,8 +176,9 @@ def test_a_request_that_will_not_wait_still_creates_the_topic(client, timeout_ms
 
 
 @pytest.mark.differs("Kafka lets a client create its internal topics")
-def test_only_the_broker_creates_internal_topics(client):
-    [result] = create(client, creatable("__transaction_state"))
+def test_only_the_broker_creates_internal_topics(start_broker):
+    with Client(start_broker().address) as client:
+        [result] = create(client, creatable("__transaction_state"))
     assert result.error_code == ErrorCode.INVALID_REQUEST
 
 
@@ -188,7 +189,7 @@ def test_the_offsets_topic_exists_like_any_other(client):
 
 @pytest.mark.differs("these settings have an effect in Kafka")
 def test_a_setting_without_effect_is_accepted_with_a_warning(broker, client):
-    name = client.new_topic({"min.cleanable.dirty.ratio": 0.1, "retention.ms": 5000}).name
+    name = client.new_topic({"preallocate": "true", "retention.ms": 5000}).name
     [warning] = [line for line in broker.output().splitlines() if f"{name} has settings" in line]
-    assert "min.cleanable.dirty.ratio" in warning
+    assert "preallocate" in warning
     assert "retention.ms" not in warning

@@ -44,6 +44,7 @@ def test_structs_compare_by_type_and_value():
 
 def test_annotations_agree_with_the_tables():
     types = {"bool": bool, "string": str, "bytes": bytes, "uuid": bytes, "records": Records}
+    types["float64"] = float
     structs = {c for m in MODULES for c in vars(m).values() if getattr(c, "FIELDS", None)}
     assert structs
     for cls in structs:
