@@ -138,6 +138,7 @@ class ActiveController:
             case commands.ReportLogEnds():
                 partitions.report_log_ends(command, change)
             case commands.StopBroker():
+                await self._hand_over_leadership(command)
                 partitions.stop_broker(command, change)
             case commands.ElectLeaders():
                 partitions.elect_leaders(command, change)
@@ -145,6 +146,13 @@ class ActiveController:
                 partitions.reassign(command, change)
         await self._ledger.commit(change)
         return commands.Outcome(metadata.position, first_producer_id, tuple(change.refusals))
+
+    async def _hand_over_leadership(self, command: commands.StopBroker) -> None:
+        change = self._ledger.new_change()
+        self._partitions.hand_over_leadership(command, change)
+        await self._ledger.commit(change)
+        with trio.move_on_after(_PROPAGATION_WAIT_S):
+            await self.feed.wait_followed(self._metadata.position)
 
     def _again(self, reader: Callable[[Watch], Awaitable[None]]) -> Watch:
         """A watch that has `reader` run in its turn, with a new watch of the same kind."""

@@ -45,6 +45,17 @@ class PartitionDecisions:
                     topic, index, self._recovered(topic, index, state, live), policy, change
                 )
 
+    def hand_over_leadership(self, command: commands.StopBroker, change: Change) -> None:
+        """The urgent part of `stop_broker`: the partitions that take no writes meanwhile."""
+        self._check_sender(command.broker_id, command.broker_epoch)
+        live = self._metadata.usable_brokers - {command.broker_id}
+        for topic in self._metadata.topics.values():
+            policy = self._policy(self._metadata, topic.name)
+            for index, state in enumerate(topic.partitions):
+                if state.leader == command.broker_id:
+                    state = leadership.after_broker_changes(state, live, {}, policy)
+                    self._decide(topic, index, state, policy, change)
+
     def stop_broker(self, command: commands.StopBroker, change: Change) -> None:
         self._check_sender(command.broker_id, command.broker_epoch)
         change.brokers = tuple(

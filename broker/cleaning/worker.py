@@ -54,7 +54,8 @@ async def _start() -> trio.Process:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,  # Ctrl-C is for the broker to handle.
+        # Ctrl-C is for the broker. In a session of its own, Linux would disregard its niceness.
+        process_group=0,
     )
 
 

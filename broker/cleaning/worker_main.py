@@ -10,7 +10,7 @@ from ottla.broker.cleaning.job import LENGTH_BYTES, framed
 from ottla.broker.cleaning.rewrite import Round
 from ottla.broker.log.files import DamagedLogError
 
-_NICENESS = 10
+_NICENESS = 19
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.5
 
 
