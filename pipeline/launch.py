@@ -100,7 +100,8 @@ def _explain(output: str) -> SparkSetupError:
         names = ", ".join(dict.fromkeys(re.sub("[#;]", ":", name) for name in missing))
         message = (
             f"Spark could not download {names}. Check the name and the network, or name a Maven "
-            'mirror: spark_session(conf={"spark.jars.repositories": URL}).'
+            "mirror in the Spark setting spark.jars.repositories. To work offline, run once on a "
+            "machine that is online, and copy its ~/.ivy2* folder to this one."
         )
     elif "UnsupportedClassVersionError" in output:
         message = "This Java is too old for Spark. Point JAVA_HOME at Java 17 or later."

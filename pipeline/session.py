@@ -20,6 +20,8 @@ from ottla.pipeline.launch import launch_spark
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+Value = str | int | float | bool
+
 _CONNECTOR_CLASS_FILE = "org/apache/spark/sql/kafka010/KafkaSourceProvider.class"
 
 _DEFAULTS = {
@@ -37,7 +39,7 @@ def spark_session(
     *,
     app_name: str | None = None,
     master: str | None = None,
-    conf: Mapping[str, str | int | float | bool] | None = None,
+    conf: Mapping[str, Value] | None = None,
 ) -> SparkSession:
     """Returns a quiet, local SparkSession with the Kafka connector for the installed pyspark.
 
@@ -45,10 +47,17 @@ def spark_session(
     The first call downloads the connector, and later calls return the running session.
     Raises a RuntimeError that says what to do if pyspark, Java or the connector is missing.
     """
+    return open_session(app_name, master, conf or {}, {})
+
+
+def open_session(
+    app_name: str | None, master: str | None, conf: Mapping[str, Value], defaults: Mapping[str, str]
+) -> SparkSession:
+    """`defaults` count only if this starts Spark, and nobody has set them otherwise."""
     spark_home = find_spark_home()
     connector = connector_for(spark_home)
     given = {"spark.app.name": app_name, "spark.master": master}
-    chosen = {key: _as_text(value) for key, value in (conf or {}).items()}
+    chosen = {key: as_text(value) for key, value in conf.items()}
     chosen |= {key: value for key, value in given.items() if value is not None}
     if "SPARK_REMOTE" in os.environ or "spark.remote" in chosen:
         raise SparkSetupError(
@@ -63,7 +72,9 @@ def spark_session(
     # spark-submit starts the JVM before Python, and passes its port.
     if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
         require_java()
-        launch_spark(launch_settings(chosen, ambient_settings(spark_home), connector))
+        ambient = ambient_settings(spark_home)
+        unset = {key: value for key, value in defaults.items() if key not in ambient}
+        launch_spark(launch_settings(unset | chosen, ambient, connector))
     else:
         SparkContext._ensure_initialized()
         _require_connector(SparkContext._jvm, connector)
@@ -91,7 +102,7 @@ def launch_settings(
     }
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -125,5 +136,5 @@ def _warn_of_ignored(session: SparkSession, chosen: Mapping[str, str]) -> None:
         warnings.warn(
             f"Spark was started with other values for {', '.join(ignored)}, and keeps them. "
             "Restart Python and pass these to the first spark_session() call.",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from ottla import __version__
 from ottla._explained import ExplainedError
-from ottla.cli import cluster, serve, tree
+from ottla.cli import cluster, pipeline, serve, tree
 
 _COMMANDS = {
     "serve": (serve, "run a broker"),
     "cluster": (cluster, "run several brokers on this machine"),
+    "pipeline": (pipeline, "run a job on Spark: sink, sql, replay or verify"),
     "tree": (tree, "show the metadata tree: brokers, topics, settings and consumers"),
 }
 _INTERRUPTED = 130
@@ -21,7 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"ottla {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (module, summary) in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=sentence)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(arguments)

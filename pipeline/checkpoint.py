@@ -1,0 +1,63 @@
+"""A checkpoint folder: Spark's own files, and a note of which job they belong to."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ottla.pipeline import files
+from ottla.pipeline.errors import PipelineError
+from ottla.pipeline.kafka import Offsets, parse_offsets
+
+_NOTE = "ottla-job.json"
+_SOURCE_LINES = slice(2, None)  # After the format's version and the batch's settings.
+
+
+class Checkpoint:
+    def __init__(self, path: Path, note: dict[str, Any]) -> None:
+        self.path = path
+        self.note = note
+        """`job` and `id`, and whatever else the job saves."""
+
+    def save(self) -> None:
+        files.write_state(self.path / _NOTE, self.note)
+
+
+@contextmanager
+def open_checkpoint(path: Path, job: dict[str, Any]) -> Iterator[Checkpoint]:
+    """`job` holds what must not change from one run to the next."""
+    path.mkdir(parents=True, exist_ok=True)
+    note = files.read_state(path / _NOTE)
+    if note is None and set(os.listdir(path)) - {"_lock", f"{_NOTE}.tmp", "spark"}:
+        raise PipelineError(
+            f"{path} holds files that are not this job's checkpoint. Name a new or empty folder."
+        )
+    if note is not None and note.get("job") != job:
+        theirs = note.get("job") or {}
+        key = next(key for key in [*job, *theirs] if theirs.get(key) != job.get(key))
+        raise PipelineError(
+            f"{path} is the checkpoint of another job, whose {key} is {theirs.get(key)!r}. "
+            "Name another checkpoint folder."
+        )
+    with files.locked(path):
+        yield Checkpoint(path, note or {"job": job, "id": uuid.uuid4().hex})
+
+
+def end_offsets(spark_folder: Path, batch_id: int) -> Offsets:
+    """Where that batch ends. For a topic that is read twice, the lower."""
+    found: Offsets = {}
+    for line in (spark_folder / "offsets" / str(batch_id)).read_text().splitlines()[_SOURCE_LINES]:
+        source = json.loads(line[line.index("{") :]) if "{" in line else {}
+        for topic, partitions in parse_offsets(source).items():
+            known = found.setdefault(topic, partitions)
+            known.update({p: min(offset, known.get(p, offset)) for p, offset in partitions.items()})
+    return found
+
+
+def last_batch_id(spark_folder: Path) -> int | None:
+    """Of the last batch that was finished."""
+    names = [path.name for path in spark_folder.glob("commits/*")]
+    return max((int(name) for name in names if name.isdecimal()), default=None)

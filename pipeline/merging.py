@@ -1,0 +1,57 @@
+"""Merges a day's small files. Only those of like size, so that a row is rewritten few times."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ottla.pipeline import files, staging
+from ottla.pipeline.output import Output, written_files
+from ottla.pipeline.table import FOLDER_COLUMNS
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+    from pyspark.sql.types import StructType
+
+FILES_PER_MERGE = 8
+_SIZE_CLASSES = [256 << 10, 2 << 20, 16 << 20]
+"""Upper bounds. A larger file is left alone."""
+_MAX_MERGED_BYTES = 256 << 20
+
+
+def due_for_merging(folder: Path) -> list[Path]:
+    classes: list[list[tuple[int, Path]]] = [[] for _ in range(len(_SIZE_CLASSES) + 1)]
+    for path in folder.glob("part-*.parquet"):
+        size = path.stat().st_size
+        classes[bisect.bisect(_SIZE_CLASSES, size)].append((size, path))
+    chosen, room = [], _MAX_MERGED_BYTES
+    for alike in classes[:-1]:
+        if len(alike) >= FILES_PER_MERGE:
+            for size, path in sorted(alike):
+                room -= size
+                if room >= 0:
+                    chosen.append(path)
+    return chosen if len(chosen) > 1 else []
+
+
+def merge_small_files(
+    spark: SparkSession, output: Output, schema: StructType, folders: Iterable[Path]
+) -> None:
+    due = {folder: paths for folder in folders if (paths := due_for_merging(output.path / folder))}
+    if not due:
+        return
+    reader = spark.read.schema(schema).option("basePath", files.for_writing(output.path))
+    # With either, rows would be left out, and then the files that hold them removed.
+    reader = reader.options(ignoreCorruptFiles=False, ignoreMissingFiles=False)
+    rows = reader.parquet(*(files.for_reading(path) for paths in due.values() for path in paths))
+    rows = rows.repartition(*FOLDER_COLUMNS)
+    rows = rows.sortWithinPartitions(*FOLDER_COLUMNS, "partition", "offset")
+    with output.scratch() as staged:
+        staging.write_checked(spark, rows, staged, FOLDER_COLUMNS)
+        merged = written_files(staged)
+        for folder, paths in due.items():
+            # spark.sql.files.maxRecordsPerFile can split it again.
+            if len(results := [new for name, new in merged.items() if name.parent == folder]) == 1:
+                output.replace(paths, results[0])

@@ -1,0 +1,108 @@
+"""Prints the rows of a query, as a table, JSON Lines or CSV."""
+
+from __future__ import annotations
+
+import csv
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+    from pyspark.sql.types import DataType
+
+FORMATS = ("table", "json", "csv")
+_TABLE_ROWS = 1000
+_CELL_WIDTH = 80
+
+
+class Printer:
+    def __init__(self, form: str, is_stream: bool) -> None:
+        self._form = form
+        self._is_stream = is_stream
+        self._has_header = False
+
+    def print(self, frame: DataFrame) -> int:
+        """Returns the number of rows that it printed."""
+        from pyspark.sql import functions as f
+
+        names, count = frame.columns, 0
+        frame = frame.toDF(*(f"c{index}" for index in range(len(names))))
+        cells = [_readable(f.col(each.name), each.dataType) for each in frame.schema.fields]
+        if self._form == "table":
+            return self._print_table(names, frame.select([c.cast("string") for c in cells]))
+        if self._form == "json":
+            fields = f.struct(*map(lambda cell, name: cell.alias(name), cells, names))
+            lines = frame.select(f.to_json(fields, {"ignoreNullFields": "false"}))
+            for count, row in enumerate(lines.toLocalIterator(), 1):  # noqa: B007
+                print(row[0])
+        else:
+            writer = csv.writer(sys.stdout, lineterminator="\n")
+            rows = frame.select([cell.cast("string") for cell in cells]).toLocalIterator()
+            if not self._has_header:
+                writer.writerow(names)
+                self._has_header = True
+            is_terminal = sys.stdout.isatty()
+            for count, row in enumerate(rows, 1):  # noqa: B007
+                writer.writerow([cell and inert(cell) for cell in row] if is_terminal else row)
+        sys.stdout.flush()
+        return count
+
+    def _print_table(self, names: list[str], frame: DataFrame) -> int:
+        if self._is_stream:
+            # A stateful query has to see all of its batch, which `take` alone would not read.
+            frame = frame.persist()
+            frame.count()
+        rows = frame.take(_TABLE_ROWS + 1)
+        frame.unpersist()
+        if rows or not self._is_stream:
+            print(table(names, rows[:_TABLE_ROWS]), end="\n\n" if self._is_stream else "\n")
+            sys.stdout.flush()
+        if rows[_TABLE_ROWS:]:
+            print(f"Only {_TABLE_ROWS:,} rows are shown. JSON and CSV have all.", file=sys.stderr)
+        return len(rows[:_TABLE_ROWS])
+
+
+def table(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
+    lines = [[_cell(value) for value in line] for line in (names, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    padded = (
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)
+        )
+        for line in lines
+    )
+    return "\n".join(line.rstrip() for line in padded)
+
+
+def inert(text: str) -> str:
+    """A terminal would obey control characters."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _cell(value: str | None) -> str:
+    text = "NULL" if value is None else inert(value[: _CELL_WIDTH + 1])
+    return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "..."
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _readable(column: Column, kind: DataType) -> Column:
+    """Bytes become text if they are UTF-8, and hexadecimal if not."""
+    from pyspark.sql import functions as f
+    from pyspark.sql.types import ArrayType, BinaryType, StructType
+
+    if isinstance(kind, BinaryType):
+        text = column.cast("string")
+        return f.when(f.is_valid_utf8(text), text).otherwise(f.concat(f.lit("0x"), f.hex(column)))
+    if "binary" in kind.simpleString():
+        if isinstance(kind, ArrayType):
+            return f.transform(column, lambda each: _readable(each, kind.elementType))
+        if isinstance(kind, StructType):
+            fields = [_readable(column[x.name], x.dataType).alias(x.name) for x in kind.fields]
+            return f.when(column.isNotNull(), f.struct(*fields))
+    return column

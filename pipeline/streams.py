@@ -1,0 +1,98 @@
+"""Runs a streaming query: reports its progress, and starts it again after a passing failure."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ottla.pipeline.connection import logger
+from ottla.pipeline.errors import BrokerAwayError, SparkFailedError, explaining
+from ottla.pipeline.kafka import parse_offsets, total
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+    from pyspark.sql.streaming.query import StreamingQuery
+    from pyspark.sql.streaming.readwriter import DataStreamWriter
+
+_POLL_S = 0.5
+_RETRY_S = 1
+_ATTEMPTS = 3
+
+
+class Stream:
+    def __init__(self, once: bool, every_s: float, stop: threading.Event | None) -> None:
+        self._once = once
+        self._every_s = every_s
+        self._stop = stop or threading.Event()
+        self._failure: Exception | None = None
+        self._failures_in_a_row = 0
+
+    def writer(
+        self, frame: DataFrame, handle: Callable[[DataFrame, int], None]
+    ) -> DataStreamWriter:
+        def guarded(batch: DataFrame, batch_id: int) -> None:
+            try:
+                with explaining():
+                    handle(batch, batch_id)
+            except Exception as error:
+                # The JVM would give it back only as text.
+                self._failure = error
+                raise
+            self._failures_in_a_row = 0
+
+        writer = frame.writeStream.foreachBatch(guarded)
+        if self._once:
+            return writer.trigger(availableNow=True)
+        return writer.trigger(processingTime=f"{round(self._every_s * 1000)} milliseconds")
+
+    def run(self, start: Callable[[], StreamingQuery]) -> None:
+        """`start` checks the topics each time, and so names the cause of most failures."""
+        while not self._stop.is_set():
+            try:
+                with explaining():
+                    self._follow(start())
+                return
+            except BrokerAwayError as error:
+                if self._once:
+                    raise
+                logger.warning("%s Trying again.", error)
+            except SparkFailedError:
+                self._failures_in_a_row += 1
+                if self._failures_in_a_row >= _ATTEMPTS:
+                    raise
+            self._stop.wait(_RETRY_S)
+
+    def _follow(self, query: StreamingQuery) -> None:
+        reported, has_ended = None, False
+        try:
+            while not (has_ended or self._stop.is_set()):
+                has_ended = bool(query.awaitTermination(_POLL_S))  # type: ignore[arg-type]
+                if (progress := query.lastProgress) and progress.timestamp != reported:
+                    reported = progress.timestamp
+                    _report(json.loads(progress.json))
+        except Exception:
+            if self._failure is not None:
+                raise self._failure from None
+            raise
+        finally:
+            query.stop()
+            self._failure = None
+
+
+def _report(progress: dict[str, Any]) -> None:
+    count = sum(source["numInputRows"] for source in progress["sources"])
+    if count:
+        lag = sum(
+            total(parse_offsets(source["latestOffset"])) - total(parse_offsets(source["endOffset"]))
+            for source in progress["sources"]
+            if source.get("latestOffset") and source.get("endOffset")
+        )
+        report_progress(count, progress["durationMs"]["triggerExecution"] / 1000, max(lag, 0))
+
+
+def report_progress(count: int, seconds: float, lag: int) -> None:
+    rate = count / max(seconds, 0.001)
+    left = f", about {lag / rate:,.0f} s left" if lag else ""
+    logger.info("%s records at %s/s, lag %s%s", f"{count:,}", f"{rate:,.0f}", f"{lag:,}", left)
