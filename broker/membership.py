@@ -55,17 +55,32 @@ class Membership:
         self._endpoints = endpoints
         self.joined = trio.Event()
         """Set once this broker first knows the cluster, and the cluster knows it."""
+        self._session = trio.CancelScope()
+        self._healed: trio.Event | None = None
+
+    def set_isolated(self, is_isolated: bool) -> None:
+        """For tests: ends the session, and opens no other until the isolation is over."""
+        if is_isolated:
+            self._healed = self._healed or trio.Event()
+            self._session.cancel()
+        elif self._healed is not None:
+            self._healed.set()
+            self._healed = None
 
     async def run(self) -> None:
         """Gives up on a store that cannot be reached only if it never was."""
         while True:
-            try:
-                async with self._open_store() as store:
-                    await self._take_part(store)
-            except* (SessionLostError, StoreUnavailableError):
-                if not self.joined.is_set():
-                    raise
-            await trio.sleep(_RECONNECT_DELAY_S)
+            with trio.CancelScope() as self._session:
+                try:
+                    async with self._open_store() as store:
+                        await self._take_part(store)
+                except* (SessionLostError, StoreUnavailableError):
+                    if not self.joined.is_set():
+                        raise
+                await trio.sleep(_RECONNECT_DELAY_S)
+            while self._healed is not None:
+                logger.warning("Isolated from the cluster.")
+                await self._healed.wait()
 
     def _open_store(self) -> AbstractAsyncContextManager[Store]:
         settings = self._settings

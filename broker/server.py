@@ -31,6 +31,7 @@ class Started(NamedTuple):
     broker: Broker
     listeners: list[Listener]
     advertised: dict[str, Endpoint]
+    membership: Membership
 
 
 async def run_broker(
@@ -76,7 +77,7 @@ async def _serve(
         nursery.start_soon(accept_connections, broker, listeners)
         nursery.start_soon(upkeep.keep_logs, broker.logs, lambda: broker.settings)
         nursery.start_soon(broker.cleaner.run)
-        on_started(Started(broker, [bound.listener for bound in listeners], advertised))
+        on_started(Started(broker, [bound.listener for bound in listeners], advertised, membership))
 
 
 def _advertised(settings: BrokerSettings, bound: list[BoundListener]) -> dict[str, Endpoint]:

@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ottla import __version__
-from ottla._explained import ExplainedError
+from ottla._explained import explain
 from ottla.cli import cluster, pipeline, serve, tree
 
 _COMMANDS = {
@@ -32,24 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as failure:
-        causes = [_explain(error) for error in _leaves(failure)]
-        if None in causes:
+        if (cause := explain(failure)) is None:
             raise
-        print(f"ottla: {causes[0]}", file=sys.stderr)
+        print(f"ottla: {cause}", file=sys.stderr)
         return 1
     return status
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _leaves(inner)
-    else:
-        yield error
-
-
-def _explain(error: BaseException) -> str | None:
-    """None for a fault of ottla's own, which deserves its traceback."""
-    if isinstance(error, OSError):
-        return f"Cannot use {error.filename or 'the data folder'}: {error.strerror}."
-    return str(error) if isinstance(error, ExplainedError) else None

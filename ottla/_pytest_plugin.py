@@ -1,0 +1,57 @@
+"""The fixtures. Every pytest run loads this, so it imports the kit only when one is used."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from ottla.testing import Cluster
+
+_CLUSTERS = pytest.StashKey[list[tuple[str, "Cluster"]]]()
+_SHOWN_CHARACTERS = 10_000
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "kafka_config(settings): broker settings for kafka_broker and kafka_cluster"
+    )
+
+
+@pytest.fixture
+def kafka_broker(request: pytest.FixtureRequest) -> Iterator[Cluster]:
+    """An ottla.testing.Cluster of one new broker."""
+    yield from _cluster(request, 1)
+
+
+@pytest.fixture
+def kafka_cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
+    """An ottla.testing.Cluster of three new brokers."""
+    yield from _cluster(request, 3)
+
+
+def _cluster(request: pytest.FixtureRequest, brokers: int) -> Iterator[Cluster]:
+    from ottla.testing import Cluster
+
+    # The nearest mark wins.
+    marks = reversed(list(request.node.iter_markers("kafka_config")))
+    config = {name: value for mark in marks for name, value in dict(*mark.args).items()}
+    with Cluster(brokers, config) as cluster:
+        running = request.node.stash.setdefault(_CLUSTERS, [])
+        running.append(entry := (request.fixturename, cluster))
+        yield cluster
+        running.remove(entry)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    for name, cluster in item.stash.get(_CLUSTERS, ()) if report.failed else ():
+        for broker_id in cluster.broker_ids:
+            text = cluster.log(broker_id)[-_SHOWN_CHARACTERS:]
+            report.sections.append((f"Log of broker {broker_id} of {name}", text))
+    return report

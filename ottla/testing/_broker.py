@@ -1,0 +1,70 @@
+"""A broker as the kit runs it. Only this one has faults, a journal and signals to isolate it."""
+
+import gc
+import logging
+import random
+import signal
+
+import trio
+
+from ottla._explained import explain
+from ottla.broker.api.dispatch import ROUTES
+from ottla.broker.server import Started, run_broker
+from ottla.broker.settings import load_settings
+from ottla.protocol import codec
+from ottla.testing._interceptor import Interceptor
+from ottla.testing._launcher import READY, Launch
+from ottla.testing._process import HEAL, ISOLATE
+
+logger = logging.getLogger("ottla")
+
+_FIRST_REQUESTS = {0, 1, 2, 3, 18, 19, 22}
+
+
+def prepare() -> None:
+    """Does once what each broker would do on first use."""
+    load_settings(None, {}, {})
+    for key in _FIRST_REQUESTS:
+        request_class = ROUTES[key].request_class
+        codec.decoder(request_class, request_class.MAX_VERSION)
+        codec.encoder(request_class.RESPONSE, request_class.MAX_VERSION)
+
+
+def run(launch: Launch) -> None:
+    random.seed()
+    gc.enable()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logger.setLevel(logging.INFO)
+    try:
+        trio.run(_serve, launch)
+    except Exception as failure:
+        if (cause := explain(failure)) is None:
+            raise
+        logger.error("%s", cause)
+        launch.status_path.write_text(cause)
+
+
+async def _serve(launch: Launch) -> None:
+    settings, ignored = load_settings(None, {}, launch.settings)
+    if ignored:
+        logger.warning("These settings have no effect: %s.", "; ".join(ignored))
+    Interceptor(launch.folder).install()
+    stop = trio.Event()
+
+    def on_started(started: Started) -> None:
+        nursery.start_soon(obey_signals, started)
+        logger.info("Broker %d is ready.", settings.node_id)
+        launch.status_path.write_text(READY)
+
+    async def obey_signals(started: Started) -> None:
+        async for number in signals:
+            if number == signal.SIGTERM:
+                stop.set()
+            else:
+                started.membership.set_isolated(number == ISOLATE)
+
+    with trio.open_signal_receiver(signal.SIGTERM, ISOLATE, HEAL) as signals:
+        async with trio.open_nursery() as nursery:
+            await run_broker(settings, stop, on_started)
+            nursery.cancel_scope.cancel()
+    logger.info("Stopped.")

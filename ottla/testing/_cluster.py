@@ -1,0 +1,314 @@
+"""Brokers for one test."""
+
+import functools
+import importlib
+import itertools
+import pkgutil
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Self
+
+from ottla.protocol import messages, schema
+from ottla.protocol.errors import ErrorCode
+from ottla.testing import _admin, _records
+from ottla.testing._client import Client
+from ottla.testing._errors import PATIENCE_S, ClusterError, wait_for
+from ottla.testing._faults import Fault, Rule, Rules, require_known
+from ottla.testing._journal import Request, read_journal
+from ottla.testing._process import HEAL, HOST, ISOLATE, BrokerProcess
+from ottla.testing._records import Record
+
+Config = Mapping[str, str | int | float | bool]
+
+_MAX_BROKERS = 100
+_ISOLATED = "Isolated from the cluster."
+# Failures are noticed soon, and the first group or transaction starts quickly.
+_DEFAULTS = {
+    "zookeeper.session.timeout.ms": "3000",
+    "replica.lag.time.max.ms": "3000",
+    "offsets.topic.num.partitions": "3",
+    "transaction.state.log.num.partitions": "3",
+}
+_SET_BY_THE_KIT = (
+    "node.id",
+    "broker.id",
+    "listeners",
+    "advertised.listeners",
+    "log.dirs",
+    "log.dir",
+    "metadata.store.path",
+    "zookeeper.connect",
+)
+
+
+class Cluster:
+    """Real broker processes on free loopback ports, for as long as the `with` block lasts.
+
+    Their ids are 1 to `brokers`. `config` holds settings for each, under Kafka's names.
+    """
+
+    def __init__(self, brokers: int = 1, config: Config | None = None) -> None:
+        if not 1 <= brokers <= _MAX_BROKERS:
+            raise ValueError(f"A cluster has 1 to {_MAX_BROKERS} brokers, not {brokers}.")
+        for name in set(config or ()).intersection(_SET_BY_THE_KIT):
+            raise ValueError(f"A test cluster sets {name} itself.")
+        self.broker_ids = tuple(range(1, brokers + 1))
+        replicas = {"default.replication.factor": str(min(brokers, 3))}
+        self._settings = _DEFAULTS | replicas | _as_text(config)
+        self._brokers: dict[int, BrokerProcess] = {}
+        self._open_folder: Path | None = None
+        self._fault_numbers = itertools.count()
+
+    def __enter__(self) -> Self:
+        if self._open_folder is not None:
+            raise ClusterError("The cluster is already running.")
+        folder = self._open_folder = Path(tempfile.mkdtemp(prefix="ottla-test-"))
+        settings = self._settings | {"metadata.store.path": str(folder / "metadata.db")}
+        try:
+            for node_id in self.broker_ids:
+                self._brokers[node_id] = BrokerProcess(node_id, folder, settings)
+            self.start(*self.broker_ids)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._brokers:
+            self._brokers.popitem()[1].close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._open_folder = None
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return ",".join(map(self.address, self.broker_ids))
+
+    def address(self, broker_id: int) -> str:
+        return f"{HOST}:{self._broker(broker_id).port}"
+
+    def log(self, broker_id: int) -> str:
+        """What the broker has logged, over all its starts."""
+        return self._broker(broker_id).log()
+
+    # Topics and records
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int = 1,
+        replicas: int | None = None,
+        config: Config | None = None,
+    ) -> str:
+        """Returns the name, once each partition has a leader. `replicas` is up to 3 by default."""
+        replicas = -1 if replicas is None else replicas
+        _admin.create_topic(self._client, name, partitions, replicas, _as_text(config))
+        return name
+
+    def seed(self, topic: str, records: Iterable[Record | bytes | str | None]) -> None:
+        """Writes values or Records with acks=all. It creates the topic if there is none."""
+        if isinstance(records, str | bytes | Record):
+            raise TypeError("Pass a list of records, also if there is only one.")
+        if not self._client.partitions(topic):
+            self.create_topic(topic, -1)
+        listed = [each if isinstance(each, Record) else Record(each) for each in records]
+        _records.write(self._client, topic, len(self._client.partitions(topic)), listed)
+
+    def records(self, topic: str) -> list[Record]:
+        """What a `read_committed` consumer would find now, by partition and offset."""
+        self._client.partition(topic, 0)
+        return self.wait_for_records(topic, 0)
+
+    def wait_for_records(
+        self, topic: str, count: int = 1, timeout_s: float = PATIENCE_S
+    ) -> list[Record]:
+        """Returns all of the topic's records, once there are at least that many."""
+        client, offsets = self._client, dict[int, int]()
+        found: list[Record] = []
+
+        def enough() -> list[Record] | None:
+            for index in range(len(client.partitions(topic))):
+                start = offsets.get(index) or _records.start_offset(client, topic, index)
+                records, offsets[index] = _records.read(client, topic, index, start)
+                found.extend(records)
+            return found if len(found) >= count else None
+
+        wait_for(enough, lambda: f"{count} record(s) in {topic}; it has {len(found)}", timeout_s)
+        return sorted(found, key=lambda record: record.partition or 0)
+
+    def committed_offsets(self, group: str) -> dict[tuple[str, int], int]:
+        """By topic and partition."""
+        return _admin.committed_offsets(self._client, group)
+
+    # Roles
+
+    def leader(self, topic: str, partition: int = 0, timeout_s: float = PATIENCE_S) -> int:
+        """The leader's id. After a fault, it waits for one that is not down, paused or isolated."""
+        self._client.partition(topic, partition)
+        return self._client.wait_for_leaders(topic, [partition], timeout_s)[0]
+
+    def coordinator(self, key: str, transactional: bool = False) -> int:
+        """The id of the broker that coordinates a group, or a transactional id."""
+        return _admin.coordinator(self._client, key, transactional)
+
+    def move_leader(self, topic: str, partition: int = 0, to: int | None = None) -> int:
+        """Makes another broker the leader, or the one given, and returns its id."""
+        self._client.partition(topic, partition)
+        return _admin.move_leader(self._client, topic, partition, to)
+
+    def wait_in_sync(self, timeout_s: float = PATIENCE_S) -> None:
+        """Waits until the replicas on all healthy brokers have caught up."""
+        _admin.wait_in_sync(self._client, timeout_s)
+
+    # Faults
+
+    def kill(self, broker_id: int) -> None:
+        """Ends the broker with SIGKILL."""
+        self._broker(broker_id).send(signal.SIGKILL)
+        self._broker(broker_id).kill()
+
+    def stop(self, broker_id: int) -> None:
+        """Has the broker hand over its partitions and exit."""
+        self._broker(broker_id).stop()
+
+    def start(self, *broker_ids: int) -> None:
+        """Starts these, or all that are down, on their old ports and data."""
+        down = [node_id for node_id in self.broker_ids if self._broker(node_id).pid is None]
+        brokers = [self._broker(node_id) for node_id in dict.fromkeys(broker_ids or down)]
+        for broker in brokers:
+            if broker.pid is not None:
+                raise ClusterError(f"Broker {broker.node_id} is already running.")
+        for broker in brokers:
+            broker.launch()
+        for broker in brokers:
+            broker.wait_ready()
+        self._wait_listed(brokers)
+
+    def pause(self, broker_id: int) -> None:
+        """Freezes the broker. Its connections stay open, and nothing is answered."""
+        self._broker(broker_id).send(signal.SIGSTOP)
+        self._broker(broker_id).is_paused = True
+
+    def resume(self, broker_id: int) -> None:
+        broker = self._broker(broker_id)
+        broker.send(signal.SIGCONT)
+        broker.is_paused = False
+        self._wait_listed([broker])
+
+    def isolate(self, broker_id: int) -> None:
+        """Cuts the broker off from the cluster. Clients reach it, but it serves no partition."""
+        broker = self._broker(broker_id)
+        count = broker.log().count(_ISOLATED)
+        broker.send(ISOLATE)
+        if broker.is_healthy:
+            wait_for(
+                lambda: broker.log().count(_ISOLATED) > count or None,
+                lambda: f"broker {broker_id} to be isolated",
+                PATIENCE_S,
+            )
+        broker.is_isolated = True
+
+    def heal(self, *broker_ids: int) -> None:
+        """Ends the isolation of these, or of all."""
+        brokers = [self._broker(node_id) for node_id in broker_ids or self.broker_ids]
+        brokers = [broker for broker in brokers if broker.is_isolated]
+        for broker in brokers:
+            broker.send(HEAL)
+            broker.is_isolated = False
+        self._wait_listed(brokers)
+
+    def inject(
+        self,
+        api: str,
+        *,
+        error: str | None = None,
+        delay_s: float = 0,
+        drop: bool = False,
+        lose_reply: bool = False,
+        times: int | None = 1,
+        topic: str | None = None,
+        client: str | None = None,
+        broker: int | None = None,
+    ) -> Fault:
+        """Strikes the next `times` requests of that API, or with None all of them.
+
+        After `delay_s`, a request is refused with the `error`; or its connection is closed, with
+        `drop` before it is applied and with `lose_reply` after; or else it is served.
+        `topic`, `client` (a client id) and `broker` narrow down which requests count.
+        """
+        require_known(api, _api_names(), "API")
+        if error is not None:
+            require_known(error, set(ErrorCode.__members__) - {"NONE"}, "error")
+        outcomes = bool(error) + drop + lose_reply
+        if outcomes > 1 or not (outcomes or delay_s):
+            raise ValueError("Give delay_s, one of error, drop and lose_reply, or both.")
+        if not delay_s >= 0 or (times is not None and times < 1):
+            raise ValueError("delay_s cannot be negative, and times must be 1 or more, or None.")
+        if broker is not None:
+            self._broker(broker)
+        number, code = next(self._fault_numbers), ErrorCode[error or "NONE"]
+        rule = Rule(number, api, code, delay_s, drop, lose_reply, times, topic, client, broker)
+        rules = Rules(self._folder)
+        rules.write([*rules.read(), rule])
+        return Fault(rules, rule)
+
+    def requests(
+        self, api: str | None = None, *, topic: str | None = None, client: str | None = None
+    ) -> list[Request]:
+        """What clients have sent, oldest first."""
+        if api is not None:
+            require_known(api, _api_names(), "API")
+        return [
+            request
+            for request in read_journal(self._folder)
+            if api in (None, request.api)
+            and topic in (None, *request.topics)
+            and client in (None, request.client)
+        ]
+
+    @property
+    def _folder(self) -> Path:
+        if self._open_folder is None:
+            raise ClusterError("The cluster is not running. Use it in a `with` block.")
+        return self._open_folder
+
+    @property
+    def _client(self) -> Client:
+        return Client({node_id: self._broker(node_id) for node_id in self.broker_ids})
+
+    def _broker(self, broker_id: int) -> BrokerProcess:
+        if self._folder and broker_id not in self._brokers:
+            raise ValueError(f"There is no broker {broker_id!r}. The ids are {self.broker_ids}.")
+        return self._brokers[broker_id]
+
+    def _wait_listed(self, brokers: list[BrokerProcess]) -> None:
+        wanted, client = {broker.node_id for broker in brokers if broker.is_healthy}, self._client
+
+        def is_listed() -> bool | None:
+            views = client.views([]) if wanted else []
+            return all(wanted <= {each.node_id for each in view.brokers} for view in views) or None
+
+        wait_for(is_listed, lambda: f"the cluster to list broker(s) {sorted(wanted)}", PATIENCE_S)
+
+
+def _as_text(config: Config | None) -> dict[str, str]:
+    return {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in (config or {}).items()
+    }
+
+
+@functools.cache
+def _api_names() -> set[str]:
+    return {
+        name.removesuffix("Request")
+        for module in pkgutil.iter_modules(messages.__path__)
+        for name, value in vars(
+            importlib.import_module(f"{messages.__name__}.{module.name}")
+        ).items()
+        if isinstance(value, type)
+        and issubclass(value, schema.Request)
+        and hasattr(value, "API_KEY")
+    }
