@@ -5,14 +5,23 @@ PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test lint bench
+.PHONY: run demo test compat lint bench
 .DELETE_ON_ERROR:
 
 run: .venv/runtime.stamp
 	@exec $(BIN)/ottla serve $(ARGS)
 
+demo: .venv/spark.stamp
+	@exec $(BIN)/python examples/demo.py
+
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+
+# BROKER is ottla, kafka, kafka-3.9 or HOST:PORT.
+BROKER ?= ottla
+compat: .venv/dev.stamp
+	$(BIN)/python -m compat_tests.page docs/compatibility.md
+	$(BIN)/python -m pytest -n 2 --dist loadgroup compat_tests --broker=$(BROKER) $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -45,6 +54,11 @@ $(BIN)/python:
 	@echo "Installing ottla into .venv."
 	@rm -f protocol/records/_kernel*.so
 	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/spark.stamp: .venv/runtime.stamp
+	@echo "Installing PySpark into .venv, which is large."
+	@$(INSTALL) --editable ".[spark]"
 	@touch $@
 
 .venv/dev.stamp: .venv/runtime.stamp

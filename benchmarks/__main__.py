@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import compaction, failover, measurements, quotas, report
+from benchmarks import compaction, failover, kit, measurements, pipeline, quotas, report
 from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
 from benchmarks.workloads import (
@@ -17,6 +17,7 @@ from benchmarks.workloads import (
     MAX_PAUSE_AFTER_DEATH_S,
     MAX_PAUSE_AFTER_SHUTDOWN_S,
     MAX_START_TIME_RATIO,
+    SUNK_RECORDS,
     WORKLOADS,
 )
 
@@ -46,6 +47,11 @@ def main():
             rows += compaction.measure(
                 Path(folder, "compaction"), records, rounds(options), progress
             )
+        if "kit" in options.only:
+            rows += kit.measure(Path(folder, "kit"), rounds(options), progress)
+        if "pipeline" in options.only:
+            records = SUNK_RECORDS // 20 if options.quick else SUNK_RECORDS
+            rows += pipeline.measure(Path(folder, "pipeline"), records, rounds(options), progress)
     print(report.table(rows))
     print(f"\n- Figures are the median (lowest to highest) of {options.rounds} round(s).")
     for workload in workloads:
@@ -67,12 +73,8 @@ def parse_options():
         "python -m benchmarks",
         description="Measures ottla against Apache Kafka. Data goes under $TMPDIR.",
     )
-    names = [workload.name for workload in WORKLOADS] + [
-        "start",
-        "failover",
-        "quotas",
-        "compaction",
-    ]
+    names = [workload.name for workload in WORKLOADS]
+    names += ["start", "failover", "quotas", "compaction", "kit", "pipeline"]
     parser.add_argument("--rounds", type=positive, help="measured rounds (default: 5)")
     parser.add_argument("--records", type=positive, help="records in a run (default: 5000000)")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="what to measure")

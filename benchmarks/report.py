@@ -24,13 +24,18 @@ class Row:
     decimals: int = 2
     min_ratio: float | None = None
     max_ratio: float | None = None
-    max_value: float | None = None  # For what is measured of ottla alone.
+    # Bounds on ottla's own figure.
+    min_value: float | None = None
+    max_value: float | None = None
     samples: dict = field(default_factory=lambda: {"ottla": [], "kafka": []})
 
     def cells(self):
-        if self.max_value is not None:
-            is_met = statistics.median(self.samples["ottla"]) <= self.max_value
-            verdict = f"at most {self.max_value} {self.unit}: {'met' if is_met else 'MISSED'}"
+        if self.min_value is not None or self.max_value is not None:
+            median = statistics.median(self.samples["ottla"])
+            is_met = (self.min_value or 0) <= median <= (self.max_value or median)
+            bound = f"at most {self.max_value}" if self.max_value else f"at least {self.min_value}"
+            unit = self.unit if self.unit == "x" else f" {self.unit}"
+            verdict = f"{bound}{unit}: {'met' if is_met else 'MISSED'}"
             theirs = self._figure("kafka") if self.samples["kafka"] else ""
             return [self.title, self.unit, self._figure("ottla"), theirs, "", verdict]
         ours, theirs = (statistics.median(self.samples[name]) for name in ("ottla", "kafka"))

@@ -64,6 +64,7 @@ class ShardRunner:
         self._endings: dict[str, trio.Event] = {}
         """By transactional id, where a request waits for the last transaction to end."""
         self._scope = trio.CancelScope()
+        self._has_warned = False
 
     async def run(self) -> None:
         with self._scope:
@@ -149,9 +150,14 @@ class ShardRunner:
 
     def _append(self, batch: Sequence[RawRecord]) -> int:
         try:
-            return self._partition.append_records(batch)
+            end_offset = self._partition.append_records(batch)
         except KafkaError as error:
+            if error.code == ErrorCode.NOT_ENOUGH_REPLICAS and not self._has_warned:
+                logger.warning("Transactions cannot go on: %s", error.message)
+            self._has_warned = True
             raise _as_coordinator_error(error) from error
+        self._has_warned = False
+        return end_offset
 
     async def _load(self) -> None:
         # Most records are superseded, so only the last of each key is decoded.

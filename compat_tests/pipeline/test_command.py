@@ -5,10 +5,14 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from compat_tests.harness.ports import reserve_port
+from compat_tests.harness.processes import spawn
 from compat_tests.harness.topics import create_topic
 from compat_tests.harness.waiting import wait_until
 from compat_tests.pipeline.tables import PLACE, places_by_duckdb, rows_in
@@ -95,3 +99,16 @@ def test_a_failure_is_one_line_without_a_stack_trace(broker, command, tmp_path):
     )
     offline = [f"--conf=spark.jars.ivySettings={tmp_path}/nowhere.xml"]
     assert "To work offline" in error_of(*query, *offline, f"--conf=spark.jars.ivy={tmp_path}/ivy")
+
+
+def test_the_demo_shows_results_that_change_and_stops_quietly(command, tmp_path):
+    demo = Path(__file__).parents[2] / "examples" / "demo.py"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options = {"env": command.environment, "cwd": tmp_path, "start_new_session": True}
+    with spawn([sys.executable, demo], **options, **pipes) as process:
+        rows = (line.split() for line in process.stdout if " coffee " in line)
+        first, second = next(rows), next(rows)
+        os.killpg(process.pid, signal.SIGINT)
+        errors = process.communicate(timeout=PATIENCE_S)[1]
+    assert first != second and float(first[3]) == pytest.approx(int(first[2]) * 3.2)
+    assert (process.returncode, errors) == (0, "")

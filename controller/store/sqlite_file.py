@@ -51,7 +51,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     if not path.exists():
         raise StoreError(
             f"There is no metadata store at {path}. "
-            "Pass the broker's --data-dir, or --zookeeper if it uses one."
+            "Pass the --data-dir that holds metadata.db, or --zookeeper if the broker uses one."
         )
     # Even a read-only connection creates a write-ahead log where there is none.
     return _connect(path, "mode=ro" if _beside(path, "-wal").exists() else "immutable=1")

@@ -1,0 +1,52 @@
+"""What the pytest kit costs a test, beside starting Apache Kafka."""
+
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks import measurements
+from benchmarks.report import Row
+from benchmarks.workloads import MAX_CLEAN_BROKER_RATIO, MAX_START_TIME_RATIO
+from ottla.testing import Cluster, _launcher
+
+_TESTS = 20
+
+
+def measure(folder, rounds, progress):
+    one = Row(
+        "A clean `kafka_broker`, set up and torn down", "s", 3, max_ratio=MAX_CLEAN_BROKER_RATIO
+    )
+    three = Row("Three brokers ready, for the first test", "s", max_ratio=MAX_START_TIME_RATIO)
+    for label, counts, order in rounds:
+        for name in order:
+            figures = _kit_s() if name == "ottla" else _kafka_s(folder)
+            progress(f"{label}, kit, {name}: one {figures[0]:.3f} s, three {figures[1]:.2f} s")
+            for row, seconds in zip((one, three) if counts else (), figures, strict=False):
+                row.samples[name].append(seconds)
+    return [one, three]
+
+
+def _kit_s():
+    _launcher._forget()  # As in a new run of pytest.
+    began = time.perf_counter()
+    with Cluster(3):
+        three_s = time.perf_counter() - began
+    began = time.perf_counter()
+    for _ in range(_TESTS):
+        with Cluster():
+            pass
+    return (time.perf_counter() - began) / _TESTS, three_s
+
+
+def _kafka_s(folder):
+    """Its format step is not counted."""
+    figures = []
+    for new_system in (measurements.new_broker, measurements.new_cluster):
+        system = new_system("kafka", folder)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda broker: broker.prepare(), measurements.brokers_of(system)))
+        began = time.perf_counter()
+        with system:
+            figures.append(time.perf_counter() - began)
+        shutil.rmtree(folder)
+    return figures

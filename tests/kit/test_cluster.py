@@ -1,0 +1,124 @@
+import confluent_kafka
+import pytest
+from kafka.partitioner.default import murmur2 as reference_murmur2
+
+from ottla.testing import Cluster, ClusterError, Record
+from ottla.testing._records import murmur2
+
+
+def values(records):
+    return [record.value for record in records]
+
+
+def test_records_come_back_as_they_were_seeded(kafka_broker):
+    kafka_broker.create_topic("t", partitions=2)
+    whole = Record("é", "k", [("h", "1"), ("h", None)], timestamp_ms=2**40, partition=1)
+    kafka_broker.seed("t", [b"a", None, "c", whole])
+    first, _, tombstone, last = kafka_broker.records("t")
+    assert (first.value, first.partition, tombstone.value, tombstone.partition) == (
+        b"a",
+        0,
+        None,
+        1,
+    )
+    assert last == ("é".encode(), b"k", [("h", b"1"), ("h", None)], 2**40, 1, 1)
+    kafka_broker.seed("large", [bytes(300_000)] * 40)
+    assert len(kafka_broker.records("large")) == 40
+    with pytest.raises(TimeoutError, match=r"5 record\(s\) in t; it has 4"):
+        kafka_broker.wait_for_records("t", 5, timeout_s=0)
+
+
+def test_a_key_goes_where_the_java_client_puts_it():
+    for length in range(12):
+        key = bytes(range(250 - length, 250))
+        assert murmur2(key) == reference_murmur2(key)
+
+
+def test_it_reads_what_a_client_committed(kafka_broker):
+    settings = {"bootstrap.servers": kafka_broker.bootstrap_servers}
+    producer = confluent_kafka.Producer(
+        settings | {"transactional.id": "a", "compression.type": "lz4"}
+    )
+    consumer = confluent_kafka.Consumer(settings | {"group.id": "g"})
+    producer.init_transactions()
+    for value in (b"aborted", b"kept"):
+        producer.begin_transaction()
+        producer.produce("t", value * 100)
+        producer.flush()
+        position = confluent_kafka.TopicPartition("t", 0, len(value))
+        producer.send_offsets_to_transaction([position], consumer.consumer_group_metadata())
+        producer.commit_transaction() if value == b"kept" else producer.abort_transaction()
+    assert values(kafka_broker.wait_for_records("t")) == [b"kept" * 100]
+    assert kafka_broker.committed_offsets("g") == {("t", 0): 4}
+    assert kafka_broker.coordinator("a", transactional=True) == 1
+    consumer.close()
+
+
+@pytest.mark.parametrize(
+    ("fault", "remedy"),
+    [("kill", "start"), ("stop", "start"), ("pause", "resume"), ("isolate", "heal")],
+)
+def test_each_fault_moves_the_leader_and_can_be_undone(kafka_cluster, fault, remedy):
+    cluster, servers = kafka_cluster, kafka_cluster.bootstrap_servers
+    cluster.create_topic("t", config={"min.insync.replicas": 2})
+    for count in (1, 2):
+        victim = cluster.leader("t")
+        getattr(cluster, fault)(victim)
+        assert cluster.leader("t") != victim
+        cluster.seed("t", [str(count)])
+        getattr(cluster, remedy)(victim)
+        cluster.wait_in_sync()
+        assert cluster.move_leader("t", to=victim) == cluster.leader("t") == victim
+    assert values(cluster.records("t")) == [b"1", b"2"]
+    assert cluster.bootstrap_servers == servers
+
+
+def test_a_lone_broker_comes_back_with_its_data(kafka_broker):
+    kafka_broker.seed("t", ["kept"])
+    for fault, remedy in [
+        (kafka_broker.kill, kafka_broker.start),
+        (kafka_broker.isolate, kafka_broker.heal),
+    ]:
+        fault(1)
+        with pytest.raises(ClusterError, match="Every broker is down"):
+            kafka_broker.leader("t")
+        remedy()
+        assert values(kafka_broker.records("t")) == [b"kept"]
+
+
+def test_a_leader_can_move_to_a_broker_that_had_no_replica(kafka_cluster):
+    kafka_cluster.seed(kafka_cluster.create_topic("t", replicas=1), ["kept"])
+    before = kafka_cluster.leader("t")
+    assert kafka_cluster.move_leader("t") != before
+    kafka_cluster.kill(before)
+    assert values(kafka_cluster.records("t")) == [b"kept"]
+
+
+@pytest.mark.kafka_config({"num.partitions": 3, "auto.create.topics.enable": False})
+def test_settings_come_from_a_mark(kafka_broker):
+    kafka_broker.seed("t", ["a", "b", "c"])
+    assert [record.partition for record in kafka_broker.records("t")] == [0, 1, 2]
+
+
+def test_mistakes_are_named(kafka_broker):
+    def refused(kind, message, call, *arguments, **keywords):
+        with pytest.raises(kind, match=message):
+            call(*arguments, **keywords)
+
+    kit = kafka_broker
+    refused(
+        ClusterError, "'many' for num.partitions", Cluster(2, {"num.partitions": "many"}).__enter__
+    )
+    refused(ValueError, "sets listeners itself", Cluster, config={"listeners": "x"})
+    refused(ClusterError, "`with` block", Cluster().create_topic, "t")
+    refused(ClusterError, "INVALID_REPLICATION_FACTOR", kit.create_topic, "t", replicas=2)
+    refused(ClusterError, "no topic 't'", kit.leader, "t")
+    refused(ClusterError, "already running", kit.start, 1)
+    refused(ValueError, "no broker 2", kit.kill, 2)
+    refused(TypeError, "a list of records", kit.seed, "t", "text")
+    refused(TypeError, "not int", kit.seed, "t", [1])
+    refused(ValueError, "Did you mean Produce", kit.inject, "produce", drop=True)
+    refused(
+        ValueError, "Did you mean NOT_COORDINATOR", kit.inject, "Fetch", error="NOT_COORDINATER"
+    )
+    refused(ValueError, "one of error, drop", kit.inject, "Fetch")
