@@ -1,4 +1,4 @@
-"""Fixtures that run each test against ottla, or against Apache Kafka with `--broker=kafka`."""
+"""Fixtures that run each test against ottla, or against what `--broker` names."""
 
 import contextlib
 import re
@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from compat_tests.harness.brokers import KafkaBroker, OldKafkaBroker, OttlaBroker
+from compat_tests.harness.given import NEEDS_CONTROL, GivenBroker
 from compat_tests.harness.topics import create_topic
 
 BROKER_CLASSES = {"ottla": OttlaBroker, "kafka": KafkaBroker, "kafka-3.9": OldKafkaBroker}
@@ -15,12 +16,20 @@ SHOWN_OUTPUT_CHARACTERS = 6000
 _watched_brokers = {}
 
 
+def _broker_choice(text):
+    if text not in BROKER_CLASSES and not re.fullmatch(r".+:\d+", text):
+        raise pytest.UsageError(
+            f"--broker is {', '.join(BROKER_CLASSES)} or HOST:PORT, not {text}."
+        )
+    return text
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--broker",
-        choices=sorted(BROKER_CLASSES),
+        type=_broker_choice,
         default="ottla",
-        help="the broker that compat_tests run against (default: ottla)",
+        help=f"what compat_tests run against: {', '.join(BROKER_CLASSES)} or HOST:PORT",
     )
 
 
@@ -35,6 +44,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     left_out = {KafkaBroker: ["differs", "old_formats"], OldKafkaBroker: ["differs"]}
+    left_out[None] = left_out[KafkaBroker]
     for marker in left_out.get(_broker_class(config), ()):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
         items[:] = [item for item in items if not item.get_closest_marker(marker)]
@@ -58,11 +68,14 @@ def pytest_runtest_makereport():
 
 
 def _broker_class(config):
-    return BROKER_CLASSES[config.getoption("--broker", "ottla")]
+    """None for a broker that is given by its address."""
+    return BROKER_CLASSES.get(config.getoption("--broker", "ottla"))
 
 
 @contextlib.contextmanager
 def running_broker(config, folder, settings=None, **options):
+    if _broker_class(config) is None:
+        pytest.skip(NEEDS_CONTROL)
     with _broker_class(config)(folder, settings, **options) as broker:
         _watched_brokers[broker] = 0
         try:
@@ -74,6 +87,9 @@ def running_broker(config, folder, settings=None, **options):
 @pytest.fixture(scope="session")
 def broker(pytestconfig, tmp_path_factory):
     """The broker that tests share. Do not stop it or leave its settings changed."""
+    if _broker_class(pytestconfig) is None:
+        yield GivenBroker(pytestconfig.getoption("--broker"))
+        return
     with running_broker(pytestconfig, tmp_path_factory.mktemp("broker")) as shared:
         yield shared
 

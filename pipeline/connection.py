@@ -46,7 +46,7 @@ def connect(job: str, connection: Connection) -> Iterator[tuple[SparkSession, Ka
     conf = {key: as_text(value) for key, value in connection.get("conf", {}).items()}
     defaults = _QUIET | {"spark.app.name": f"ottla {job}"}
     shared = open_session(None, connection.get("master"), conf, defaults)
-    with explaining():
+    with _without_stack_traces(), explaining():
         # A session of its own, so that the caller's keeps its settings and views.
         spark = shared.newSession()
         context, preferred = spark.sparkContext, dict(_PREFERRED)
@@ -59,3 +59,23 @@ def connect(job: str, connection: Connection) -> Iterator[tuple[SparkSession, Ka
                 spark.conf.set(key, value)
         with closing(Kafka(spark, servers, settings)) as kafka:
             yield spark, kafka
+
+
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    """PySpark logs each error that it raises, and py4j also logs Ctrl-C."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.name == "root" and "py4j" not in record.pathname
+
+    from pyspark.logger import PySparkLogger
+
+    loggers = [logging.getLogger(name) for name in ("root", "py4j.clientserver")]
+    loggers += [PySparkLogger.getLogger(f"{api}QueryContextLogger") for api in ("SQL", "DataFrame")]
+    for each in loggers:
+        each.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        for each in loggers:
+            each.removeFilter(is_wanted)

@@ -31,6 +31,7 @@ from ottla.protocol.messages.fetch import (
 DEBUGGING_REPLICA_ID = -2
 READ_COMMITTED = 1
 _FIRST_VERSION_FROM_FOLLOWERS = 11
+_FIRST_VERSION_WITH_STORAGE_ERROR = 6
 _FIRST_VERSION_WITH_IDS = 13
 _FIRST_VERSION_WITH_HINTS = 16
 _HURRIED_WAIT_S = 0.01
@@ -183,22 +184,29 @@ class _Reading:
             subscription.watch(partition, self._follower_id is not None)
         except KafkaError as error:
             answer.error_code, self.is_complete = error.code, True
+            if error.code in (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID):
+                answer.aborted_transactions = []
+            is_too_new = self._context.version < _FIRST_VERSION_WITH_STORAGE_ERROR
+            if error.code == ErrorCode.KAFKA_STORAGE_ERROR and is_too_new:
+                answer.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
             return answer
         answer.high_watermark = log.high_watermark
         answer.last_stable_offset = log.last_stable_offset
         answer.log_start_offset = log.start_offset
-        if self._skips_unstable and answer.aborted_transactions is None:
+        has_diverged = answer.diverging_epoch.end_offset >= 0
+        if self._skips_unstable and answer.aborted_transactions is None and not has_diverged:
             answer.aborted_transactions = []
         return answer
 
     def _check_role(self, partition: Partition, wanted: FetchPartition) -> None:
+        epoch = max(wanted.current_leader_epoch, NO_EPOCH)
         if self._follower_id is not None:
-            followers = partition.check_leader(wanted.current_leader_epoch)
+            followers = partition.check_leader(epoch)
             if self._follower_id not in followers.by_id or not self._is_from_broker:
                 # It may have heard of a reassignment before this broker has.
                 raise KafkaError(
                     ErrorCode.NOT_LEADER_OR_FOLLOWER
-                    if wanted.current_leader_epoch == NO_EPOCH
+                    if epoch == NO_EPOCH
                     else ErrorCode.UNKNOWN_LEADER_EPOCH
                 )
         elif (
@@ -209,9 +217,9 @@ class _Reading:
                 or self._request.replica_id == DEBUGGING_REPLICA_ID
             )
         ):
-            partition.check_epoch(wanted.current_leader_epoch)
+            partition.check_epoch(epoch)
         else:
-            partition.check_leader(wanted.current_leader_epoch)
+            partition.check_leader(epoch)
 
     def _check_position(
         self, partition: Partition, wanted: FetchPartition, answer: PartitionData

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ottla.broker import pacing
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.fetch import fetch
 from ottla.broker.core import Broker
@@ -94,7 +95,7 @@ class _Conversion:
     async def _messages(
         self, topic: str, wanted: FetchPartition, region: object, end_offset: int
     ) -> bytes | bytearray:
-        from ottla.broker.conversion import downward, pacing
+        from ottla.broker.conversion import downward
 
         partition = self._broker.replicas.get(topic, wanted.partition)
         if partition.rules.codec == ZSTD:

@@ -61,9 +61,6 @@ def _amend(response: Response, refusals: _Refusals) -> ProduceResponse:
     for topic in response.responses:
         for answer in topic.partition_responses:
             answer.error_code = refusals.get((topic.name, answer.index), answer.error_code)
-            if answer.error_code == ErrorCode.KAFKA_STORAGE_ERROR:
-                # These clients do not know that code, and would not retry.
-                answer.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
     return response
 
 

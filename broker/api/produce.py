@@ -47,6 +47,7 @@ from ottla.protocol.records.validation import (
 )
 
 _FIRST_VERSION_WITH_BATCHES = 3
+_FIRST_VERSION_WITH_STORAGE_ERROR = 4
 _FIRST_VERSION_WITH_ZSTD = 7
 _FIRST_VERSION_WITH_TOPIC_IDS = 13
 _LOW_ATTRIBUTES_POSITION = 22
@@ -59,6 +60,7 @@ _ERRORS_WITHOUT_LOG_START = (
     ErrorCode.MESSAGE_TOO_LARGE,
     ErrorCode.NOT_LEADER_OR_FOLLOWER,
     ErrorCode.RECORD_LIST_TOO_LARGE,
+    ErrorCode.UNSUPPORTED_COMPRESSION_TYPE,
 )
 _NO_RECORDS = memoryview(b"")
 # Each may inflate 128 MiB.
@@ -112,7 +114,7 @@ def _append_all(
     topics: _Topics,
     admission: Admission | None,
 ) -> Reply | Awaitable[Reply]:
-    write = _Write(broker.metadata, context.listener_name, request, admission)
+    write = _Write(broker.metadata, context, request, admission)
     slow = []
     for key, partitions in topics.items():
         answers, name = write.add_topic(key), ""
@@ -122,7 +124,10 @@ def _append_all(
             try:
                 name = key if isinstance(key, str) else _name_of(broker.metadata, key)
                 partition = broker.replicas.get(name, index)
-                header = _check(request, context.version, partition, records)
+                header = _header_of(records, context.version)
+                if admission and partition in admission.refusals:
+                    raise admission.refusals[partition]
+                _check_target(request, partition)
                 now_ms = int(time.time() * 1000)
                 batch, header = validate(records, header, partition.rules, now_ms, False)
                 write.append(partition, batch, header, now_ms, answer)
@@ -142,11 +147,13 @@ async def _produce_in_transaction(
             with contextlib.suppress(KafkaError):  # The append runs into it again.
                 name = key if isinstance(key, str) else _name_of(broker.metadata, key)
                 partition = broker.replicas.get(name, index)
-                batches.append((partition, _check(request, context.version, partition, records)))
+                partition.check_leader()
+                if name not in INTERNAL_TOPICS:
+                    batches.append((partition, _header_of(records, context.version)))
     try:
         admission = await admit(broker, request.transactional_id, context.version, batches)
     except KafkaError as error:
-        write = _Write(broker.metadata, context.listener_name, request, None)
+        write = _Write(broker.metadata, context, request, None)
         for key, partitions in topics.items():
             answers = write.add_topic(key)
             for index in partitions:
@@ -164,12 +171,14 @@ def _name_of(metadata: ClusterMetadata, topic_id: bytes) -> str:
     return topic.name
 
 
-def _check(
-    request: ProduceRequest, version: int, partition: Partition, records: memoryview
-) -> BatchHeader:
+def _header_of(records: memoryview, version: int) -> BatchHeader:
     header = single_batch_header(records)
     if version < _FIRST_VERSION_WITH_ZSTD and header.attributes & CODEC_MASK == ZSTD:
         raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
+    return header
+
+
+def _check_target(request: ProduceRequest, partition: Partition) -> None:
     if not _ALL <= request.acks <= 1:
         raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS)
     if partition.topic in INTERNAL_TOPICS:
@@ -177,7 +186,6 @@ def _check(
             ErrorCode.INVALID_TOPIC_EXCEPTION, f"Cannot append to internal topic {partition.topic}"
         )
     partition.check_leader()
-    return header
 
 
 async def _finish_slowly(write: "_Write", slow: list[_Slow]) -> Reply:
@@ -204,19 +212,20 @@ class _Write(Deferred):
         "_refusal",
         "_timeout_ms",
         "_unconfirmed",
+        "_version",
         "result",
     )
 
     def __init__(
         self,
         metadata: ClusterMetadata,
-        listener_name: str,
+        context: RequestContext,
         request: ProduceRequest,
         admission: Admission | None,
     ) -> None:
         self._admission = admission
         self._metadata = metadata
-        self._listener_name = listener_name
+        self._listener_name, self._version = context.listener_name, context.version
         self._acks = request.acks
         self._timeout_ms = request.timeout_ms
         self._unconfirmed: list[_Unconfirmed] = []
@@ -266,6 +275,9 @@ class _Write(Deferred):
         partition: Partition | None,
     ) -> None:
         self._refusal = answer.error_code = error.code
+        is_too_new = self._version < _FIRST_VERSION_WITH_STORAGE_ERROR
+        if error.code == ErrorCode.KAFKA_STORAGE_ERROR and is_too_new:
+            answer.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER  # Which these clients retry.
         answer.error_message = error.message
         answer.base_offset = answer.log_start_offset = answer.log_append_time_ms = -1
         is_from_log = not isinstance(error, NotAdmittedError)

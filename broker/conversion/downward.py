@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ottla.broker.conversion.pacing import Pace, deflate, inflate
+from ottla.broker.pacing import Pace, deflate, inflate
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import (
@@ -124,7 +124,9 @@ async def _records(batch: memoryview, header: BatchHeader) -> Iterator[Record]:
         if codec == compression.ZSTD:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
         body = await inflate(codec, body)
-    records = parse_records(body, header.record_count, header.base_offset, header.base_timestamp)
+    records = parse_records(
+        body, header.record_count, header.base_offset, header.base_timestamp, with_headers=False
+    )
     if header.attributes & LOG_APPEND_TIME:
         return (record._replace(timestamp=header.max_timestamp) for record in records)
     return records

@@ -33,5 +33,5 @@ def rebuild_aborts(log: Log) -> None:
         if marker:
             if aborted := transactions.end(marker, header.base_offset, log.end_offset):
                 segment.aborts.add(aborted)
-        elif header.attributes & TRANSACTIONAL:
+        elif header.attributes & TRANSACTIONAL and header.producer_id >= 0:
             transactions.open.setdefault(header.producer_id, header.base_offset)

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ottla._explained import ExplainedError
@@ -13,6 +13,7 @@ from ottla.broker.log.segment import SegmentSummary
 FILE_NAME = "checkpoint"
 _FORMAT = b"ottla-checkpoint"
 _VERSION = 1
+_PRODUCERS_PER_STEP = 1000
 
 
 class UnreadableCheckpointError(ValueError):
@@ -44,8 +45,22 @@ class Checkpoint(NamedTuple):
     swap: Swap | None = None
 
     def encode(self) -> bytes:
-        body = json.dumps(self._asdict(), separators=(",", ":")).encode()
-        return b"%s %d %08x\n%s" % (_FORMAT, _VERSION, zlib.crc32(body), body)
+        return b"".join(self.encode_in_steps())
+
+    def encode_in_steps(self) -> Iterator[bytes]:
+        """Yields nothing but b"" before its last step, so that many producers stall no one."""
+        pieces = []
+        for start in range(0, len(self.producers), _PRODUCERS_PER_STEP):
+            if start:
+                yield b""
+            pieces.append(_as_json(self.producers[start : start + _PRODUCERS_PER_STEP])[1:-1])
+        rest = {name: value for name, value in self._asdict().items() if name != "producers"}
+        body = b'%s,"producers":[%s]}' % (_as_json(rest)[:-1], b",".join(pieces))
+        yield b"%s %d %08x\n%s" % (_FORMAT, _VERSION, zlib.crc32(body), body)
+
+
+def _as_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def blank_checkpoint(offset: int) -> Checkpoint:

@@ -72,7 +72,10 @@ class Durability:
         folder = open_folder(log.folder.path)
         try:
             await self._sync([file for segment in log.segments for file in segment.files])
-            await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, state.encode())
+            for content in state.encode_in_steps():
+                if not content:
+                    await trio.lowlevel.checkpoint()
+            await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, content)
         finally:
             os.close(folder)
         self._checkpointed = self._marks(state)

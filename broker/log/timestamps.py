@@ -5,14 +5,22 @@ from typing import NamedTuple
 
 import trio
 
+from ottla.broker import pacing
+from ottla.broker.log.files import LogFile
 from ottla.broker.log.log import Log
 from ottla.broker.log.segment import Segment
-from ottla.protocol.records.batch import NO_TIMESTAMP, batch_records
+from ottla.protocol.records.batch import (
+    CODEC_MASK,
+    HEADER_BYTES,
+    LOG_APPEND_TIME,
+    NO_TIMESTAMP,
+    BatchHeader,
+)
+from ottla.protocol.records.record import parse_records
 
 logger = logging.getLogger(__name__)
 
 _HEADERS_PER_SLICE = 2000
-_RECORDS_PER_SLICE = 2000
 
 
 class Found(NamedTuple):
@@ -33,15 +41,33 @@ async def first_at_or_after(log: Log, timestamp: int) -> Found | None:
         if log.start_offset > segment.base_offset:
             start = max(start, segment.position_of(log.start_offset))
         for count, (position, header) in enumerate(segment.walk(start, segment.size), 1):
-            if header.max_timestamp >= timestamp:
-                batch = memoryview(segment.file.read(position, header.size))
-                for seen, record in enumerate(batch_records(batch), 1):
-                    if record.timestamp >= timestamp and record.offset >= log.start_offset:
-                        return Found(record.offset, record.timestamp, header.leader_epoch)
-                    if seen % _RECORDS_PER_SLICE == 0:
-                        await trio.lowlevel.checkpoint()
+            may_match = header.max_timestamp >= timestamp
+            if may_match and (
+                found := await _first_in(segment.file, position, header, timestamp, log)
+            ):
+                return found
             if count % _HEADERS_PER_SLICE == 0:
                 await trio.lowlevel.checkpoint()
+    return None
+
+
+async def _first_in(
+    file: LogFile, position: int, header: BatchHeader, timestamp: int, log: Log
+) -> Found | None:
+    # Before any wait, during which compaction could replace the file.
+    body: bytes | memoryview = file.read(position + HEADER_BYTES, header.size - HEADER_BYTES)
+    async with pacing.slots:
+        if codec := header.attributes & CODEC_MASK:
+            body = await pacing.inflate(codec, body)
+        pace, bases = pacing.Pace(), (header.base_offset, header.base_timestamp)
+        for record in parse_records(body, header.record_count, *bases, with_headers=False):
+            at_ms = (
+                header.max_timestamp if header.attributes & LOG_APPEND_TIME else record.timestamp
+            )
+            if at_ms >= timestamp and record.offset >= log.start_offset:
+                return Found(record.offset, at_ms, header.leader_epoch)
+            if pace.is_due():
+                await pace.rest()
     return None
 
 

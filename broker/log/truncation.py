@@ -94,7 +94,7 @@ async def _transactions_before(log: Log, offset: int) -> Transactions:
     async for header, marker in _headers(log, start, offset):
         if marker:
             transactions.end(marker, header.base_offset, high_watermark)
-        elif header.attributes & TRANSACTIONAL:
+        elif header.attributes & TRANSACTIONAL and header.producer_id >= 0:
             transactions.open.setdefault(header.producer_id, header.base_offset)
     return transactions
 

@@ -12,11 +12,11 @@ MAX_ALLOWANCES = 20_000
 
 
 class _Allowance:
-    __slots__ = ("limit", "paid_off_at")
+    __slots__ = ("charged_at", "limit", "paid_off_at")
 
     def __init__(self, limit: Limit, now: float) -> None:
         self.limit = limit
-        self.paid_off_at = now
+        self.charged_at = self.paid_off_at = now
 
 
 class Usage:
@@ -40,6 +40,7 @@ class Usage:
             self._make_room(now)
             allowance = self._allowances[key] = _Allowance(limit, now)
         allowance.limit, allowance.paid_off_at = limit, now + owed_s
+        allowance.charged_at = now
         self._allowances.move_to_end(key)
 
     def delay_s(self, limit: Limit, now: float) -> float:
@@ -61,6 +62,9 @@ class Usage:
         if allowance is None:
             return 0
         owed_s = max(allowance.paid_off_at - now, 0)
+        if now - allowance.charged_at > self._burst_s + self._window_s:
+            # Kafka's windows have moved on by now. Whoever ran up the rest is still being held.
+            owed_s = min(owed_s, self._burst_s)
         if limit.rate > allowance.limit.rate:
             # A raised quota pays off sooner. A lowered one does not punish what was allowed.
             owed_s *= allowance.limit.rate / limit.rate

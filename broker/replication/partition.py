@@ -149,7 +149,7 @@ class Partition:
         log = self.log
         if producer_id in log.transactions.open:
             producer = log.producers.by_id.get(producer_id)
-            if producer is None or producer_epoch <= producer.epoch:
+            if producer is None or producer_epoch == producer.epoch:
                 return None
         return log.producers.begin_verification(producer_id, producer_epoch, sequence, _now_ms())
 

@@ -39,8 +39,6 @@ class Admission:
 
     def check(self, partition: Partition, header: BatchHeader) -> Verification | None:
         """Returns what the append needs, or raises."""
-        if partition in self.refusals:
-            raise self.refusals[partition]
         verification = self.verifications.get(partition)
         if verification is None:
             if header.attributes & TRANSACTIONAL and partition not in self.expected:

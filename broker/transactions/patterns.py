@@ -18,6 +18,7 @@ _compiler = importlib.import_module("re._compiler")
 
 _MAX_PATTERN_LENGTH = 10_000
 _MAX_SIZE = 5000
+_MAX_RANGE_WIDTH = 300_000
 _STEPS_PER_SLICE = 5000
 _END = 0
 
@@ -29,7 +30,8 @@ class Pattern:
 
     def __init__(self, text: str) -> None:
         self._steps: list[tuple[_Test | None, bool, list[int]]] = [(None, False, [])]
-        self._size = self._steps_taken = 0
+        self._size = self._steps_taken = self._range_width = 0
+        self._tests: dict[tuple[int, int], _Test] = {}
         try:
             if len(text) > _MAX_PATTERN_LENGTH:
                 raise re.error("it is too long")
@@ -79,11 +81,22 @@ class Pattern:
             then = self._node(node, flags, then)
         return then
 
+    def _test_for(self, node: tuple[Any, Any], flags: int) -> _Test:
+        key = id(node), flags
+        if key not in self._tests:
+            # Compiling a range visits each of its characters.
+            ranges = [v for k, v in node[1] if k.name == "RANGE"] if node[0].name == "IN" else []
+            self._range_width += sum(min(high - low, 0xFFFF) for low, high in ranges)
+            if self._range_width > _MAX_RANGE_WIDTH:
+                raise re.error("its character classes are too large")
+            alone = _parser.SubPattern(_parser.State(), [node])
+            self._tests[key] = _compiler.compile(alone, flags).match
+        return self._tests[key]
+
     def _node(self, node: tuple[Any, Any], flags: int, then: int) -> int:
         kind, argument = node[0].name, node[1]
         if kind in ("LITERAL", "NOT_LITERAL", "ANY", "IN", "AT"):
-            alone = _compiler.compile(_parser.SubPattern(_parser.State(), [node]), flags)
-            return self._add([then], alone.match, consumes=kind != "AT")
+            return self._add([then], self._test_for(node, flags), consumes=kind != "AT")
         if kind == "BRANCH":
             return self._add([self._sequence(branch, flags, then) for branch in argument[1]])
         if kind == "SUBPATTERN":

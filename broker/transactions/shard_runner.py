@@ -18,7 +18,7 @@ from ottla.broker.transactions.records import RawRecord
 from ottla.broker.transactions.shard import Decision, TransactionShard
 from ottla.protocol.codec import MalformedError
 from ottla.protocol.errors import ErrorCode, KafkaError
-from ottla.protocol.records.batch import batch_records
+from ottla.protocol.records.batch import CONTROL, batch_records
 
 logger = logging.getLogger(__name__)
 
@@ -162,8 +162,9 @@ class ShardRunner:
     async def _load(self) -> None:
         # Most records are superseded, so only the last of each key is decoded.
         latest: dict[bytes, bytes | None] = {}
-        async for batch, _ in self._partition.replay():
-            for record in batch_records(batch):
+        async for batch, header in self._partition.replay():
+            # An operator can have a marker written to any partition.
+            for record in () if header.attributes & CONTROL else batch_records(batch):
                 if record.key is not None:
                     latest[record.key] = record.value
         self._shard.end_offset = self._partition.log.end_offset

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from compat_tests.harness.cluster import KafkaCluster, OttlaCluster
+from compat_tests.harness.given import NEEDS_CONTROL
 from compat_tests.harness.zookeeper import ZooKeeper
 
 SHOWN_OUTPUT_CHARACTERS = 5000
@@ -48,6 +49,8 @@ def store(request):
 @pytest.fixture(scope="session")
 def running_cluster(pytestconfig, tmp_path_factory):
     """`with running_cluster(...) as cluster`: `start_cluster`, for fixtures of a wider scope."""
+    if ":" in pytestconfig.getoption("--broker", "ottla"):
+        pytest.skip(NEEDS_CONTROL)
     is_kafka = pytestconfig.getoption("--broker", "ottla") == "kafka"
 
     @contextlib.contextmanager

@@ -11,7 +11,7 @@ from compat_tests.transactions.producer import (
     stable_offset,
 )
 from compat_tests.wire.batches import now_ms, parse
-from compat_tests.wire.client import versions
+from compat_tests.wire.client import Client, Topic, versions
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.describe_producers import DescribeProducersRequest, TopicRequest
 from ottla.protocol.messages.describe_transactions import DescribeTransactionsRequest
@@ -161,3 +161,14 @@ def test_kafkas_tool_reads_the_state_log(broker, topic, producer):
         assert f'"producerId":{producer.id},' in line
         assert f'"transactionStatus":"{status}",' in line
     assert f'"topic":"{topic.name}","partitionIds":[0]' in lines[1]
+
+
+@pytest.mark.differs("it tests ottla's loader")
+def test_a_marker_in_the_state_log_does_not_keep_it_from_loading(start_broker):
+    broker = start_broker({"transaction.state.log.num.partitions": 1})
+    with Client(broker.address) as client:
+        producer = Producer(client).start()
+        write_marker(producer, Topic("__transaction_state", None))
+    broker.stop()
+    with Client(broker.start().address) as client:
+        assert Producer(client, transactional_id=producer.transactional_id).start().epoch == 1

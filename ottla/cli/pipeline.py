@@ -22,14 +22,6 @@ _EXAMPLES = {
     "replay": "ottla pipeline replay lake/orders --to orders-again --since 2026-01-31T12:00",
     "verify": "ottla pipeline verify orders lake/orders",
 }
-# These repeat, with a stack trace, what the job explains in a line.
-_NOISY_LOGGERS = (
-    "root",
-    "py4j.clientserver",
-    "py4j.java_gateway",
-    "SQLQueryContextLogger",
-    "DataFrameQueryContextLogger",
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -214,8 +206,6 @@ def _set_up_logging(is_quiet: bool) -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.WARNING if is_quiet else logging.INFO)
     logger.propagate = False
-    for name in _NOISY_LOGGERS:
-        logging.getLogger(name).disabled = True
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -27,14 +27,23 @@ def wrap_int64(value: int) -> int:
 
 
 def parse_records(
-    data: bytes | memoryview, count: int, base_offset: int, base_timestamp: int
+    data: bytes | memoryview,
+    count: int,
+    base_offset: int,
+    base_timestamp: int,
+    with_headers: bool = True,
 ) -> Iterator[Record]:
-    """Yields exactly `count` records, which must fill `data`."""
+    """Yields exactly `count` records, which must fill `data`.
+
+    One record can have millions of headers, so leave them out where they are not needed.
+    """
     data = bytes(data)
     position = 0
     for index in range(count):
         try:
-            record, position = _parse_record(data, position, base_offset, base_timestamp)
+            record, position = _parse_record(
+                data, position, base_offset, base_timestamp, with_headers
+            )
         except (IndexError, ValueError):
             raise MalformedRecordError(index) from None
         yield record
@@ -56,14 +65,31 @@ def write_record(out: bytearray, record: Record, offset_delta: int, base_timesta
     out += body
 
 
-def _parse_record(data: bytes, at: int, base_offset: int, base_time: int) -> tuple[Record, int]:
+def renumbered(data: bytes | memoryview, count: int) -> bytearray:
+    """Well-formed records, with their offset deltas counted from 0."""
+    data, out, at = bytes(data), bytearray(), 0
+    for index in range(count):
+        size, start = _read_varint(data, at)
+        _, delta_at = _read_varint(data, start + 1, 64)
+        _, rest = _read_varint(data, delta_at)
+        head, at = bytearray(data[start:delta_at]), start + size
+        _write_varint(head, index)
+        _write_varint(out, len(head) + at - rest)
+        out += head
+        out += data[rest:at]
+    return out
+
+
+def _parse_record(
+    data: bytes, at: int, base_offset: int, base_time: int, with_headers: bool
+) -> tuple[Record, int]:
     size, at = _read_varint(data, at)
     end = at + size
     time_delta, at = _read_varint(data, at + 1, 64)
     offset_delta, at = _read_varint(data, at)
     key, at = _read_bytes(data, at)
     value, at = _read_bytes(data, at)
-    header_count, at = _read_varint(data, at)
+    header_count, at = _read_varint(data, at) if with_headers else (0, max(at, end))
     headers = []
     for _ in range(header_count):
         name, at = _read_bytes(data, at)

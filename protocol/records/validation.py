@@ -16,11 +16,10 @@ from ottla.protocol.records.batch import (
     BatchHeader,
     assemble,
     checksum,
-    encode_records,
     read_header,
     write_header,
 )
-from ottla.protocol.records.record import parse_records
+from ottla.protocol.records.record import parse_records, renumbered
 from ottla.protocol.records.scan import WELL_FORMED, scan
 
 # The least that any message format has after its length field.
@@ -186,7 +185,7 @@ def _check_each_record(
     latest = now_ms + rules.timestamp_after_max_ms
     code = ErrorCode.INVALID_RECORD
     culprits: list[tuple[int, str]] = []
-    records = parse_records(body, header.record_count, 0, header.base_timestamp)
+    records = parse_records(body, header.record_count, 0, header.base_timestamp, with_headers=False)
     for index, record in enumerate(records):
         timestamp = record.timestamp
         if rules.requires_keys and record.key is None:
@@ -210,8 +209,7 @@ def _rewrite(
     body: memoryview, header: BatchHeader, renumber: bool, rules: BatchRules
 ) -> tuple[memoryview, BatchHeader]:
     if renumber:
-        records = list(parse_records(body, header.record_count, 0, header.base_timestamp))
-        body = memoryview(encode_records(records, header.base_timestamp))
+        body = memoryview(renumbered(body, header.record_count))
     packed = compression.compress(header.attributes & CODEC_MASK, body, rules.codec_level)
     _check_size(HEADER_BYTES + len(packed), rules)
     return assemble(header, packed)

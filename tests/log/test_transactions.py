@@ -6,6 +6,7 @@ import pytest
 
 from compat_tests.wire import batches
 from ottla.broker.log.aborts import aborted_between
+from ottla.broker.log.checkpoint import decode_checkpoint
 from ottla.broker.log.truncation import truncate
 from ottla.protocol.records.markers import Marker, build_marker
 from tests.log.rig import append_to
@@ -71,3 +72,20 @@ async def test_both_follow_the_log_through_truncations_and_crashes(rig, seed):
         end = chance.randint(start, log.last_stable_offset)
         overlapping = [t[:3] for t in known if t[3] is False and t[1] < end and t[2] >= start]
         assert [aborted[:3] for aborted in aborted_between(log, start, end)] == overlapping
+
+
+async def test_a_transactional_batch_without_a_producer_opens_nothing(rig):
+    append_to(rig.log, batches.build(flags=batches.TRANSACTIONAL))
+    append_to(rig.log, batches.build())
+    await truncate(rig.logs, rig.log, rig.durability, 1, lambda: True)
+    rig.log.high_watermark = 1
+    assert rig.log.last_stable_offset == 1
+
+
+async def test_a_checkpoint_that_takes_several_steps_keeps_every_producer(rig):
+    for producer_id in range(2100):
+        write(rig.log, producer_id)
+    await rig.durability.checkpoint()
+    assert (
+        decode_checkpoint(rig.checkpoint_file.read_bytes()).producers == rig.log.state().producers
+    )

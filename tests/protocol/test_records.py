@@ -11,7 +11,7 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import batch_records, build_batch, split_batches
 from ottla.protocol.records.compression import CorruptStreamError, InflatedTooLargeError, decompress
-from ottla.protocol.records.record import Record
+from ottla.protocol.records.record import Record, parse_records, renumbered, write_record
 from ottla.protocol.records.validation import (
     BatchRules,
     TooSlowForLoopError,
@@ -128,3 +128,14 @@ def test_another_thread_does_not_overwrite_what_this_one_inflated(codec):
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(inflate, b"b").result()
     assert (own, other) == (b"a" * 1000, b"b" * 1000)
+
+
+def test_headers_can_be_stepped_over_and_offsets_renumbered():
+    records = [Record(7, 5, b"k", None, ((b"h", b"v"),) * 3), Record(300, -9, None, b"v")]
+    body = bytearray()
+    for record in records:
+        write_record(body, record, record.offset, 0)
+    bare = [record._replace(headers=()) for record in records]
+    assert list(parse_records(body, 2, 0, 0, with_headers=False)) == bare
+    in_order = [record._replace(offset=index) for index, record in enumerate(records)]
+    assert list(parse_records(renumbered(body, 2), 2, 0, 0)) == in_order

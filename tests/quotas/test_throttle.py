@@ -137,3 +137,11 @@ async def test_the_stopwatch_leaves_out_waiting_and_lets_cancellation_through(wo
     with trio.move_on_after(1) as scope:
         await watch.run(handler(5))
     assert (scope.cancelled_caught, watch.take_s()) == (True, 1)
+
+
+@on_fake_clock
+async def test_a_debt_is_forgotten_with_the_windows():
+    throttle = throttle_of(new_quotas(producer_byte_rate=1000))
+    assert spend(throttle, 500_000) == 490_000
+    await trio.sleep(12)
+    assert spend(throttle, 10) == 10

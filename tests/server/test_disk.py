@@ -101,6 +101,8 @@ def test_full_disk_acknowledges_nothing_until_there_is_room(serve, connect):
         client.append(topic, batch)
     for _ in range(3):
         assert client.produce(topic, sent[9]).error_code == ErrorCode.KAFKA_STORAGE_ERROR
+        older = client.produce(topic, sent[9], version=3)
+        assert older.error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER
     assert client.end_offset(topic) == 9
     assert read_all(client, topic, 9) == values[:9]
     assert server.stderr.count("File too large") == 1

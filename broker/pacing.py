@@ -1,4 +1,4 @@
-"""Keeps conversion, which is Python work for each record, from holding up other clients."""
+"""Keeps Python work for each record of a batch from holding up other clients."""
 
 from time import perf_counter
 
@@ -10,7 +10,7 @@ _SLICE_S = 0.001
 _INLINE_DEFLATE_BYTES = 32 << 10
 
 slots = trio.CapacityLimiter(2)
-"""Hold one while converting. That bounds the inflated data, and the slices in each turn."""
+"""Hold one meanwhile. That bounds the inflated data, and the slices in each turn."""
 
 
 class Pace:

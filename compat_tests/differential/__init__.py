@@ -1,0 +1,1 @@
+"""Sends the same random requests to ottla and to Apache Kafka, and compares the replies."""
