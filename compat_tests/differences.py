@@ -17,12 +17,6 @@ def explanation_of(mismatch):
     return next((d for d in DIFFERENCES if d.covers and d.covers(mismatch)), None)
 
 
-def _names_nothing(request):
-    if request.API_KEY == 1:
-        return any(not t.topic and not any(t.topic_id) for t in request.topics)
-    return request.API_KEY == 75 and any(not topic.name for topic in request.topics)
-
-
 DIFFERENCES = [
     Difference(
         "Versions that Kafka 4 dropped",
@@ -234,11 +228,39 @@ DIFFERENCES = [
         "Clients look answers up by name",
     ),
     Difference(
-        "An empty topic name in DescribeTopicPartitions, or a zero topic id in Fetch",
-        "That topic gets an error",
-        "The request fails with UNKNOWN_SERVER_ERROR",
-        "It names the cause",
-        lambda m: _names_nothing(m.request),
+        "A request that Kafka fails on: an empty topic name, a zero topic id, an unknown config "
+        "operation, a new member that gains an instance id",
+        "An error that names the cause, for that part alone",
+        "UNKNOWN_SERVER_ERROR, often for all of it",
+        "It is an exception in Kafka, and no rule",
+        lambda m: m.path.endswith("error_code") and m.theirs == -1,
+    ),
+    Difference(
+        "A protocol named twice in JoinGroup, or a partition in WriteTxnMarkers",
+        "It counts once",
+        "No answer, or a later error",
+        "No client sends it",
+    ),
+    Difference(
+        "A protocol with an empty name",
+        "Comes back empty",
+        "Comes back null",
+        "No client sends it",
+        lambda m: m.path == "protocol_name" and (m.ours, m.theirs) == ("", None),
+    ),
+    Difference(
+        "EndTxn with epoch -1",
+        "PRODUCER_FENCED",
+        "Can pass for a retry at epoch 0",
+        "No producer has that epoch",
+        lambda m: m.api == "EndTxn" and m.request.producer_epoch < 0,
+    ),
+    Difference(
+        "A write outside its transaction, while other producers are being checked",
+        "INVALID_TXN_STATE before Produce 11, and then TRANSACTION_ABORTABLE",
+        "Either, at any version",
+        "Older clients do not know the newer code",
+        lambda m: m.api == "Produce" and (m.ours, m.theirs) in [(48, 120), (120, 48)],
     ),
     Difference(
         "A resource named twice in AlterConfigs",

@@ -254,7 +254,8 @@ class _Write(Deferred):
             answer.base_offset = appended
         else:
             answer.base_offset, now_ms = appended.base_offset, appended.max_timestamp
-        if header.attributes & LOG_APPEND_TIME:
+        # Kafka reports a retried batch's timestamp in this field, whatever its type.
+        if header.attributes & LOG_APPEND_TIME or not isinstance(appended, int):
             answer.log_append_time_ms = now_ms
         log, durability = partition.log, partition.durability
         answer.log_start_offset = log.start_offset

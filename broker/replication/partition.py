@@ -196,7 +196,7 @@ class Partition:
         Where each marker `raises_epoch`, one that does not is a late copy of an earlier one.
         """
         now_ms, log = _now_ms(), self.log
-        batch, header = build_marker(marker, now_ms)
+        batch, header = build_marker(marker, now_ms, self.rules.uses_log_append_time)
         followers = self._check_write(batch, needs_all=True)
         is_open = marker.producer_id in log.transactions.open
         log.producers.check_marker(marker, must_raise_epoch=raises_epoch and is_open)

@@ -36,6 +36,8 @@ async def write_markers(
     broker: "Broker", marker: Marker, raises_epoch: bool, names: Iterable[PartitionName]
 ) -> dict[PartitionName, int]:
     """Writes to partitions that this broker leads. No error means that the marker is committed."""
+    if min(marker.producer_id, marker.producer_epoch) < 0:
+        return dict.fromkeys(names, ErrorCode.UNKNOWN_SERVER_ERROR)
     errors: dict[PartitionName, int] = dict.fromkeys(names, ErrorCode.NONE)
     deadline = trio.current_time() + _COMMIT_TIMEOUT_S
 

@@ -16,7 +16,7 @@ from compat_tests.differential.generator import Generator
 from compat_tests.differential.world import World
 from compat_tests.harness.waiting import wait_until
 from compat_tests.harness.wire import Connection
-from compat_tests.quotas.admin import CLIENT, PRODUCE_RATE, entry, set_quotas
+from compat_tests.quotas.admin import CLIENT, PRODUCE_RATE, alter, entry
 from compat_tests.transactions.producer import Producer
 from compat_tests.wire.client import Client, creatable
 from ottla.broker.api.dispatch import ROUTES
@@ -128,7 +128,7 @@ class Side:
         component = ComponentData(entity_type=CLIENT, match=self._name)
         request = DescribeClientQuotasRequest(components=[component])
         for value in itertools.islice(self._barriers, 2 * self.is_kafka):
-            set_quotas(self.connection, entry({CLIENT: self._name}, {PRODUCE_RATE: value}))
+            alter(self.connection, entry({CLIENT: self._name}, {PRODUCE_RATE: value}))
             wait_until(
                 lambda value=value: (
                     [v.value for e in self.connection.call(request).entries for v in e.values]

@@ -8,6 +8,8 @@ from compat_tests.wire import batches
 
 ODD_SHARE = 0.04
 """How often a field gets a value that is wrong or unusual."""
+# Naming a thing twice in these leaves the brokers in different states, which no reply shows.
+_WITHOUT_REPEATS = ("Produce", "JoinGroup", "WriteTxnMarkers")
 LONG_MS = 600_000
 UNKNOWN_ID = b"\x77" * 16
 STRANGER_ID = 1 << 40
@@ -100,8 +102,7 @@ class Generator:
         items = []
         for _ in range(count):
             item = self._value(cls, row)
-            # In a Produce, that can leave different logs behind equal replies.
-            may_repeat = self._api != "Produce" and self._pick([False], [True])
+            may_repeat = self._api not in _WITHOUT_REPEATS and self._pick([False], [True])
             if may_repeat or _identity(item) not in map(_identity, items):
                 items.append(item)
         return items

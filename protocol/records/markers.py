@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ottla.protocol.records.batch import (
     CONTROL,
+    LOG_APPEND_TIME,
     TRANSACTIONAL,
     BatchHeader,
     batch_records,
@@ -27,10 +28,13 @@ class Marker(NamedTuple):
     coordinator_epoch: int
 
 
-def build_marker(marker: Marker, now_ms: int) -> tuple[memoryview, BatchHeader]:
+def build_marker(
+    marker: Marker, now_ms: int, uses_log_append_time: bool = False
+) -> tuple[memoryview, BatchHeader]:
     key = _KEY.pack(0, _COMMIT if marker.is_commit else _ABORT)
     record = Record(0, now_ms, key, _VALUE.pack(0, marker.coordinator_epoch))
-    return build_batch([record], TRANSACTIONAL | CONTROL, marker.producer_id, marker.producer_epoch)
+    attributes = TRANSACTIONAL | CONTROL | LOG_APPEND_TIME * uses_log_append_time
+    return build_batch([record], attributes, marker.producer_id, marker.producer_epoch)
 
 
 def read_marker(batch: memoryview) -> Marker:
