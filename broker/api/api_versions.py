@@ -15,7 +15,7 @@ from ottla.protocol.messages.api_versions import (
     SupportedFeatureKey,
 )
 
-_TRANSACTION_VERSION = "transaction.version"
+_FEATURE_LEVELS = {"group.version": 1, "transaction.version": EPOCH_PER_TRANSACTION}
 _FIRST_VERSION_WITH_LEVEL_0 = 4
 _SOFTWARE_WORD = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
@@ -33,16 +33,19 @@ def api_versions(
     if request.cluster_id is not None and expected != (broker.cluster_id, broker.node_id):
         return ApiVersionsResponse(error_code=ErrorCode.REBOOTSTRAP_REQUIRED)
     api_keys = sorted(key for key, route in ROUTES.items() if route.is_advertised)
-    level = EPOCH_PER_TRANSACTION
-    supported = SupportedFeatureKey(name=_TRANSACTION_VERSION, min_version=0, max_version=level)
-    finalized = FinalizedFeatureKey(
-        name=_TRANSACTION_VERSION, min_version_level=level, max_version_level=level
-    )
+    supported = [
+        SupportedFeatureKey(name=name, min_version=0, max_version=level)
+        for name, level in _FEATURE_LEVELS.items()
+    ]
+    finalized = [
+        FinalizedFeatureKey(name=name, min_version_level=level, max_version_level=level)
+        for name, level in _FEATURE_LEVELS.items()
+    ]
     return ApiVersionsResponse(
         api_keys=list(map(_advertised, api_keys)),
-        supported_features=[supported] if context.version >= _FIRST_VERSION_WITH_LEVEL_0 else [],
+        supported_features=supported if context.version >= _FIRST_VERSION_WITH_LEVEL_0 else [],
         finalized_features_epoch=0,
-        finalized_features=[finalized],
+        finalized_features=finalized,
     )
 
 

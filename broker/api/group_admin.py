@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.groups import consumer_protocol, zookeeper_groups
 from ottla.broker.groups.classic_group import ClassicGroup, GroupState
+from ottla.broker.groups.consumer.group import ConsumerGroup
 from ottla.broker.groups.shard_runner import committed
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.delete_groups import (
@@ -29,11 +30,11 @@ from ottla.protocol.messages.offset_delete import (
 if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
-_CLASSIC = "classic"
+_CLASSIC, _CONSUMER = "classic", "consumer"
 _ZOOKEEPER_PROTOCOL = "zookeeper"
 _FIRST_VERSION_WITH_NOT_FOUND = 6
 # With no access control everything is allowed: read, delete, describe, and the two for configs.
-_GROUP_OPERATIONS = sum(1 << operation for operation in (3, 6, 8, 10, 11))
+GROUP_OPERATIONS = sum(1 << operation for operation in (3, 6, 8, 10, 11))
 
 
 @handles(DescribeGroupsRequest)
@@ -52,20 +53,22 @@ async def describe_groups(
         if group_id in registered:
             described = _described_from_store(group_id, registered[group_id])
         elif group is None:
-            described = _not_found(group_id, context.version)
+            described = _not_found(group_id, context.version, "not found")
+        elif isinstance(group, ConsumerGroup):
+            described = _not_found(group_id, context.version, "is not a classic group")
         else:
             described = _described(group)
         if request.include_authorized_operations and not described.error_code:
-            described.authorized_operations = _GROUP_OPERATIONS
+            described.authorized_operations = GROUP_OPERATIONS
         response.groups.append(described)
     return response
 
 
-def _not_found(group_id: str, version: int) -> DescribedGroup:
+def _not_found(group_id: str, version: int, reason: str) -> DescribedGroup:
     described = DescribedGroup(group_id=group_id, group_state="Dead")
     if version >= _FIRST_VERSION_WITH_NOT_FOUND:
         described.error_code = ErrorCode.GROUP_ID_NOT_FOUND
-        described.error_message = f"Group {group_id} not found."
+        described.error_message = f"Group {group_id} {reason}."
     return described
 
 
@@ -122,25 +125,27 @@ async def list_groups(
         return ListGroupsResponse(error_code=error.code)
     states = {state.strip().lower() for state in request.states_filter}
     types = {group_type.lower() for group_type in request.types_filter}
-    if types and _CLASSIC not in types:
-        return ListGroupsResponse()
     found = {
-        group.group_id: (group.protocol_type, group.state)
+        group.group_id: (
+            group.protocol_type,
+            group.state,
+            _CONSUMER if isinstance(group, ConsumerGroup) else _CLASSIC,
+        )
         for shard in shards
         for group in shard.groups.values()
     }
     for group_id in registered:
-        found[group_id] = consumer_protocol.CONSUMER_PROTOCOL_TYPE, GroupState.STABLE
+        found[group_id] = consumer_protocol.CONSUMER_PROTOCOL_TYPE, GroupState.STABLE, _CLASSIC
     return ListGroupsResponse(
         groups=[
             ListedGroup(
                 group_id=group_id,
                 protocol_type=protocol_type,
                 group_state=state.value,
-                group_type=_CLASSIC,
+                group_type=group_type,
             )
-            for group_id, (protocol_type, state) in found.items()
-            if not states or state.value.lower() in states
+            for group_id, (protocol_type, state, group_type) in found.items()
+            if (not states or state.value.lower() in states) and (not types or group_type in types)
         ]
     )
 

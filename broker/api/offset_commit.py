@@ -21,6 +21,7 @@ from ottla.protocol.schema import INT64_MAX
 if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
+_FIRST_VERSION_WITH_MEMBER_EPOCHS = 9
 _FIRST_VERSION_WITH_TOPIC_IDS = 10
 _DEFAULT = -1
 
@@ -96,8 +97,14 @@ async def _store(
             await store_offsets.write(broker.store, broker.groups.mirror, group_id, positions)
             return ErrorCode.NONE
         shard = await broker.groups.shard_of(group_id)
-        generation_id = request.generation_id_or_member_epoch
-        shard.admit_commit(group_id, generation_id, request.member_id, request.group_instance_id)
+        shard.admit_commit(
+            group_id,
+            request.generation_id_or_member_epoch,
+            request.member_id,
+            request.group_instance_id,
+            offsets,
+            knows_member_epochs=version >= _FIRST_VERSION_WITH_MEMBER_EPOCHS,
+        )
         if offsets:
             shard.commit(group_id, offsets)
             await committed(shard)

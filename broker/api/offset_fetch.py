@@ -47,6 +47,8 @@ async def offset_fetch(
         groups.append(answer)
         try:
             shard = await broker.groups.shard_of(asked.group_id)
+            if group := shard.consumer_group(asked.group_id):
+                group.admit_fetch(asked.member_id, asked.member_epoch)
             if request.require_stable and shard.offsets.in_flight(asked.group_id):
                 await committed(shard)
         except KafkaError as error:

@@ -39,7 +39,7 @@ _SLICE_S = 0.002
 async def list_transactional_ids(
     broker: Broker, context: RequestContext, request: ListTransactionsRequest
 ) -> ListTransactionsResponse:
-    from ottla.broker.transactions.patterns import Pattern
+    from ottla.broker.patterns import Pattern
 
     text, is_wanted = request.transactional_id_pattern, _filter(request)
     try:

@@ -28,6 +28,7 @@ _NEWER_ERRORS = {
     ErrorCode.COORDINATOR_LOAD_IN_PROGRESS: (2, ErrorCode.COORDINATOR_NOT_AVAILABLE),
     ErrorCode.TRANSACTION_ABORTABLE: (4, ErrorCode.INVALID_TXN_STATE),
     ErrorCode.GROUP_ID_NOT_FOUND: (6, ErrorCode.ILLEGAL_GENERATION),
+    ErrorCode.STALE_MEMBER_EPOCH: (6, ErrorCode.ILLEGAL_GENERATION),
 }
 _FROM_TRANSACTION_COORDINATOR = {
     ErrorCode.PRODUCER_FENCED: ErrorCode.INVALID_PRODUCER_EPOCH,
@@ -87,6 +88,7 @@ async def _store(
             request.generation_id_or_member_epoch,
             request.member_id,
             request.group_instance_id,
+            offsets,
         )
         if offsets:
             shard.commit(request.group_id, offsets, transaction)

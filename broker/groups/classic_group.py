@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum
 
 from ottla.broker.groups import consumer_protocol
-from ottla.broker.groups.records import GroupMetadataValue, MemberMetadata
+from ottla.broker.groups.records import GroupMetadataKey, GroupMetadataValue, MemberMetadata, Record
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.join_group import JoinGroupResponse
 from ottla.protocol.messages.sync_group import SyncGroupResponse
@@ -23,6 +23,12 @@ class GroupState(Enum):
     """From PREPARING_REBALANCE. Waits for the leader's assignment to be committed."""
     STABLE = "Stable"
     """From COMPLETING_REBALANCE."""
+
+    # A consumer group is EMPTY, STABLE or one of these, as its epochs say.
+    ASSIGNING = "Assigning"
+    """The targets are older than the group's epoch."""
+    RECONCILING = "Reconciling"
+    """Some member has not reached its target."""
 
 
 class Member:
@@ -117,6 +123,9 @@ class ClassicGroup:
         if not error and generation_id != self.generation_id:
             return ErrorCode.ILLEGAL_GENERATION
         return error
+
+    def tombstones(self) -> list[Record]:
+        return [(GroupMetadataKey(group=self.group_id), None)]
 
     def may_be_reading(self, topic: str) -> bool:
         if self.subscribed_topics is None:

@@ -87,7 +87,7 @@ class ClassicProtocol:
             self._join_without_id(group, request, joiner, reply)
         elif member_id in group.pending_member_ids and request.group_instance_id is None:
             self._forget_pending(group, member_id)
-            self._add(group, _new_member(member_id, request, joiner), request, reply)
+            self._add(group, new_member(member_id, request, joiner), request, reply)
         elif error := group.identify(member_id, request.group_instance_id):
             reply(join_error(error, member_id))
         else:
@@ -104,15 +104,14 @@ class ClassicProtocol:
         self, group: ClassicGroup, request: JoinGroupRequest, joiner: Joiner, reply: JoinReply
     ) -> None:
         instance_id = request.group_instance_id
-        name = joiner.client_id if instance_id is None else instance_id
-        member_id = f"{name[:_MEMBER_ID_PREFIX_CHARACTERS]}-{self._environment.new_uuid()}"
+        member_id = new_member_id(request, joiner, self._environment.new_uuid())
         if instance_id is None and joiner.needs_member_id_first:
             group.pending_member_ids.add(member_id)
             expire = partial(self._expire_pending, group, member_id)
             self._timers.schedule((group, "session", member_id), request.session_timeout_ms, expire)
             reply(join_error(ErrorCode.MEMBER_ID_REQUIRED, member_id))
             return
-        member = _new_member(member_id, request, joiner)
+        member = new_member(member_id, request, joiner)
         if instance_id is not None and instance_id in group.static_members:
             self._replace_static(group, group.static_members[instance_id], member, joiner, reply)
         else:
@@ -149,7 +148,7 @@ class ClassicProtocol:
         if superseded := group.awaiting_join.get(member.member_id):
             superseded(join_error(ErrorCode.REBALANCE_IN_PROGRESS, member.member_id))
         group.awaiting_join[member.member_id] = reply
-        self._rebalance(group)
+        self.rebalance(group)
 
     def _replace_static(
         self, group: ClassicGroup, old: Member, new: Member, joiner: Joiner, reply: JoinReply
@@ -190,7 +189,7 @@ class ClassicProtocol:
 
     # The join phase
 
-    def _rebalance(self, group: ClassicGroup) -> None:
+    def rebalance(self, group: ClassicGroup) -> None:
         if group.state is GroupState.PREPARING_REBALANCE:
             self._complete_join_if_ready(group)
         else:
@@ -356,7 +355,7 @@ class ClassicProtocol:
         is_waiting = member_id in group.awaiting_join or member_id in group.awaiting_sync
         if member.is_new or not is_waiting:
             self._expel(group, member, "was not heard from within its session timeout")
-            self._rebalance(group)
+            self.rebalance(group)
 
     def _expire_pending(self, group: ClassicGroup, member_id: str) -> None:
         self._forget_pending(group, member_id)
@@ -367,7 +366,7 @@ class ClassicProtocol:
         size = len(group.members)
         errors = [self._leave(group, member_id, instance_id) for member_id, instance_id in leavers]
         if len(group.members) < size:
-            self._rebalance(group)
+            self.rebalance(group)
         else:
             self._complete_join_if_ready(group)
         return errors
@@ -426,7 +425,12 @@ def _set_timeouts(member: Member, request: JoinGroupRequest) -> None:
     )
 
 
-def _new_member(member_id: str, request: JoinGroupRequest, joiner: Joiner) -> Member:
+def new_member_id(request: JoinGroupRequest, joiner: Joiner, uuid: str) -> str:
+    name = joiner.client_id if request.group_instance_id is None else request.group_instance_id
+    return f"{name[:_MEMBER_ID_PREFIX_CHARACTERS]}-{uuid}"
+
+
+def new_member(member_id: str, request: JoinGroupRequest, joiner: Joiner) -> Member:
     member = Member(member_id, request.group_instance_id)
     member.client_id, member.client_host = joiner.client_id, joiner.client_host
     member.protocols = _protocols(request)

@@ -1,13 +1,16 @@
-"""What can be read from the bytes that members of a `consumer` group exchange.
+"""The bytes that consumers exchange through the classic protocol.
 
-Later versions only add fields at the end, so every version is read as the first.
+Later versions only add fields at the end, so any version can be read as an earlier one.
 Clients may put anything there: unreadable bytes give None.
 """
 
-from ottla.protocol.codec import MalformedError, decode
+from collections.abc import Mapping
+
+from ottla.protocol.codec import MalformedError, decode, encode
 from ottla.protocol.messages.consumer_protocol import (
     ConsumerProtocolAssignment,
     ConsumerProtocolSubscription,
+    TopicPartition,
 )
 
 CONSUMER_PROTOCOL_TYPE = "consumer"
@@ -26,3 +29,36 @@ def assigned_partitions(assignment: bytes) -> list[tuple[str, int]] | None:
     except MalformedError:
         return None
     return [(each.topic, index) for each in topics for index in each.partitions]
+
+
+def read_subscription(metadata: bytes) -> ConsumerProtocolSubscription | None:
+    try:
+        return decode(ConsumerProtocolSubscription, _version(metadata), metadata[2:])
+    except MalformedError:
+        return None
+
+
+def read_assignment(assignment: bytes) -> ConsumerProtocolAssignment | None:
+    """No bytes are what a member has until it is first assigned something."""
+    if not assignment:
+        return ConsumerProtocolAssignment()
+    try:
+        return decode(ConsumerProtocolAssignment, 0, assignment[2:])
+    except MalformedError:
+        return None
+
+
+def write_subscription(topics: list[str]) -> bytes:
+    return bytes(2) + encode(ConsumerProtocolSubscription(topics=topics), 0)
+
+
+def write_assignment(partitions: Mapping[str, list[int]], subscription: bytes) -> bytes:
+    """In the version of the member's subscription, which it is sure to understand."""
+    version = _version(subscription)
+    topics = [TopicPartition(topic=name, partitions=each) for name, each in partitions.items()]
+    assignment = ConsumerProtocolAssignment(assigned_partitions=topics)
+    return version.to_bytes(2) + encode(assignment, version)
+
+
+def _version(subscription: bytes) -> int:
+    return min(int.from_bytes(subscription[:2]), ConsumerProtocolSubscription.MAX_VERSION)

@@ -2,10 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterator
 
 from ottla.broker.groups import consumer_protocol
 from ottla.broker.groups.classic_group import ClassicGroup
+from ottla.broker.groups.consumer.group import ConsumerGroup, by_name, topics_of
 from ottla.broker.groups.offsets import TopicPartition
+from ottla.controller.metadata import ClusterMetadata
 from ottla.controller.store.interface import Node
 from ottla.protocol.schema import INT32_MAX, INT64_MAX
 
@@ -81,23 +84,42 @@ def is_own_write(offset_node: Node, receipt_node: Node | None) -> bool:
     return receipt_node.data == receipt(offset, offset_node.version)
 
 
-def member_nodes(group: ClassicGroup) -> dict[str, bytes]:
+def member_nodes(
+    group: ClassicGroup | ConsumerGroup, metadata: ClusterMetadata
+) -> dict[str, bytes]:
     """The `ids` and `owners` nodes of a stable group, by path."""
     paths = GroupPaths(group.group_id)
     nodes = {}
+    for member_id, topics, partitions in _holdings(group, metadata):
+        registration = {
+            "version": 1,
+            "subscription": dict.fromkeys(topics, 1),
+            "pattern": "static",
+            "timestamp": str(group.state_timestamp_ms or 0),
+        }
+        data = json.dumps(registration, separators=(",", ":")).encode()
+        nodes[f"{paths.ids}/{escape(member_id)}"] = data
+        for partition in partitions:
+            nodes[partition_path(paths.owners, partition)] = member_id.encode()
+    return nodes
+
+
+def _holdings(
+    group: ClassicGroup | ConsumerGroup, metadata: ClusterMetadata
+) -> Iterator[tuple[str, list[str], list[TopicPartition]]]:
+    """Each member's id, topics and partitions."""
+    if isinstance(group, ConsumerGroup):
+        for consumer in group.members.values():
+            assigned = by_name(consumer.progress.assigned, metadata)
+            yield (
+                consumer.member_id,
+                sorted(topics_of([consumer.metadata], group.matches)),
+                [(name, index) for name, indexes in assigned.items() for index in indexes],
+            )
+        return
     for member in group.members.values():
         topics, partitions = None, None
         if group.is_consumer_group:
             topics = consumer_protocol.subscribed_topics(group.metadata_of(member))
             partitions = consumer_protocol.assigned_partitions(member.assignment)
-        registration = {
-            "version": 1,
-            "subscription": dict.fromkeys(topics or (), 1),
-            "pattern": "static",
-            "timestamp": str(group.state_timestamp_ms or 0),
-        }
-        data = json.dumps(registration, separators=(",", ":")).encode()
-        nodes[f"{paths.ids}/{escape(member.member_id)}"] = data
-        for partition in partitions or ():
-            nodes[partition_path(paths.owners, partition)] = member.member_id.encode()
-    return nodes
+        yield member.member_id, topics or [], partitions or []

@@ -13,7 +13,7 @@ class Listener(Protocol):
     """Told of changes as they happen. It must not block or raise."""
 
     def on_members_changed(self, group_id: str) -> None:
-        """A rebalance ended, a static member was replaced, or the group was deleted."""
+        """Members or their partitions may have changed, or the group was deleted."""
 
     def on_offset_committed(self, change: OffsetChange) -> None: ...
 

@@ -3,19 +3,22 @@
 from collections.abc import Mapping
 
 from ottla.broker.groups.classic_group import ClassicGroup, GroupState
+from ottla.broker.groups.consumer.group import ConsumerGroup
 from ottla.broker.groups.offsets import TopicPartition
 from ottla.broker.groups.records import OffsetCommitValue
 
 
 def expired_partitions(
-    group: ClassicGroup,
+    group: ClassicGroup | ConsumerGroup,
     offsets: Mapping[TopicPartition, OffsetCommitValue],
     now_ms: int,
     retention_ms: int,
 ) -> set[TopicPartition]:
     if group.state is GroupState.EMPTY:
         unused_since_ms = group.state_timestamp_ms
-    elif group.state is GroupState.STABLE and group.subscribed_topics is not None:
+    elif isinstance(group, ConsumerGroup) or (
+        group.state is GroupState.STABLE and group.subscribed_topics is not None
+    ):
         unused_since_ms = None
     else:
         return set()

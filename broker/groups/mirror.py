@@ -253,7 +253,7 @@ class Mirror:
         if group is None or not group.members:
             await mirror_pass.sync_members({})
         elif group.state is GroupState.STABLE:  # Otherwise the rebalance's end brings us back.
-            held = await mirror_pass.sync_members(tree.member_nodes(group))
+            held = await mirror_pass.sync_members(tree.member_nodes(group, self._metadata))
             # As a rule the previous coordinator holds them, and is about to let go.
             for path in sorted(set(held) - self._watched_paths):
                 freed = partial(self._on_held_node_changed, group_id, path)

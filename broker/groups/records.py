@@ -3,6 +3,7 @@
 A key starts with its record type and a value with its version, each an int16.
 """
 
+from ottla.broker.groups.consumer import records as consumer
 from ottla.broker.groups.journal import RawRecord
 from ottla.protocol.codec import EncodeError, MalformedError, decode, encode
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -56,18 +57,20 @@ class GroupMetadataValue(Struct, versions="0-4", flexible=4):
     members: list[MemberMetadata] = field([MemberMetadata])
 
 
-Key = OffsetCommitKey | GroupMetadataKey
-Value = OffsetCommitValue | GroupMetadataValue
+Key = OffsetCommitKey | GroupMetadataKey | consumer.ConsumerGroupKey
+Value = OffsetCommitValue | GroupMetadataValue | consumer.ConsumerGroupValue
 Record = tuple[Key, Value | None]
 
 _CLASSES_BY_TYPE: dict[int, tuple[type[Key], type[Value]]] = {
     0: (OffsetCommitKey, OffsetCommitValue),
     1: (OffsetCommitKey, OffsetCommitValue),
     2: (GroupMetadataKey, GroupMetadataValue),
+    **consumer.CLASSES_BY_TYPE,
 }
 _WRITTEN_TYPE_AND_VERSION: dict[type[Key], tuple[int, int]] = {
     OffsetCommitKey: (1, 4),
     GroupMetadataKey: (2, 3),
+    **{key: (record_type, 0) for record_type, (key, _) in consumer.CLASSES_BY_TYPE.items()},
 }
 
 

@@ -2,18 +2,20 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 from ottla.broker.groups import records
 from ottla.broker.groups.classic_group import ClassicGroup, GroupState, JoinReply, SyncReply
 from ottla.broker.groups.classic_protocol import ClassicProtocol, Joiner, join_error
+from ottla.broker.groups.consumer.group import ConsumerGroup
+from ottla.broker.groups.consumer.records import ConsumerGroupKey, ConsumerGroupValue, MetadataKey
 from ottla.broker.groups.environment import Environment
 from ottla.broker.groups.expiry import expired_partitions
 from ottla.broker.groups.journal import Append, Journal
 from ottla.broker.groups.offsets import OffsetChange, OffsetTable, TopicPartition
 from ottla.broker.groups.pending import PendingOffsets
 from ottla.broker.groups.records import (
-    GroupMetadataKey,
     GroupMetadataValue,
     OffsetCommitKey,
     OffsetCommitValue,
@@ -26,11 +28,15 @@ from ottla.protocol.messages.sync_group import SyncGroupRequest, SyncGroupRespon
 from ottla.protocol.schema import ZERO_ID
 
 if TYPE_CHECKING:
+    from ottla.broker.groups.consumer.protocol import ConsumerProtocol
     from ottla.broker.replication.partition import InTransaction
 
 # Generous bounds on what a batch and each record add to the keys and values in them.
 _BATCH_OVERHEAD_BYTES = 64
 _RECORD_OVERHEAD_BYTES = 24
+
+Group = ClassicGroup | ConsumerGroup
+_GroupT = TypeVar("_GroupT", ClassicGroup, ConsumerGroup)
 
 
 class GroupShard:
@@ -48,10 +54,20 @@ class GroupShard:
         self._is_started = False
         self._clean_up_is_scheduled = False
         self.journal = Journal(append, environment.clock.monotonic_ms)
-        self.groups: dict[str, ClassicGroup] = {}
+        self.groups: dict[str, Group] = {}
         self.offsets = OffsetTable()
         self.pending = PendingOffsets()
         self._classic = ClassicProtocol(environment, self.journal)
+
+    @cached_property
+    def consumers(self) -> "ConsumerProtocol":
+        from ottla.broker.groups.consumer.protocol import ConsumerProtocol
+
+        return ConsumerProtocol(self._environment, self.groups, self._write, self._classic)
+
+    def consumer_group(self, group_id: str) -> ConsumerGroup | None:
+        group = self.groups.get(group_id)
+        return group if isinstance(group, ConsumerGroup) else None
 
     def replay(
         self, record: Record, producer_id: int | None = None, is_taken_over: bool = False
@@ -59,12 +75,13 @@ class GroupShard:
         """A `producer_id` says that the record is in that producer's open transaction."""
         key, value = record
         if isinstance(key, OffsetCommitKey):
-            assert not isinstance(value, GroupMetadataValue)
+            assert isinstance(value, OffsetCommitValue | None)
             partition = (key.topic, key.partition)
             if value is None:
                 self.pending.delete(key.group, partition)
             else:
-                self._ensure_group(key.group)
+                if key.group not in self.groups:
+                    self._ensure_kind(key.group, ClassicGroup)
                 if producer_id is not None:
                     self.pending.add(producer_id, key.group, partition, value)
                     return
@@ -72,11 +89,23 @@ class GroupShard:
             self.offsets.replay(
                 OffsetChange(self.journal.end_offset, key.group, partition, value, is_taken_over)
             )
+        elif isinstance(key, ConsumerGroupKey):
+            assert isinstance(value, ConsumerGroupValue | None)
+            self._replay_consumer(key, value)
         elif isinstance(value, GroupMetadataValue):
-            self._ensure_group(key.group).replay(value)
-        elif group := self.groups.pop(key.group, None):
-            self._classic.abandon(group, ErrorCode.UNKNOWN_MEMBER_ID)
-            self._environment.listener.on_members_changed(key.group)
+            self._ensure_kind(key.group, ClassicGroup).replay(value)
+        elif isinstance(group := self.groups.get(key.group), ClassicGroup):
+            # Members wait only if it is becoming a consumer group, which they can join again.
+            self._classic.abandon(group, ErrorCode.REBALANCE_IN_PROGRESS)
+            self._drop_group(key.group)
+
+    def _replay_consumer(self, key: ConsumerGroupKey, value: ConsumerGroupValue | None) -> None:
+        if value is not None:
+            self._ensure_kind(key.group_id, ConsumerGroup).replay(key, value)
+        elif group := self.consumer_group(key.group_id):
+            group.replay(key, None)
+            if isinstance(key, MetadataKey):
+                self._drop_group(key.group_id)
 
     def replay_marker(self, producer_id: int, is_commit: bool, end_offset: int) -> None:
         self.journal.end_offset = end_offset
@@ -87,7 +116,10 @@ class GroupShard:
         """Call once the whole log has been replayed, and is known to be committed."""
         self.offsets.commit(self.journal.end_offset)
         for group in self.groups.values():
-            self._classic.resume(group)
+            if isinstance(group, ConsumerGroup):
+                self.consumers.roster.resume(group)
+            else:
+                self._classic.resume(group)
         self.drop_offsets_of_deleted_topics()
         self._is_started = True
         self._schedule_clean_up()
@@ -101,18 +133,40 @@ class GroupShard:
         self.journal.close()
         self._environment.timers.cancel(self)
         for group in self.groups.values():
-            self._classic.abandon(group, ErrorCode.NOT_COORDINATOR)
+            if isinstance(group, ConsumerGroup):
+                self.consumers.roster.abandon(group)
+            else:
+                self._classic.abandon(group, ErrorCode.NOT_COORDINATOR)
 
     # Membership
 
     def join(self, request: JoinGroupRequest, joiner: Joiner, reply: JoinReply) -> None:
-        if request.member_id and request.group_id not in self.groups:
-            reply(join_error(ErrorCode.UNKNOWN_MEMBER_ID, request.member_id))
+        member_id, group = request.member_id, self.consumer_group(request.group_id)
+        if group and group.members:
+            response = self.consumers.classic_members.join(group, request, joiner)
+            self.journal.when_committed(
+                lambda error: reply(join_error(error, member_id) if error else response)
+            )
+        elif member_id and (group or request.group_id not in self.groups):
+            reply(join_error(ErrorCode.UNKNOWN_MEMBER_ID, member_id))
         else:
-            self._classic.join(self._ensure_group(request.group_id), request, joiner, reply)
+            try:
+                if group:
+                    self.consumers.roster.downgrade(group)
+            except KafkaError as error:
+                reply(join_error(error.code))
+                return
+            classic = self._ensure_kind(request.group_id, ClassicGroup)
+            self._classic.join(classic, request, joiner, reply)
 
     def sync(self, request: SyncGroupRequest, reply: SyncReply) -> None:
-        if group := self.groups.get(request.group_id):
+        group = self.groups.get(request.group_id)
+        if isinstance(group, ConsumerGroup):
+            response = self.consumers.classic_members.sync(group, request)
+            self.journal.when_committed(
+                lambda error: reply(SyncGroupResponse(error_code=error) if error else response)
+            )
+        elif group:
             self._classic.sync(group, request, reply)
         else:
             reply(SyncGroupResponse(error_code=ErrorCode.UNKNOWN_MEMBER_ID))
@@ -121,12 +175,17 @@ class GroupShard:
         group = self.groups.get(request.group_id)
         if group is None:
             return ErrorCode.UNKNOWN_MEMBER_ID
+        if isinstance(group, ConsumerGroup):
+            return self.consumers.classic_members.heartbeat(group, request)
         return self._classic.heartbeat(
             group, request.member_id, request.group_instance_id, request.generation_id
         )
 
     def leave(self, group_id: str, leavers: list[tuple[str, str | None]]) -> list[ErrorCode]:
-        if group := self.groups.get(group_id):
+        group = self.groups.get(group_id)
+        if isinstance(group, ConsumerGroup):
+            return self.consumers.classic_members.leave(group, leavers)
+        if group:
             return self._classic.leave(group, leavers)
         return [ErrorCode.UNKNOWN_MEMBER_ID] * len(leavers)
 
@@ -139,19 +198,31 @@ class GroupShard:
         if group.state is not GroupState.EMPTY:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
         tombstones = _tombstones(group_id, sorted(self._stored_partitions(group_id)))
-        self._write_in_batches([*tombstones, (GroupMetadataKey(group=group_id), None)])
+        self._write_in_batches([*tombstones, *group.tombstones()])
 
     # Offsets
 
     def admit_commit(
-        self, group_id: str, generation_id: int, member_id: str, group_instance_id: str | None
+        self,
+        group_id: str,
+        generation_id: int,
+        member_id: str,
+        group_instance_id: str | None,
+        offsets: Mapping[TopicPartition, OffsetCommitValue] | None = None,
+        knows_member_epochs: bool = True,
     ) -> None:
-        """Raises KafkaError unless this client may commit. A member's commit is a sign of life."""
+        """Raises KafkaError unless this client may commit. It renews a classic group's session."""
         group = self.groups.get(group_id)
         if generation_id < 0 and (group is None or group.state is GroupState.EMPTY):
             return  # An administrator, or a consumer that assigns partitions to itself.
         if group is None:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
+        if isinstance(group, ConsumerGroup):
+            member = group.identify(member_id)
+            if not knows_member_epochs and not member.is_classic:
+                raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
+            member.admit_commit(generation_id, offsets or {})
+            return
         if error := group.check_generation(member_id, group_instance_id, generation_id):
             raise KafkaError(error)
         if group.state is GroupState.COMPLETING_REBALANCE:
@@ -159,7 +230,12 @@ class GroupShard:
         self._classic.renew_session(group, group.members[member_id])
 
     def admit_transactional_commit(
-        self, group_id: str, generation_id: int, member_id: str, group_instance_id: str | None
+        self,
+        group_id: str,
+        generation_id: int,
+        member_id: str,
+        group_instance_id: str | None,
+        offsets: Mapping[TopicPartition, OffsetCommitValue],
     ) -> None:
         """Raises KafkaError if the consumer that the producer speaks for has been replaced."""
         group = self.groups.get(group_id)
@@ -169,7 +245,9 @@ class GroupShard:
                 return  # Older producers cannot name a member.
         if group is None:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
-        if error := group.check_generation(member_id, group_instance_id, generation_id):
+        if isinstance(group, ConsumerGroup):
+            group.identify(member_id).admit_commit(generation_id, offsets)
+        elif error := group.check_generation(member_id, group_instance_id, generation_id):
             raise KafkaError(error)
 
     def commit(
@@ -256,24 +334,31 @@ class GroupShard:
             offsets, pending = self.offsets.latest(group_id), self.pending.partitions(group_id)
             expired = expired_partitions(group, offsets, now_ms, retention_ms).difference(pending)
             tombstones += _tombstones(group_id, sorted(expired))
-            is_unused = group.state is GroupState.EMPTY and not group.pending_member_ids
+            is_awaited = isinstance(group, ClassicGroup) and group.pending_member_ids
+            is_unused = group.state is GroupState.EMPTY and not is_awaited
             if is_unused and not pending and len(expired) == len(offsets):
-                tombstones.append((GroupMetadataKey(group=group_id), None))
+                tombstones += group.tombstones()
         with contextlib.suppress(KafkaError):
             self._write_in_batches(tombstones)
         self._clean_up_is_scheduled = False
         self._schedule_clean_up()
 
-    def _existing_group(self, group_id: str) -> ClassicGroup:
+    def _existing_group(self, group_id: str) -> Group:
         if group_id not in self.groups:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
         return self.groups[group_id]
 
-    def _ensure_group(self, group_id: str) -> ClassicGroup:
-        if group_id not in self.groups:
-            self.groups[group_id] = ClassicGroup(group_id)
+    def _ensure_kind(self, group_id: str, kind: type[_GroupT]) -> _GroupT:
+        """Offsets that are loaded before their group's records make a classic group at first."""
+        group = self.groups.get(group_id)
+        if not isinstance(group, kind):
+            group = self.groups[group_id] = kind(group_id)
             self._schedule_clean_up()
-        return self.groups[group_id]
+        return group
+
+    def _drop_group(self, group_id: str) -> None:
+        del self.groups[group_id]
+        self._environment.listener.on_members_changed(group_id)
 
     def _write(
         self,

@@ -43,6 +43,9 @@ class Timers:
         if next_ms is None or deadline_ms < next_ms:
             self._on_sooner()
 
+    def is_scheduled(self, key: Hashable) -> bool:
+        return key in self._due
+
     def cancel(self, key: Hashable) -> None:
         self._due.pop(key, None)
         if len(self._heap) > 2 * len(self._due) + 64:

@@ -28,6 +28,7 @@ from ottla.broker.settings.values import (
     POSITIVE_NUMBER,
     STRING,
     Kind,
+    any_of,
     int16,
     int32,
     int64,
@@ -215,7 +216,48 @@ class BrokerSettings(Settings):
     group_max_session_timeout_ms: int = declare(
         int32(), 1_800_000, "Longest session timeout that a member may ask for."
     )
-    group_max_size: int = declare(int32(1), INT_MAX, "Most members in a group.")
+    group_max_size: int = declare(int32(1), INT_MAX, "Most members in a classic group.")
+    group_consumer_session_timeout_ms: int = declare(
+        int32(1), 45_000, "Silence after which a consumer group drops a member."
+    )
+    group_consumer_min_session_timeout_ms: int = declare(
+        int32(1), 45_000, "Least group.consumer.session.timeout.ms that the broker starts with."
+    )
+    group_consumer_max_session_timeout_ms: int = declare(
+        int32(1), 60_000, "Most group.consumer.session.timeout.ms that the broker starts with."
+    )
+    group_consumer_heartbeat_interval_ms: int = declare(
+        int32(1), 5000, "Time between the heartbeats of a consumer group's members."
+    )
+    group_consumer_min_heartbeat_interval_ms: int = declare(
+        int32(1), 5000, "Least group.consumer.heartbeat.interval.ms that the broker starts with."
+    )
+    group_consumer_max_heartbeat_interval_ms: int = declare(
+        int32(1), 15_000, "Most group.consumer.heartbeat.interval.ms that the broker starts with."
+    )
+    group_consumer_assignment_interval_ms: int = declare(
+        int32(0), 1000, "Least time between two assignments of a consumer group."
+    )
+    group_consumer_min_assignment_interval_ms: int = declare(
+        int32(0), 0, "Least group.consumer.assignment.interval.ms that the broker starts with."
+    )
+    group_consumer_max_assignment_interval_ms: int = declare(
+        int32(0), 15_000, "Most group.consumer.assignment.interval.ms that the broker starts with."
+    )
+    group_consumer_max_size: int = declare(int32(1), INT_MAX, "Most members in a consumer group.")
+    group_consumer_assignors: tuple[str, ...] = declare(
+        any_of("uniform", "range").only(bool, "one or both of: uniform, range"),
+        ("uniform", "range"),
+        "The assignors that members may ask for. The first is the default.",
+    )
+    group_consumer_migration_policy: str = declare(
+        STRING.only(
+            lambda policy: policy.lower() in ("bidirectional", "upgrade", "downgrade", "disabled"),
+            "one of: bidirectional, upgrade, downgrade, disabled",
+        ),
+        "bidirectional",
+        "Which way a group with members may change between the classic and consumer protocols.",
+    )
     offset_metadata_max_bytes: int = declare(
         int32(), 4096, "Longest metadata that a committed offset may carry."
     )
@@ -361,6 +403,7 @@ class BrokerSettings(Settings):
         _settle_identity(values, static)
         _settle_listeners(values)
         _check_order(values, static, "group.min.session.timeout.ms", "group.max.session.timeout.ms")
+        _check_consumer_groups(values, static)
         _check_order(
             values, static, "log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"
         )
@@ -467,6 +510,16 @@ def _check_order(values: Mapping[str, Any], static: Mapping[str, str], low: str,
     if low in static:
         raise InvalidValueError(low, static[low], f"It must be at most {high} ({values[high]}).")
     raise InvalidValueError(high, static[high], f"It must be at least {low} ({values[low]}).")
+
+
+def _check_consumer_groups(values: Mapping[str, Any], static: Mapping[str, str]) -> None:
+    for name in ("session.timeout.ms", "heartbeat.interval.ms", "assignment.interval.ms"):
+        _check_order(values, static, f"group.consumer.min.{name}", f"group.consumer.{name}")
+        _check_order(values, static, f"group.consumer.{name}", f"group.consumer.max.{name}")
+    interval, timeout = "group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms"
+    if values[interval] >= values[timeout]:
+        name = interval if interval in static else timeout
+        raise InvalidValueError(name, static[name], f"{interval} must be below {timeout}.")
 
 
 def _usable(stored: Mapping[str, str]) -> dict[str, str]:
