@@ -7,6 +7,7 @@ from confluent_kafka import Consumer, Producer
 from kazoo.client import KazooClient
 from kazoo.exceptions import NoNodeError
 
+from compat_tests.groups.consumer.member import Consumer as ConsumerMember
 from compat_tests.groups.requests import assignment, subscription
 from compat_tests.harness.topics import create_topic
 from compat_tests.harness.waiting import wait_until
@@ -54,6 +55,20 @@ def data(zk, path):
 
 def wait_for(zk, path, expected):
     wait_until(lambda: data(zk, path) == expected, f"{path} to hold {expected}")
+
+
+def test_a_group_of_the_consumer_protocol_is_mirrored_too(group, zk, topic):
+    root = f"/consumers/{group.name}"
+    zk.create(f"{root}/offsets/t/1", b"12", makepath=True)
+    member = ConsumerMember(group, subscribed_topic_regex="t+").join()
+    assert group.offsets() == {(topic, 1): 12}
+    group.commit(topic, {0: 3}, **member.identity())
+    wait_for(zk, f"{root}/offsets/t/0", b"3")
+    wait_for(zk, f"{root}/owners/t/1", member.id.encode())
+    assert json.loads(data(zk, f"{root}/ids/{member.id}"))["subscription"] == {topic: 1}
+    member.leave()
+    wait_for(zk, f"{root}/owners/t/1", None)
+    wait_for(zk, f"{root}/ids/{member.id}", None)
 
 
 def test_kazoo_sees_the_broker_the_controller_and_the_topic(broker, zk):

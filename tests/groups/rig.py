@@ -16,7 +16,6 @@ from ottla.controller.metadata import (
     PartitionState,
     Position,
     TopicChange,
-    new_id,
 )
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.heartbeat import HeartbeatRequest
@@ -33,11 +32,24 @@ def settings_from(keywords):
 
 def create_topic(metadata, name, partitions=3):
     states = dict.fromkeys(range(partitions), PartitionState((1,), 1, 0, (1,)))
-    metadata.apply(MetadataUpdate(Position(1, 1), 1, topics=(TopicChange(name, new_id(), states),)))
+    # Ids follow from the order of creation, so that a seed replays exactly.
+    topic_id = (metadata.position.sequence + 1).to_bytes(16)
+    _update(metadata, topics=(TopicChange(name, topic_id, states),))
+
+
+def grow_topic(metadata, name):
+    topic = metadata.topics[name]
+    added = {len(topic.partitions): topic.partitions[0]}
+    _update(metadata, topics=(TopicChange(name, topic.topic_id, added),))
 
 
 def delete_topic(metadata, name):
-    return metadata.apply(MetadataUpdate(Position(1, 1), 1, deleted_topics=(name,)))
+    return _update(metadata, deleted_topics=(name,))
+
+
+def _update(metadata, **changes):
+    position = Position(1, metadata.position.sequence + 1)
+    return metadata.apply(MetadataUpdate(position, 1, **changes))
 
 
 class FakeClock:

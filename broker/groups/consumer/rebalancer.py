@@ -105,7 +105,7 @@ class Rebalancer:
         batch = [
             group.target_record(member_id, target)
             for member_id, target in self._new_targets(group).items()
-            if target != group.targets.get(member_id)
+            if frozenset(target) != group.targets.get(member_id)
         ]
         self.write(group.group_id, [*batch, group.assignment_epoch_record(group.epoch, now_ms)])
 
