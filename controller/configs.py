@@ -7,6 +7,7 @@ import re
 from ottla.controller import loading, znodes
 from ottla.controller.change import Change
 from ottla.controller.commands import AlterConfig
+from ottla.controller.group_configs import GROUP_CONFIGS, is_group_config_name
 from ottla.controller.ledger import Ledger
 from ottla.controller.metadata import BROKER_CONFIGS, DEFAULT_ENTITY, TOPIC_CONFIGS, ConfigChange
 from ottla.controller.quota_entities import QUOTA_CONFIGS, parse_quota_entity
@@ -60,7 +61,7 @@ class Configs:
         ]
         change.configs.append(ConfigChange(entity_type, name, config))
         await self._commit(change)
-        if entity_type in QUOTA_CONFIGS and not config:
+        if entity_type in (*QUOTA_CONFIGS, GROUP_CONFIGS) and not config:
             await self._prune(_lineage(entity_type, name))
 
     async def read_notices(self, watch: Watch) -> None:
@@ -95,7 +96,7 @@ class Configs:
                 await term.delete_tree(path)
 
     async def _prune(self, lineage: list[str]) -> None:
-        """Client ids come and go, so the znodes of their quotas must not pile up."""
+        """Client ids and groups come and go, so their znodes must not pile up."""
         with contextlib.suppress(NoNodeError, NotEmptyError, znodes.BadZnodeError):
             for path in lineage:
                 node = await self._store.get(path)
@@ -108,6 +109,8 @@ class Configs:
             return name in self._metadata.topics
         if entity_type in QUOTA_CONFIGS:
             return parse_quota_entity(entity_type, name) is not None
+        if entity_type == GROUP_CONFIGS:
+            return is_group_config_name(name)
         return entity_type == BROKER_CONFIGS and bool(_BROKER_NAME.fullmatch(name))
 
     async def _commit(self, change: Change) -> None:

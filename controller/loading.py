@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Container
 
 from ottla.controller import znodes
+from ottla.controller.group_configs import GROUP_CONFIGS
 from ottla.controller.leadership import initial_state
 from ottla.controller.metadata import (
     BROKER_CONFIGS,
@@ -58,6 +59,8 @@ async def read_all_configs(store: Store, topic_names: Collection[str]) -> list[C
     brokers = await store.children(f"/config/{BROKER_CONFIGS}") or []
     entities = [(BROKER_CONFIGS, name) for name in brokers]
     entities += [(TOPIC_CONFIGS, name) for name in topic_names]
+    groups = await store.children(f"/config/{GROUP_CONFIGS}") or []
+    entities += [(GROUP_CONFIGS, name) for name in groups]
     entities += await _quota_entities(store)
     found = {(each.entity_type, each.name): each for each in await read_configs(store, entities)}
     return [

@@ -25,10 +25,13 @@ class QuotaEntity(NamedTuple):
     def config_name(self) -> tuple[str, str]:
         """The entity type, and the path below that type's znode."""
         if self.user is None:
-            return CLIENT_CONFIGS, _escape(self.client_id or DEFAULT)
+            return CLIENT_CONFIGS, escape_name(self.client_id or DEFAULT)
         if self.client_id is None:
-            return USER_CONFIGS, _escape(self.user)
-        return USER_CONFIGS, f"{_escape(self.user)}/{CLIENT_CONFIGS}/{_escape(self.client_id)}"
+            return USER_CONFIGS, escape_name(self.user)
+        return (
+            USER_CONFIGS,
+            f"{escape_name(self.user)}/{CLIENT_CONFIGS}/{escape_name(self.client_id)}",
+        )
 
 
 def parse_quota_entity(entity_type: str, name: str) -> QuotaEntity | None:
@@ -44,7 +47,7 @@ def parse_quota_entity(entity_type: str, name: str) -> QuotaEntity | None:
         return None
 
 
-def _escape(name: str) -> str:
+def escape_name(name: str) -> str:
     if name == DEFAULT:
         return DEFAULT_ENTITY
     if name in (".", ".."):  # No znode can have these names.

@@ -40,6 +40,7 @@ PERMANENT_PATHS = (
     "/cluster",
     "/config/brokers",
     "/config/clients",
+    "/config/groups",
     "/config/topics",
     "/config/users",
     "/consumers",

@@ -13,15 +13,18 @@ from ottla.broker.api.describe_configs import ResourceType, check_resource, chec
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.settings import (
     ConfigType,
+    GroupSettings,
     TopicSettings,
     inert_broker_settings,
     inert_topic_settings,
     validate_broker_overrides,
+    validate_group_overrides,
     validate_topic_overrides,
 )
 from ottla.broker.settings.declaration import Setting
 from ottla.broker.settings.validate import broker_setting
 from ottla.broker.settings.values import LIST
+from ottla.controller.group_configs import GROUP_CONFIGS, group_config_name, is_group_config_name
 from ottla.controller.metadata import BROKER_CONFIGS, DEFAULT_ENTITY, TOPIC_CONFIGS
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages import alter_configs as legacy
@@ -144,6 +147,9 @@ async def _alter(broker: "Broker", resource: _Resource, validate_only: bool, rep
             name = str(broker.node_id) if resource.name else DEFAULT_ENTITY
             changes = _broker_changes(broker.metadata.config(entity_type, name), resource)
             inert = inert_broker_settings(changes)
+        case ResourceType.GROUP:
+            entity_type, name = GROUP_CONFIGS, group_config_name(resource.name)
+            changes, inert = _group_changes(broker, name, resource, replace), []
         case _:
             raise _no_settings(ResourceType(resource.type), replace)
     if not validate_only:
@@ -163,6 +169,21 @@ def _topic_changes(broker: "Broker", resource: _Resource, replace: bool) -> dict
     kept = {name: value for name, value in stored.items() if name not in changes}
     validate_topic_overrides(_without_deletions(changes), broker.settings.for_topic(kept))
     check_topic_exists(broker, resource.name)
+    return changes
+
+
+def _group_changes(
+    broker: "Broker", name: str, resource: _Resource, replace: bool
+) -> dict[str, str | None]:
+    if not is_group_config_name(name):
+        raise _invalid_request("The group's id is too long for it to have settings.")
+    stored = {} if replace else broker.metadata.config(GROUP_CONFIGS, name)
+    changes = {
+        edit.name: _new_value(edit, GroupSettings.declared.get(edit.name), stored)
+        for edit in resource.edits
+    }
+    kept = {key: value for key, value in stored.items() if key in GroupSettings.declared}
+    validate_group_overrides(_without_deletions({**kept, **changes}), broker.settings)
     return changes
 
 

@@ -11,8 +11,10 @@ from ottla.broker.settings import (
     ConfigSource,
     describe_broker,
     describe_cluster_defaults,
+    describe_group,
     describe_topic,
 )
+from ottla.controller.group_configs import GROUP_CONFIGS, group_config_name
 from ottla.controller.metadata import TOPIC_CONFIGS
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.describe_configs import (
@@ -103,8 +105,11 @@ def _entries(broker: "Broker", resource: DescribeConfigsResource) -> list[Config
             return describe_broker(broker.settings)
         case ResourceType.BROKER:
             return describe_cluster_defaults(broker.settings)
+        case ResourceType.GROUP:
+            stored = broker.metadata.config(GROUP_CONFIGS, group_config_name(name))
+            return describe_group(broker.settings, stored)
         case _:
-            # Loggers, groups and client metrics have no settings here, which is not an error.
+            # Loggers and client metrics have no settings here, which is not an error.
             return []
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 
 from ottla.broker.groups.offsets import OffsetChange
 from ottla.broker.groups.timers import Clock, Timers
-from ottla.broker.settings import BrokerSettings
+from ottla.broker.settings import BrokerSettings, GroupSettings
+from ottla.controller.group_configs import GROUP_CONFIGS, group_config_name
 from ottla.controller.metadata import ClusterMetadata
 
 
@@ -25,3 +26,7 @@ class Environment(NamedTuple):
     timers: Timers
     listener: Listener
     new_uuid: Callable[[], str]
+
+    def group_settings(self, group_id: str) -> GroupSettings:
+        overrides = self.metadata.config(GROUP_CONFIGS, group_config_name(group_id))
+        return GroupSettings(self.settings, overrides)

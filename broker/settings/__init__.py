@@ -8,9 +8,11 @@ from ottla.broker.settings.describe import (
     ConfigSynonym,
     describe_broker,
     describe_cluster_defaults,
+    describe_group,
     describe_topic,
 )
 from ottla.broker.settings.flags import listen_overrides
+from ottla.broker.settings.group import GroupSettings
 from ottla.broker.settings.listeners import Listener
 from ottla.broker.settings.load import load_settings
 from ottla.broker.settings.topic import TopicSettings
@@ -18,6 +20,7 @@ from ottla.broker.settings.validate import (
     inert_broker_settings,
     inert_topic_settings,
     validate_broker_overrides,
+    validate_group_overrides,
     validate_topic_overrides,
 )
 from ottla.broker.settings.values import ConfigType
@@ -28,16 +31,19 @@ __all__ = [
     "ConfigSource",
     "ConfigSynonym",
     "ConfigType",
+    "GroupSettings",
     "Listener",
     "SettingError",
     "TopicSettings",
     "describe_broker",
     "describe_cluster_defaults",
+    "describe_group",
     "describe_topic",
     "inert_broker_settings",
     "inert_topic_settings",
     "listen_overrides",
     "load_settings",
     "validate_broker_overrides",
+    "validate_group_overrides",
     "validate_topic_overrides",
 ]

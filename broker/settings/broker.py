@@ -221,28 +221,28 @@ class BrokerSettings(Settings):
         int32(1), 45_000, "Silence after which a consumer group drops a member."
     )
     group_consumer_min_session_timeout_ms: int = declare(
-        int32(1), 45_000, "Least group.consumer.session.timeout.ms that the broker starts with."
+        int32(1), 45_000, "Least consumer.session.timeout.ms that a group may have."
     )
     group_consumer_max_session_timeout_ms: int = declare(
-        int32(1), 60_000, "Most group.consumer.session.timeout.ms that the broker starts with."
+        int32(1), 60_000, "Most consumer.session.timeout.ms that a group may have."
     )
     group_consumer_heartbeat_interval_ms: int = declare(
         int32(1), 5000, "Time between the heartbeats of a consumer group's members."
     )
     group_consumer_min_heartbeat_interval_ms: int = declare(
-        int32(1), 5000, "Least group.consumer.heartbeat.interval.ms that the broker starts with."
+        int32(1), 5000, "Least consumer.heartbeat.interval.ms that a group may have."
     )
     group_consumer_max_heartbeat_interval_ms: int = declare(
-        int32(1), 15_000, "Most group.consumer.heartbeat.interval.ms that the broker starts with."
+        int32(1), 15_000, "Most consumer.heartbeat.interval.ms that a group may have."
     )
     group_consumer_assignment_interval_ms: int = declare(
         int32(0), 1000, "Least time between two assignments of a consumer group."
     )
     group_consumer_min_assignment_interval_ms: int = declare(
-        int32(0), 0, "Least group.consumer.assignment.interval.ms that the broker starts with."
+        int32(0), 0, "Least consumer.assignment.interval.ms that a group may have."
     )
     group_consumer_max_assignment_interval_ms: int = declare(
-        int32(0), 15_000, "Most group.consumer.assignment.interval.ms that the broker starts with."
+        int32(0), 15_000, "Most consumer.assignment.interval.ms that a group may have."
     )
     group_consumer_max_size: int = declare(int32(1), INT_MAX, "Most members in a consumer group.")
     group_consumer_assignors: tuple[str, ...] = declare(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ottla.broker.settings.broker import FALLBACKS, BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting
+from ottla.broker.settings.group import GroupSettings
 from ottla.broker.settings.listeners import join_listeners
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.validate import broker_setting
@@ -20,6 +21,7 @@ class ConfigSource(enum.IntEnum):
     DYNAMIC_DEFAULT_BROKER_CONFIG = 3
     STATIC_BROKER_CONFIG = 4
     DEFAULT_CONFIG = 5
+    DYNAMIC_GROUP_CONFIG = 8
 
 
 class ConfigSynonym(NamedTuple):
@@ -58,6 +60,18 @@ def describe_topic(settings: BrokerSettings, overrides: Mapping[str, str]) -> li
     return entries
 
 
+def describe_group(settings: BrokerSettings, overrides: Mapping[str, str]) -> list[ConfigEntry]:
+    entries = []
+    for name, setting in sorted(GroupSettings.declared.items()):
+        value = render(settings.value_of(f"group.{name}"))
+        synonyms = _synonyms(settings, settings.declared[f"group.{name}"])
+        if (own := _override(setting, overrides)) is not None:
+            value = own
+            synonyms.insert(0, ConfigSynonym(name, value, ConfigSource.DYNAMIC_GROUP_CONFIG))
+        entries.append(_entry(setting, value, synonyms, read_only=False))
+    return entries
+
+
 def describe_broker(settings: BrokerSettings) -> list[ConfigEntry]:
     names = {name for name, setting in settings.declared.items() if not setting.internal}
     names.update(settings.static, settings.cluster_defaults, settings.own)
@@ -76,7 +90,7 @@ def describe_cluster_defaults(settings: BrokerSettings) -> list[ConfigEntry]:
 
 
 def _override(setting: Setting, overrides: Mapping[str, str]) -> str | None:
-    """The topic's own value, if it has one that applies."""
+    """The topic's or group's own value, if it has one that applies."""
     try:
         return render(setting.parse(overrides[setting.name])) if setting.name in overrides else None
     except InvalidValueError:

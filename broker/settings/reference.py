@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ottla.broker.settings.broker import FALLBACKS, BrokerSettings
 from ottla.broker.settings.declaration import Setting
+from ottla.broker.settings.group import GroupSettings
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.validate import KAFKA_ONLY
 from ottla.broker.settings.values import LONG_MAX, render
@@ -35,6 +36,12 @@ def refreshed(page: str) -> str:
                 for s in topic
                 if not s.inert
             ),
+        ),
+        "## Group settings",
+        "For one group of the [consumer protocol](groups.md#the-consumer-protocol).",
+        _table(
+            ("Name", "Meaning", "Broker's default"),
+            ((f"`{s.name}`", s.help, f"`group.{s.name}`") for s in GroupSettings.declared.values()),
         ),
         "## Topic settings with no effect",
         "These are checked, stored and described as in Kafka. Setting one logs a warning.",

@@ -5,6 +5,7 @@ from typing import Any
 
 from ottla.broker.settings.broker import BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting, looks_secret, quoted
+from ottla.broker.settings.group import GroupSettings, group_limits
 from ottla.broker.settings.spelling import nearest
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.values import DOUBLE, LIST, STRING, int32, int64
@@ -74,6 +75,22 @@ def validate_topic_overrides(
         if low_ms > high_ms:
             raise _invalid_config(f"{low} ({low_ms}) must not be above {high} ({high_ms}).")
     return texts
+
+
+def validate_group_overrides(overrides: Mapping[str, str], broker: BrokerSettings) -> None:
+    """Check all of a group's configs together, or raise KafkaError."""
+    for name, text in overrides.items():
+        if name not in GroupSettings.declared:
+            raise _invalid_config(f"Unknown group config name: {_names([name])}")
+        _check_size(name, text)
+        low, high = group_limits(broker, name)
+        if not low <= _parse(GroupSettings.declared[name], text, ErrorCode.INVALID_CONFIG) <= high:
+            raise _invalid_config(f"{name} must be from {low} to {high} on this broker.")
+    settings = GroupSettings(broker, overrides)
+    if settings.consumer_heartbeat_interval_ms >= settings.consumer_session_timeout_ms:
+        raise _invalid_config(
+            "consumer.heartbeat.interval.ms must be below consumer.session.timeout.ms."
+        )
 
 
 def validate_broker_overrides(overrides: Mapping[str, str]) -> None:

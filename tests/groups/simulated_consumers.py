@@ -108,6 +108,8 @@ class ClassicClient(Client):
             request = join_request(GROUP, self.id, protocols, group_instance_id=self.instance_id)
             shard.join(request, Joiner("client", "/host"), answer)
         elif self.next_step == "sync":
+            # The classic protocol cannot tell a topic from a later one of the same name.
+            self.known_ids = set(metadata.topics_by_id)
             shard.sync(sync_request(GROUP, self.joined, self._assign()), answer)
         else:
             request = HeartbeatRequest(
@@ -152,7 +154,8 @@ class ClassicClient(Client):
             self.id, self.joined, self.next_step = response.member_id, response, "sync"
         elif self.next_step == "sync":
             given = consumer_protocol.read_assignment(response.assignment).assigned_partitions
-            before, self.owned = self.owned, by_id(given, self.rig.metadata)
+            meant = {each for each in by_id(given, self.rig.metadata) if each[0] in self.known_ids}
+            before, self.owned = self.owned, meant
             self.next_step = "join" if before - self.owned else "heartbeat"
 
     def leave(self):

@@ -27,7 +27,7 @@ from ottla.protocol.messages.consumer_group_heartbeat import (
 
 class Heartbeats:
     def __init__(self, environment: Environment, roster: Roster) -> None:
-        self._interval_ms = environment.settings.group_consumer_heartbeat_interval_ms
+        self._group_settings = environment.group_settings
         self._new_uuid = environment.new_uuid
         self._roster = roster
 
@@ -60,7 +60,9 @@ class Heartbeats:
         response = ConsumerGroupHeartbeatResponse(
             member_id=member_id,
             member_epoch=progress.epoch,
-            heartbeat_interval_ms=self._interval_ms,
+            heartbeat_interval_ms=self._group_settings(
+                group.group_id
+            ).consumer_heartbeat_interval_ms,
         )
         has_changed = progress is not before and progress.assigned.keys() != before.assigned.keys()
         if has_changed or request.member_epoch != before.epoch or _is_full(request):

@@ -28,6 +28,7 @@ Write = Callable[[Sequence[Record]], None]
 class Rebalancer:
     def __init__(self, environment: Environment, write: Write) -> None:
         self._settings = environment.settings
+        self._group_settings = environment.group_settings
         self._metadata = environment.metadata
         self._clock = environment.clock
         self._listener = environment.listener
@@ -100,7 +101,8 @@ class Rebalancer:
             return
         now_ms = self._clock.wall_ms()
         age_ms = now_ms - (group.state_timestamp_ms or 0)
-        if group.targets and 0 <= age_ms < self._settings.group_consumer_assignment_interval_ms:
+        interval_ms = self._group_settings(group.group_id).consumer_assignment_interval_ms
+        if group.targets and 0 <= age_ms < interval_ms:
             return
         batch = [
             group.target_record(member_id, target)

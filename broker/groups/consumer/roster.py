@@ -31,6 +31,7 @@ class Roster:
         classic: ClassicProtocol,
     ) -> None:
         self._settings = environment.settings
+        self._group_settings = environment.group_settings
         self._metadata = environment.metadata
         self._clock = environment.clock
         self._timers = environment.timers
@@ -91,7 +92,7 @@ class Roster:
     # Deadlines
 
     def renew_session(self, group: ConsumerGroup, member: Member) -> None:
-        timeout_ms = self._settings.group_consumer_session_timeout_ms
+        timeout_ms = self._group_settings(group.group_id).consumer_session_timeout_ms
         if classic := member.metadata.classic_member_metadata:
             timeout_ms = classic.session_timeout_ms
         self._expel_in(timeout_ms, group, member, _SESSION)

@@ -132,3 +132,12 @@ def test_with_migration_disabled_only_empty_groups_change(start_broker, open_gro
     assert group.member().try_join().error_code == ErrorCode.INCONSISTENT_GROUP_PROTOCOL
     consumer.leave()
     classic_owner(group, topic)
+
+
+@pytest.mark.differs("Kafka answers GROUP_ID_NOT_FOUND, after which a consumer does not rejoin")
+def test_a_member_that_was_dropped_from_a_group_that_went_back_can_join_again(group, topic):
+    classic_owner(group, topic)
+    consumer = Consumer(group, topic).join()
+    assert group.leave((consumer.id, None)) == [ErrorCode.NONE]
+    assert consumer.send().error_code == ErrorCode.UNKNOWN_MEMBER_ID
+    consumer.join()
