@@ -28,10 +28,8 @@ class QuotaEntity(NamedTuple):
             return CLIENT_CONFIGS, escape_name(self.client_id or DEFAULT)
         if self.client_id is None:
             return USER_CONFIGS, escape_name(self.user)
-        return (
-            USER_CONFIGS,
-            f"{escape_name(self.user)}/{CLIENT_CONFIGS}/{escape_name(self.client_id)}",
-        )
+        user, client_id = escape_name(self.user), escape_name(self.client_id)
+        return USER_CONFIGS, f"{user}/{CLIENT_CONFIGS}/{client_id}"
 
 
 def parse_quota_entity(entity_type: str, name: str) -> QuotaEntity | None:
