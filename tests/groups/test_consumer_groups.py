@@ -85,6 +85,17 @@ def test_a_new_coordinator_rebalances_a_group_that_had_just_gone_back_to_classic
     assert (rig.state, list(rig.group.members)) == ("PreparingRebalance", [classic.id])
 
 
+def test_a_cooperative_member_keeps_its_partitions_through_an_upgrade_in_mid_rebalance():
+    rig = Rig()
+    classic = ClassicClient(rig, ["t"], None)
+    for _ in range(3):
+        beat(classic)
+    classic.topics, classic.next_step = ["t", "none"], "join"
+    beat(classic)
+    rig.join(protocols={"sticky": subscription("t")})  # The group forgets what it had assigned.
+    assert (len(classic.owned), join(rig, "a").owned) == (3, set())
+
+
 def test_classic_members_inherit_in_a_group_that_may_not_go_back():
     rig = Rig(group_consumer_migration_policy="UPGRADE", group_consumer_assignment_interval_ms=0)
     consumer, classic = join(rig, "a"), ClassicClient(rig, ["t"], None)

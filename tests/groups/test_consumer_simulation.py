@@ -123,7 +123,9 @@ class World:
         rig.append_error, rig.commits_at_once = None, True
         rig.commit_log()
         self.clients.append(ConsumerClient(rig, ["t"], None, "last"))
-        for _ in range(150):
+        for turn in range(150):
+            if turn == 120:
+                grow_topic(rig.metadata, "t")
             for client in self.clients:
                 client.act()
                 client.act()
