@@ -1,14 +1,40 @@
 """Leaves out, by name, the tests whose tools are missing. In CI a missing tool fails the run."""
 
 import os
+import platform
+import re
 import shutil
+import subprocess
 from collections import Counter
 
 import pytest
 
-TOOLS = {"java": "Java (a JDK, 17 or later)", "kcat": "kcat"}
-COMMANDS = {"java": "javac", "kcat": "kcat"}
-MISSING = [marker for marker, command in COMMANDS.items() if not shutil.which(command)]
+GO_RELEASE = (1, 26)
+
+
+def _has_go():
+    if not shutil.which("go"):
+        return False
+    printed = subprocess.run(["go", "version"], capture_output=True, text=True, check=False).stdout
+    found = re.search(r"go(\d+)\.(\d+)", printed)
+    return bool(found) and tuple(map(int, found.groups())) >= GO_RELEASE
+
+
+TOOLS = {
+    "java": "Java (a JDK, 17 or later)",
+    "kcat": "kcat",
+    "go": "Go ({}.{} or later)".format(*GO_RELEASE),
+    "node": "Node.js with npm",
+    "linux_x86": "Linux on x86-64",
+}
+FOUND = {
+    "java": shutil.which("javac"),
+    "kcat": shutil.which("kcat"),
+    "go": _has_go(),
+    "node": shutil.which("node") and shutil.which("npm"),
+    "linux_x86": (platform.system(), platform.machine()) == ("Linux", "x86_64"),
+}
+MISSING = [marker for marker in TOOLS if not FOUND[marker]]
 LEFT_OUT = Counter()
 
 
