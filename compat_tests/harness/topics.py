@@ -44,7 +44,7 @@ def end_offsets(broker, topic, partitions=1):
     )
 
     def ask():
-        answers = connection.call(request).topics[0].partitions
+        answers = connection.call(request, version=7).topics[0].partitions
         offsets = {p.partition_index: p.offset for p in answers if not p.error_code}
         return len(offsets) == partitions and [offsets[index] for index in range(partitions)]
 
