@@ -65,14 +65,21 @@ def describe_broker(settings: BrokerSettings) -> list[ConfigEntry]:
 
 
 def describe_cluster_defaults(settings: BrokerSettings) -> list[ConfigEntry]:
-    """Only what was set live for all brokers."""
     source = ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG
     return [
         _entry(setting, text, [ConfigSynonym(name, text, source)], read_only=False)
         if (setting := broker_setting(name))
         else _unknown(name, [source])
-        for name, text in sorted(settings.cluster_defaults.items())
+        for name, text in sorted(_cluster_defaults(settings).items())
     ]
+
+
+def _cluster_defaults(settings: BrokerSettings) -> dict[str, str]:
+    """What was set live for all brokers, and the one default that a Kafka cluster always has."""
+    # Kafka stores it at the first start. Not here: that would overrule a later, stricter start.
+    name = "min.insync.replicas"
+    at_start = settings.static.get(name, str(settings.declared[name].default))
+    return {name: at_start, **settings.cluster_defaults}
 
 
 def _override(setting: Setting, overrides: Mapping[str, str]) -> str | None:
@@ -86,7 +93,7 @@ def _override(setting: Setting, overrides: Mapping[str, str]) -> str | None:
 def _layers(settings: BrokerSettings) -> list[tuple[ConfigSource, Mapping[str, str]]]:
     return [
         (ConfigSource.DYNAMIC_BROKER_CONFIG, settings.own),
-        (ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG, settings.cluster_defaults),
+        (ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG, _cluster_defaults(settings)),
         (ConfigSource.STATIC_BROKER_CONFIG, settings.static),
     ]
 

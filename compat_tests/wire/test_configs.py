@@ -157,8 +157,8 @@ def test_a_topic_lists_every_setting_with_its_type_and_default(configs, new_topi
     entries = configs.describe(TOPIC, new_topic()).values()
     assert {entry.name: (entry.config_type, entry.value) for entry in entries} == TOPIC_SETTINGS
     assert not any(entry.read_only or entry.is_sensitive for entry in entries)
-    # Kafka gives this one a cluster-wide value when it first starts.
-    assert {e.config_source for e in entries if e.name != "min.insync.replicas"} == {FROM_DEFAULT}
+    sources = {e.name: e.config_source for e in entries if e.config_source != FROM_DEFAULT}
+    assert sources == {"min.insync.replicas": FROM_CLUSTER}
 
 
 def test_a_broker_lists_what_tools_look_up(configs, broker):
@@ -362,7 +362,7 @@ def test_live_broker_configs_are_layered_and_outlast_a_restart(start_broker):
             ("message.max.bytes", "1048588", FROM_DEFAULT),
         ]
         cluster = configs.describe(BROKER, "")
-        assert cluster.keys() - {"min.insync.replicas"} == {"message.max.bytes"}
+        assert cluster.keys() == {"message.max.bytes", "min.insync.replicas"}
         assert cluster["message.max.bytes"].value == "2000"
         entries = configs.describe(BROKER, "1")
         assert entries["leader.replication.throttled.rate"].value == "9"
@@ -380,6 +380,35 @@ def test_live_broker_configs_are_layered_and_outlast_a_restart(start_broker):
         # A list starts from the built-in default, not from the broker's value.
         assert configs.alter(TOPIC, topic, ("cleanup.policy", APPEND, "delete")) == 0
         configs.wait_for(TOPIC, topic, "cleanup.policy", "delete")
+
+
+def test_min_insync_replicas_starts_as_a_default_of_the_cluster(start_broker):
+    key = "min.insync.replicas"
+    broker = start_broker({key: 2})
+    topic = create_topic(broker, "strict")
+    below = [(key, "2", FROM_START), (key, "1", FROM_DEFAULT)]
+    with Configs(broker.address) as configs:
+
+        def check(value):
+            cluster = [(key, value, FROM_CLUSTER)]
+            assert synonyms(configs.wait_for(BROKER, "", key, value)) == cluster
+            assert synonyms(configs.wait_for(BROKER, "1", key, value)) == cluster + below
+            assert synonyms(configs.wait_for(TOPIC, topic, key, value)) == cluster + below
+
+        check("2")
+        assert configs.alter(BROKER, "", (key, SET, "3")) == 0
+        check("3")
+
+
+@pytest.mark.differs(reason="Kafka keeps the value of the cluster's first start")
+def test_min_insync_replicas_can_be_raised_by_a_restart(start_broker):
+    broker = start_broker()
+    topic = create_topic(broker, "strict")
+    broker.stop()
+    broker.settings["min.insync.replicas"] = 2
+    broker.start()
+    with Configs(broker.address) as configs:
+        assert configs.describe(TOPIC, topic)["min.insync.replicas"].value == "2"
 
 
 def test_changes_reach_the_log(start_broker):
