@@ -311,10 +311,4 @@ DIFFERENCES = [
         "Reported in each reply",
         "The reader has to act on the first",
     ),
-    Difference(
-        "`min.insync.replicas` on a new cluster",
-        "Its source is the default",
-        "Its source is a live cluster default",
-        "The value is the same",
-    ),
 ]

@@ -363,9 +363,8 @@ class ClassicProtocol:
 
     def leave(self, group: ClassicGroup, leavers: list[tuple[str, str | None]]) -> list[ErrorCode]:
         """Takes (member id, group instance id) pairs, and gives an error for each."""
-        size = len(group.members)
         errors = [self._leave(group, member_id, instance_id) for member_id, instance_id in leavers]
-        if len(group.members) < size:
+        if ErrorCode.NONE in errors and group.state is not GroupState.EMPTY:
             self.rebalance(group)
         else:
             self._complete_join_if_ready(group)

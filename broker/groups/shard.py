@@ -214,7 +214,11 @@ class GroupShard:
         """Raises KafkaError unless this client may commit. It renews a classic group's session."""
         group = self.groups.get(group_id)
         if generation_id < 0 and (group is None or group.state is GroupState.EMPTY):
-            return  # An administrator, or a consumer that assigns partitions to itself.
+            # An administrator, or a consumer that assigns partitions to itself. As in Kafka,
+            # the group now exists, even if each offset is then refused.
+            if group is None:
+                self._ensure_kind(group_id, ClassicGroup)
+            return
         if group is None:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
         if isinstance(group, ConsumerGroup):
@@ -242,6 +246,8 @@ class GroupShard:
         if generation_id < 0:
             is_anonymous = not member_id and group_instance_id is None
             if is_anonymous or group is None or group.state is GroupState.EMPTY:
+                if group is None:
+                    self._ensure_kind(group_id, ClassicGroup)
                 return  # Older producers cannot name a member.
         if group is None:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)

@@ -30,11 +30,6 @@ from ottla.protocol.messages.describe_client_quotas import (
 )
 from ottla.protocol.messages.describe_groups import DescribeGroupsRequest
 from ottla.protocol.messages.describe_transactions import DescribeTransactionsRequest
-from ottla.protocol.messages.incremental_alter_configs import (
-    AlterableConfig,
-    AlterConfigsResource,
-    IncrementalAlterConfigsRequest,
-)
 from ottla.protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 
 SETTINGS = {
@@ -46,13 +41,14 @@ SETTINGS = {
     "log.segment.delete.delay.ms": 1000,
     "controller.quorum.append.linger.ms": 0,
     "group.coordinator.append.linger.ms": 0,
+    "group.consumer.assignors": "range",
+    "group.consumer.session.timeout.ms": 60_000,
     "group.consumer.assignment.interval.ms": 0,
     "group.consumer.assignor.offload.enable": False,
 }
 REQUESTS_PER_EPISODE = 150
 CLOSED, WAITING = "closed", "waiting"
 _CLIENT_ID = "differential"
-_BROKER = 4
 _FENCED = 47, 90
 _INIT_PRODUCER_ID, _CONCURRENT = 22, 51
 _PATIENCE_S = 5
@@ -73,6 +69,7 @@ _WEIGHTS = {
     24: 2,
     26: 3,
     28: 2,
+    68: 3,
     20: 0.3,
     27: 0.3,
 }
@@ -98,10 +95,6 @@ class Side:
         self._barriers = itertools.count(10**9)
         with Client(broker.address) as client:
             client.offsets_topic()
-            # A new Kafka cluster has this one as a live default.
-            config = AlterableConfig(name="min.insync.replicas", value="1")
-            resource = AlterConfigsResource(resource_type=_BROKER, configs=[config])
-            client.call(IncrementalAlterConfigsRequest(resources=[resource]))
             Producer(client, transactional_id=self._name).start()
             wait_until(
                 lambda: (

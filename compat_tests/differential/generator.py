@@ -96,6 +96,8 @@ class Generator:
             usual = [0, 0, 1]
         if (self._api, row.name) == ("CreatePartitions", "assignments"):
             usual = [None]
+        if (self._api, row.name) == ("ConsumerGroupHeartbeat", "topic_partitions"):
+            usual = [0] if self._member.generation < 0 else [None, 0, 1]
         count = self._pick(usual, odd)
         if count is None:
             return None
@@ -176,6 +178,8 @@ class Generator:
                 ]
             case "group_id" | "groups" | "groups_names" | "group_ids" | "coordinator_keys":
                 return [member.group] * 3 + world.groups, [f"{prefix}absent"]
+            case "member_id" if api == "ConsumerGroupHeartbeat" and member.generation < 0:
+                return [f"{prefix}m", f"{prefix}n"], [""]
             case "member_id":
                 return [member.member_id], ["", f"{prefix}stranger"]
             case "group_instance_id" | "instance_id":
@@ -301,5 +305,6 @@ _PLAIN_CHOICES = {
     "value": ([1e9, 2e9], [0.0, -1.0, 1e9 + 0.5]),
     "endpoint_type": ([1], [2, 9]),
     "response_partition_limit": ([2000, 2, 3], [0, -1]),
+    "subscribed_topic_regex": ([None], ["", "("]),
     "server_assignor": ([None, "range"], ["nonsense"]),
 }
