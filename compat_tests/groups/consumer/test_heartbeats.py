@@ -187,7 +187,7 @@ def test_a_pattern_matches_whole_names_and_adds_to_the_named_topics(group, new_t
 def test_a_group_outlives_a_crash_in_the_midst_of_a_handover(start_broker, open_group):
     broker = start_broker({**PROMPT, "group.consumer.max.size": 2})
     group, topic = open_group(broker), create_topic(broker, "t", 4)
-    first = Consumer(group, topic).join()
+    first = Consumer(group, topic).join().wait_for(4)
     group.commit(topic, {0: 5}, **first.identity())
     second = Consumer(group, topic, instance_id="i", rack_id="r").join()
     first.beat()
