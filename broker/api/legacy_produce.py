@@ -28,7 +28,8 @@ async def produce_messages(
 
 async def _convert(broker: Broker, request: ProduceRequest) -> _Refusals:
     """Puts a batch in each message set's place, or else nothing, which `produce` refuses."""
-    from ottla.broker.conversion import pacing, upward
+    from ottla.broker import pacing
+    from ottla.broker.conversion import upward
 
     # Of a partition that is named twice, only the last set counts.
     sets = {(t.name, data.index): data for t in request.topic_data for data in t.partition_data}
