@@ -32,6 +32,13 @@ DIFFERENCES = [
         "A faster start",
     ),
     Difference(
+        "ConsumerGroupHeartbeat from a former member of a group that is now classic",
+        "UNKNOWN_MEMBER_ID",
+        "GROUP_ID_NOT_FOUND",
+        "The consumer joins again",
+        lambda m: m.api == "ConsumerGroupHeartbeat" and (m.ours, m.theirs) == (25, 69),
+    ),
+    Difference(
         "A retry after the broker's restart",
         "Any of the last five batches is recognized",
         "Only the last",
