@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 
+from ottla.broker import pacing
 from ottla.broker.api.dispatch import Deferred, Reply, RequestContext, handles
 from ottla.broker.api.produce import produce
 from ottla.broker.core import Broker
@@ -28,7 +29,6 @@ async def produce_messages(
 
 async def _convert(broker: Broker, request: ProduceRequest) -> _Refusals:
     """Puts a batch in each message set's place, or else nothing, which `produce` refuses."""
-    from ottla.broker import pacing
     from ottla.broker.conversion import upward
 
     # Of a partition that is named twice, only the last set counts.
