@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from ottla.testing import Cluster
 
-_CLUSTERS = pytest.StashKey[list[tuple[str, "Cluster"]]]()
+# Not the stash or a new-style wrapper: this has to load in old releases of pytest too.
+_CLUSTERS = "_ottla_clusters"
 _SHOWN_CHARACTERS = 10_000
 
 
@@ -39,19 +40,16 @@ def _cluster(request: pytest.FixtureRequest, brokers: int) -> Iterator[Cluster]:
     marks = reversed(list(request.node.iter_markers("kafka_config")))
     config = {name: value for mark in marks for name, value in dict(*mark.args).items()}
     with Cluster(brokers, config) as cluster:
-        running = request.node.stash.setdefault(_CLUSTERS, [])
+        running = vars(request.node).setdefault(_CLUSTERS, [])
         running.append(entry := (request.fixturename, cluster))
         yield cluster
         running.remove(entry)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    for name, cluster in item.stash.get(_CLUSTERS, ()) if report.failed else ():
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    for name, cluster in getattr(item, _CLUSTERS, ()) if report.failed else ():
         for broker_id in cluster.broker_ids:
             text = cluster.log(broker_id)[-_SHOWN_CHARACTERS:]
             report.sections.append((f"Log of broker {broker_id} of {name}", text))
-    return report

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,18 +32,21 @@ def open_checkpoint(path: Path, job: dict[str, Any]) -> Iterator[Checkpoint]:
     """`job` holds what must not change from one run to the next."""
     path.mkdir(parents=True, exist_ok=True)
     note = files.read_state(path / _NOTE)
-    if note is None and set(os.listdir(path)) - {"_lock", f"{_NOTE}.tmp", "spark"}:
+    if note is None and set(os.listdir(path)) - {"_lock", f"{_NOTE}.tmp"}:
         raise PipelineError(
             f"{path} holds files that are not this job's checkpoint. Name a new or empty folder."
         )
-    if note is not None and note.get("job") != job:
-        theirs = note.get("job") or {}
+    if note and (theirs := note.get("job")) and theirs != job:
         key = next(key for key in [*job, *theirs] if theirs.get(key) != job.get(key))
         raise PipelineError(
             f"{path} is the checkpoint of another job, whose {key} is {theirs.get(key)!r}. "
             "Name another checkpoint folder."
         )
     with files.locked(path):
+        if not note:
+            # The folder is ottla's, but open to any job until one has run a batch.
+            files.write_state(path / _NOTE, {})
+            shutil.rmtree(path / "spark", ignore_errors=True)
         yield Checkpoint(path, note or {"job": job, "id": uuid.uuid4().hex})
 
 

@@ -21,6 +21,7 @@ _QUIET = {"spark.log.level": "OFF"}
 _PREFERRED = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.variant.allowDuplicateKeys": "true",
     # Without these writers, each batch is sorted by topic and date first.
     "spark.sql.maxConcurrentOutputFileWriters": "4",
     "parquet.block.size": str(32 << 20),

@@ -14,6 +14,7 @@ from ottla.pipeline.errors import PipelineError
 
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
+_GLOB = re.compile(r"[][{}*?\\]")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS gives its RENAME_SWAP the same value.
 
 
@@ -24,7 +25,12 @@ def local_path(path: PathLike) -> Path:
             f"{text} is not a folder on this machine. Jobs rely on atomic renames, so they need "
             "a local or mounted file system."
         )
-    return Path(text).resolve()
+    resolved = Path(text).resolve()
+    if ":" in str(resolved) and _GLOB.search(str(resolved)):
+        raise PipelineError(
+            f"Spark cannot read {resolved}: it has both a colon and one of []{{}}*?\\."
+        )
+    return resolved
 
 
 def for_writing(path: Path) -> str:
@@ -33,7 +39,7 @@ def for_writing(path: Path) -> str:
 
 def for_reading(path: Path) -> str:
     """Spark would take these characters for a glob."""
-    return re.sub(r"[][{}*?\\]", r"\\\g<0>", for_writing(path))
+    return _GLOB.sub(r"\\\g<0>", for_writing(path))
 
 
 def sync(path: Path) -> None:

@@ -6,6 +6,7 @@ if this job does not move them into place, the next one does.
 
 import os
 import shutil
+import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -25,6 +26,9 @@ class Output:
     def __init__(self, path: Path, state: dict[str, Any]) -> None:
         self.path = path
         self.state = state
+        # A batch runs in a thread that Spark owns, which goes on if the JVM dies.
+        self._lock = threading.RLock()
+        self._is_closed = False
         # Outside the table, where a reader's **/*.parquet does not find what Spark is writing.
         self._staging = path.with_name(f".{path.name[:200]}.staging")
         if path.is_mount() or not os.access(path.parent, os.W_OK):
@@ -34,7 +38,10 @@ class Output:
     def scratch(self) -> Iterator[Path]:
         """A path that does not exist yet, on the table's file system."""
         path = self._staging / uuid.uuid4().hex
-        self._staging.mkdir(exist_ok=True)
+        with self._writing():
+            if not (self.path / STATE_FILE).exists():
+                self._store(self.state)  # Or the next start would not know the folder for its own.
+            self._staging.mkdir(exist_ok=True)
         try:
             yield path
         finally:
@@ -47,27 +54,39 @@ class Output:
         removed: Sequence[Path] = (),
     ) -> None:
         """`added` maps paths within the table to the files that go there."""
-        if not added:
-            self._store(state)
-            return
-        pending = self.path / _PENDING
-        pending.mkdir(exist_ok=True)
-        for number, source in enumerate(added.values()):
-            files.sync(source)
-            source.replace(pending / str(number))
-        files.sync(pending)
-        intent = {"add": list(map(str, added)), "remove": list(map(str, removed)), "state": state}
-        self._store(self.state | {"pending": intent})
-        self.finish_commit()
+        with self._writing():
+            if not added:
+                self._store(state)
+                return
+            pending = self.path / _PENDING
+            pending.mkdir(exist_ok=True)
+            for number, source in enumerate(added.values()):
+                files.sync(source)
+                source.replace(pending / str(number))
+            files.sync(pending)
+            names = {"add": list(map(str, added)), "remove": list(map(str, removed))}
+            self._store(self.state | {"pending": names | {"state": state}})
+            self.finish_commit()
 
     def finish_commit(self) -> None:
-        if intent := self.state.get("pending"):
+        """By what is stored, which a failed step may have left ahead of `state`."""
+        with self._writing():
+            stored = files.read_state(self.path / STATE_FILE) or {}
+            if not (intent := stored.get("pending")):
+                return
+            moves = [
+                (self.path / _PENDING / str(n), self.path / to)
+                for n, to in enumerate(intent["add"])
+            ]
+            for source, target in moves:
+                if not (source.exists() or target.exists()):
+                    raise PipelineError(f"{source} is gone, and with it rows that were committed.")
             for name in intent["remove"]:
                 (self.path / name).unlink(missing_ok=True)
-            for number, name in enumerate(intent["add"]):
-                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                with suppress(FileNotFoundError):  # It was moved before a crash.
-                    (self.path / _PENDING / str(number)).replace(self.path / name)
+            for source, target in moves:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if source.exists():
+                    source.replace(target)
             for folder in {parent for name in intent["add"] for parent in Path(name).parents}:
                 files.sync(self.path / folder)
             self._store(intent["state"])
@@ -75,7 +94,7 @@ class Output:
     def replace(self, old: Sequence[Path], new: Path) -> None:
         """Puts one file in the place of several, which are in one folder of the table."""
         folder, names = old[0].parent, {path.name for path in old}
-        with self.scratch() as successor, suppress(OSError):
+        with self._writing(), self.scratch() as successor, suppress(OSError):
             successor.mkdir()
             for path in folder.iterdir():
                 if path.name not in names:
@@ -91,10 +110,21 @@ class Output:
             within = folder.relative_to(self.path)
             self.commit(self.state, {within / new.name: new}, [within / name for name in names])
 
-    def tidy(self) -> None:
-        self.finish_commit()
-        for path in (self._staging, self.path / _PENDING):
-            shutil.rmtree(path, ignore_errors=True)
+    def tidy(self, is_last: bool = False) -> None:
+        with self._writing():
+            try:
+                self.finish_commit()
+            finally:
+                self._is_closed = is_last
+            for path in (self._staging, self.path / _PENDING):
+                shutil.rmtree(path, ignore_errors=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock:
+            if self._is_closed:
+                raise PipelineError("The job has ended.")
+            yield
 
     def _store(self, state: dict[str, Any]) -> None:
         files.write_state(self.path / STATE_FILE, state)
@@ -123,9 +153,18 @@ def open_output(path: Path, first_state: dict[str, Any]) -> Iterator[Output]:
             yield output
         finally:
             with suppress(OSError):
-                output.tidy()
+                output.tidy(is_last=True)
 
 
 def written_files(staged: Path, suffix: str = ".parquet") -> dict[Path, Path]:
     """What Spark wrote, by its path within that folder."""
     return {path.relative_to(staged): path for path in sorted(staged.rglob(f"part-*{suffix}"))}
+
+
+def require_hidden(checkpoint: Path, table: Path) -> None:
+    is_inside = checkpoint.is_relative_to(table)
+    if is_inside and not "/".join(checkpoint.relative_to(table).parts).startswith(("_", ".")):
+        raise PipelineError(
+            f"Parquet readers would take the checkpoint {checkpoint} for data. "
+            "Start its name with _, or put it outside the output."
+        )

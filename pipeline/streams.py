@@ -28,13 +28,14 @@ class Stream:
         self._stop = stop or threading.Event()
         self._failure: Exception | None = None
         self._failures_in_a_row = 0
+        self._handling = threading.Lock()
 
     def writer(
         self, frame: DataFrame, handle: Callable[[DataFrame, int], None]
     ) -> DataStreamWriter:
         def guarded(batch: DataFrame, batch_id: int) -> None:
             try:
-                with explaining():
+                with self._handling, explaining():
                     handle(batch, batch_id)
             except Exception as error:
                 # The JVM would give it back only as text.
@@ -77,8 +78,11 @@ class Stream:
                 raise self._failure from None
             raise
         finally:
-            query.stop()
-            self._failure = None
+            try:
+                query.stop()
+            finally:
+                with self._handling:  # A JVM that has died does not wait for the batch.
+                    self._failure = None
 
 
 def _report(progress: dict[str, Any]) -> None:

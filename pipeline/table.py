@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,3 +75,18 @@ def read_raw(spark: SparkSession, path: Path, topic: str) -> DataFrame:
         return nothing.select("row.*")
     reader = spark.read.schema(_RAW_SCHEMA).option("basePath", files.for_writing(path))
     return reader.parquet(files.for_reading(folder)).drop("date")
+
+
+def committed_reach(path: Path, topic: str) -> dict[int, int]:
+    """With a commit whose files are still being moved into place."""
+    stored = files.read_state(path / STATE_FILE) or {}
+    newest = stored["pending"]["state"] if "pending" in stored else stored
+    return TableState.parse(newest).next_offsets[topic]
+
+
+def stray_files(path: Path) -> Iterator[Path]:
+    for file in path.rglob("*.parquet"):
+        parts = file.relative_to(path).parts
+        is_placed = [part.partition("=")[0] for part in parts[:-1]] == FOLDER_COLUMNS
+        if not (is_placed or parts[0].startswith(("_", "."))):
+            yield file

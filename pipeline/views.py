@@ -32,9 +32,15 @@ def analyze(
                 raise
         parts = re.findall(r"`((?:[^`]|``)*)`", missed)
         name = ".".join(parts)
-        alike = [name] if name in names else [n for n in names if n.lower() == name.lower()]
-        if len(alike) != 1:
+        fold = str if spark.conf.get("spark.sql.caseSensitive") == "true" else str.lower
+        alike = [each for each in names if fold(each) == fold(name)]
+        if not alike:
             raise kafka.unknown_topic(name)
+        if len(alike) > 1:
+            raise PipelineError(
+                f"SQL cannot tell the topics {' and '.join(alike)} apart. "
+                "Pass --conf spark.sql.caseSensitive=true."
+            )
         if len(parts) > 1 or name in registered:
             raise PipelineError(f"Put the topic's name in backticks: `{name}`.")
         registered.add(name)

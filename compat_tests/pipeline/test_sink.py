@@ -154,6 +154,9 @@ def test_bad_input_is_named_and_changes_nothing(at, client, table, tmp_path):
     (tmp_path / "theirs" / "metadata").write_text("theirs")
     refused("not this job's checkpoint", name, checkpoint=tmp_path / "theirs")
     refused("holds 'metadata' but no _table.json", name, to=tmp_path / "theirs")
+    (tmp_path / "work" / "spark").mkdir(parents=True)
+    refused("not this job's checkpoint", name, checkpoint=tmp_path / "work")
+    refused("take the checkpoint .* for data", name, checkpoint=table / "checkpoint")
     assert [path.name for path in (tmp_path / "theirs").iterdir()] == ["metadata"]
 
 
@@ -199,8 +202,23 @@ def test_a_given_schema_is_used_and_kept(at, client, table):
     client.append(topic, build(b"plain text"))
     with pytest.raises(PipelineError, match="no JSON object"):
         sink(topic.name, **job)
-    client.append(topic, build(b'{"at": "2026-01-31T12:00:00Z", "n": 1}'))
+    client.append(topic, build(b'{"at": "2026-01-31T12:00:00Z", "n": 1, "n": 2}'))
     sink(topic.name, schema="at timestamp", **job)
     assert rows_in(table, ["at", "new_fields"])[1] == (datetime(2026, 1, 31, 12, tzinfo=UTC), ["n"])
     with pytest.raises(PipelineError, match="another schema"):
         sink(topic.name, schema="at string", **job)
+
+
+def test_a_state_that_is_older_than_the_data_is_noticed(at, client, table):
+    topic, states = client.new_topic(), []
+    for _ in range(2):
+        client.append(topic, build(b"x"))
+        sink(topic.name, to=table, once=True, **at)
+        states.append((table / "_table.json").read_bytes())
+    (table / "_table.json").write_bytes(states[0])
+    with pytest.raises(PipelineError, match=r"has 2 rows, but _table\.json knows of 1"):
+        sink(topic.name, to=table, once=True, **at)
+    assert verify(topic.name, table, **at).ranges == [("differing", 0, 1, 1)]
+    shutil.copy(next(table.glob("topic=*/*/*.parquet")), table)
+    with pytest.raises(PipelineError, match="not in a topic's day"):
+        verify(topic.name, table, **at)

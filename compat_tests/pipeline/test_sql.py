@@ -148,3 +148,9 @@ def test_a_bad_query_gets_one_line(at, orders, monkeypatch, tmp_path, query, opt
     with pytest.raises(PipelineError, match=message) as failure:
         sql(query.format(orders.name), **options, **at)
     assert "\n" not in str(failure.value)
+
+
+def test_topics_that_differ_only_in_case_are_not_mixed_up(at, client, orders):
+    client.new_topic(name=orders.name.upper())
+    with pytest.raises(PipelineError, match="cannot tell the topics"):
+        sql(f"SELECT * FROM `{orders.name}`", **at)

@@ -1,6 +1,7 @@
 """The kit's own requests. Faults spare them, and the journal leaves them out."""
 
 import socket
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ TIMEOUT_MS = int(PATIENCE_S * 1000)
 class Client:
     def __init__(self, brokers: dict[int, BrokerProcess]) -> None:
         self._brokers = brokers
+        self.deadline = time.monotonic() + PATIENCE_S
+        """Until when `ask_leader` waits for one."""
 
     def healthy_ids(self) -> list[int]:
         return [node_id for node_id, broker in self._brokers.items() if broker.is_healthy]
@@ -94,12 +97,14 @@ class Client:
             ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
         )
 
+        left_s = round(max(self.deadline - time.monotonic(), 0.5), 1)
+
         def answered() -> Any:
-            [leader] = self.wait_for_leaders(topic, [index], PATIENCE_S)
+            [leader] = self.wait_for_leaders(topic, [index], left_s)
             answer = answer_in(self.call(request, leader, version))
             return None if answer.error_code in passing else answer
 
-        answer = wait_for(answered, lambda: f"the leader of {topic}-{index} to answer", PATIENCE_S)
+        answer = wait_for(answered, lambda: f"the leader of {topic}-{index} to answer", left_s)
         require_success(answer, f"{topic}-{index} refused the request")
         return answer
 

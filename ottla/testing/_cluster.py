@@ -7,6 +7,7 @@ import pkgutil
 import shutil
 import signal
 import tempfile
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
@@ -126,6 +127,7 @@ class Cluster:
     ) -> list[Record]:
         """Returns all of the topic's records, once there are at least that many."""
         client, offsets = self._client, dict[int, int]()
+        client.deadline = time.monotonic() + timeout_s
         found: list[Record] = []
 
         def enough() -> list[Record] | None:
@@ -209,6 +211,7 @@ class Cluster:
                 PATIENCE_S,
             )
         broker.is_isolated = True
+        self._wait_unlisted(broker_id)
 
     def heal(self, *broker_ids: int) -> None:
         """Ends the isolation of these, or of all."""
@@ -282,6 +285,15 @@ class Cluster:
         if self._folder and broker_id not in self._brokers:
             raise ValueError(f"There is no broker {broker_id!r}. The ids are {self.broker_ids}.")
         return self._brokers[broker_id]
+
+    def _wait_unlisted(self, broker_id: int) -> None:
+        client = self._client
+
+        def is_gone() -> bool | None:
+            views = client.views([]) if client.healthy_ids() else []
+            return all(each.node_id != broker_id for view in views for each in view.brokers) or None
+
+        wait_for(is_gone, lambda: f"the cluster to miss broker {broker_id}", PATIENCE_S)
 
     def _wait_listed(self, brokers: list[BrokerProcess]) -> None:
         wanted, client = {broker.node_id for broker in brokers if broker.is_healthy}, self._client

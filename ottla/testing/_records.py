@@ -14,7 +14,7 @@ _BATCH_BYTES, _BYTES_PER_RECORD = 500_000, 40
 _FETCH_BYTES = 8 << 20
 # The last versions that name a topic, and need no id.
 _PRODUCE, _FETCH, _LIST_OFFSETS = 12, 12, 7
-_EARLIEST, _READ_COMMITTED = -2, 1
+_EARLIEST, _LATEST, _READ_COMMITTED = -2, -1, 1
 
 
 class Record(NamedTuple):
@@ -56,7 +56,11 @@ def write(client: Client, topic: str, partition_count: int, records: Sequence[Re
 
 
 def start_offset(client: Client, topic: str, index: int) -> int:
-    wanted = [list_offsets.ListOffsetsPartition(partition_index=index, timestamp=_EARLIEST)]
+    return _list_offset(client, topic, index, _EARLIEST)
+
+
+def _list_offset(client: Client, topic: str, index: int, timestamp: int) -> int:
+    wanted = [list_offsets.ListOffsetsPartition(partition_index=index, timestamp=timestamp)]
     topics = [list_offsets.ListOffsetsTopic(name=topic, partitions=wanted)]
     request = list_offsets.ListOffsetsRequest(replica_id=-1, topics=topics)
     answer = client.ask_leader(
@@ -67,6 +71,8 @@ def start_offset(client: Client, topic: str, index: int) -> int:
 
 def read(client: Client, topic: str, index: int, offset: int) -> tuple[list[Record], int]:
     """What `read_committed` shows from there on, and the offset after that."""
+    # A new leader withholds this until it can show all that its predecessor acknowledged.
+    _list_offset(client, topic, index, _LATEST)
     records: list[Record] = []
     while True:
         wanted = fetch.FetchPartition(

@@ -22,9 +22,16 @@ from ottla.pipeline.decoding import ERROR_COLUMN, NEW_FIELDS_COLUMN
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import Kafka, Offsets
 from ottla.pipeline.merging import merge_small_files
-from ottla.pipeline.output import CHECKPOINT_FOLDER, Output, open_output, written_files
+from ottla.pipeline.output import (
+    CHECKPOINT_FOLDER,
+    STATE_FILE,
+    Output,
+    open_output,
+    require_hidden,
+    written_files,
+)
 from ottla.pipeline.streams import Stream
-from ottla.pipeline.table import FOLDER_COLUMNS, TableState
+from ottla.pipeline.table import FOLDER_COLUMNS, TableState, read_raw
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -71,6 +78,7 @@ def sink(
         raise PipelineError("The only decoding is json, and a schema needs it: pass --decode json.")
     path = files.local_path(to)
     checkpoint_path = files.local_path(checkpoint or path / CHECKPOINT_FOLDER)
+    require_hidden(checkpoint_path, path)
     # The table may move with a checkpoint that is inside it.
     job = {"kind": "sink", "table": "." if checkpoint_path.parent == path else str(path)}
     with (
@@ -79,6 +87,7 @@ def sink(
         connect("sink", connection) as (spark, kafka),
     ):
         _require_same_decoding(output, decode, schema)
+        _require_all_rows_known(spark, output)
         claimed.save()
         before, stream = TableState.parse(output.state), Stream(once, every_s, stop)
         group = group or f"ottla-sink-{path.name}"
@@ -104,6 +113,22 @@ def _require_same_decoding(output: Output, decode: str | None, schema: str | Non
         raise PipelineError(
             f"{output.path} has another schema. Leave out --schema, or write to a new folder."
         )
+
+
+def _require_all_rows_known(spark: SparkSession, output: Output) -> None:
+    """An old state file, as from a backup, would have records added again.
+
+    Fewer rows are the user's right, such as after removing old days. This reads only footers.
+    """
+    state = TableState.parse(output.state)
+    for folder in sorted(output.path.glob("topic=*")):
+        name = folder.name.removeprefix("topic=")
+        found, known = read_raw(spark, output.path, name).count(), state.records.get(name, 0)
+        if found > known:
+            raise PipelineError(
+                f"{folder} has {found:,} rows, but {STATE_FILE} knows of {known:,}. "
+                "It is older than the data, or files were added. `verify` names the rows."
+            )
 
 
 @dataclass

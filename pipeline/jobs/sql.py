@@ -14,7 +14,7 @@ from ottla.pipeline.checkpoint import open_checkpoint
 from ottla.pipeline.connection import Connection, connect
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.following import Following, Watermark
-from ottla.pipeline.output import CHECKPOINT_FOLDER, open_output
+from ottla.pipeline.output import CHECKPOINT_FOLDER, open_output, require_hidden
 from ottla.pipeline.printing import FORMATS
 from ottla.pipeline.streams import Stream
 
@@ -60,6 +60,8 @@ def sql(
     folder = files.local_path(to) if to and not topic else None
     with ExitStack() as stack:
         output, claimed = None, None
+        if folder and checkpoint:
+            require_hidden(files.local_path(checkpoint), folder)
         if folder:
             output = stack.enter_context(open_output(folder, {"job": "sql", "batch": -1}))
             if not follow and (output.state["batch"] >= 0 or "checkpoint" in output.state):

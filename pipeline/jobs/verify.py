@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from ottla.pipeline import files, positions
 from ottla.pipeline.connection import Connection, connect, logger
-from ottla.pipeline.errors import SparkFailedError, explaining
-from ottla.pipeline.kafka import Kafka, Offsets, total
-from ottla.pipeline.table import read_raw, read_table_state
+from ottla.pipeline.errors import PipelineError, SparkFailedError, explaining
+from ottla.pipeline.kafka import Kafka, total
+from ottla.pipeline.table import committed_reach, read_raw, read_table_state, stray_files
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
@@ -51,6 +51,10 @@ def verify(topic: str, table: files.PathLike, **connection: Unpack[Connection]) 
     """Compares each record's key, value, headers and timestamp with its row."""
     path = files.local_path(table)
     read_table_state(path, [topic])
+    if stray := next(stray_files(path), None):
+        raise PipelineError(
+            f"{stray} is not in a topic's day, so readers find rows that are not checked."
+        )
     with connect("verify", connection) as (spark, kafka):
         for _ in range(_ATTEMPTS - 1):
             try:
@@ -82,16 +86,17 @@ def _compare(spark: SparkSession, kafka: Kafka, topic: str, path: Path) -> Verdi
         f.max("record").alias("record"),
     )
     offset, rows, record = f.col("offset"), f.col("rows"), f.col("record")
-    # Beyond its reach, a running sink may have added rows since.
-    is_covered = offset < _of_partition({topic: reach})
+    # A running sink may have added rows since, but none beyond what it has committed by now.
+    is_unknown = offset >= _of_partition(committed_reach(path, topic))
+    is_covered = offset < _of_partition(reach)
     is_absent = is_covered & record.isNull()
     is_compacted = "compact" in kafka.topic_setting(topic, "cleanup.policy")
-    is_removed = f.lit(is_compacted) | (offset < _of_partition({topic: earliest}))
+    is_removed = f.lit(is_compacted) | (offset < _of_partition(earliest))
     is_unlike = (f.col("low") != record) | (f.col("high") != record)
     flags = {
         "missing": rows == 0,
         "repeated": rows > 1,
-        "differing": is_unlike | (is_absent & ~is_removed),
+        "differing": is_unlike | is_unknown | (is_absent & ~is_removed),
         "records": is_covered & (rows > 0),
         "not_compared": is_absent & is_removed,
     }
@@ -117,10 +122,9 @@ def _digests(frame: DataFrame, name: str) -> DataFrame:
     return frame.select("partition", "offset", digest.alias(name))
 
 
-def _of_partition(offsets: Offsets) -> Column:
+def _of_partition(by_partition: dict[int, int]) -> Column:
     from pyspark.sql import functions as f
 
-    [by_partition] = offsets.values()
     in_order = [by_partition.get(p, 0) for p in range(max(by_partition, default=0) + 1)]
     listed = f.expr(f"array({', '.join(f'{offset}L' for offset in in_order)})")
     return f.coalesce(f.get(listed, f.col("partition")), f.lit(0))

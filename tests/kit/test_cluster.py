@@ -122,3 +122,17 @@ def test_mistakes_are_named(kafka_broker):
         ValueError, "Did you mean NOT_COORDINATOR", kit.inject, "Fetch", error="NOT_COORDINATER"
     )
     refused(ValueError, "one of error, drop", kit.inject, "Fetch")
+
+
+def test_records_waits_until_a_new_leader_can_show_all_that_was_acknowledged(kafka_cluster):
+    kafka_cluster.seed("t", ["a", "b"])
+    leader = kafka_cluster.leader("t")
+    kafka_cluster.pause((leader + 1) % 3 + 1)
+    kafka_cluster.kill(leader)
+    assert values(kafka_cluster.records("t")) == [b"a", b"b"]
+
+
+def test_a_wait_for_a_partition_without_a_leader_keeps_to_its_timeout(kafka_cluster):
+    kafka_cluster.kill(kafka_cluster.leader(kafka_cluster.create_topic("t", replicas=1)))
+    with pytest.raises(TimeoutError, match=r"Waited (1|0\.\d) s for a leader"):
+        kafka_cluster.wait_for_records("t", timeout_s=1)

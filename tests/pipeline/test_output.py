@@ -120,3 +120,26 @@ def test_only_enough_files_of_like_size_are_merged(tmp_path):
     assert due_for_merging(tmp_path) == []
     create("small-last", 1000)
     assert [path.stat().st_size for path in due_for_merging(tmp_path)] == [1000] * FILES_PER_MERGE
+
+
+def test_a_batch_that_outlives_its_job_commits_nothing(tmp_path):
+    with open_output(tmp_path / "table", FIRST) as output:
+        add(output, "a")
+    with pytest.raises(PipelineError, match="has ended"):
+        add(output, "b")
+    assert visible(output.path) == "a"
+
+
+@pytest.mark.parametrize("failing", range(12))
+def test_a_sync_that_fails_loses_no_committed_row(tmp_path, monkeypatch, failing):
+    def sync(path):
+        if next(calls) == failing:
+            raise OSError("Input/output error")
+
+    calls = itertools.count()
+    with monkeypatch.context() as patch, contextlib.suppress(OSError):
+        patch.setattr(files, "sync", sync)
+        with open_output(tmp_path / "table", FIRST) as output:
+            add(output, "ab")
+    with open_output(tmp_path / "table", FIRST) as output:
+        assert visible(output.path) == output.state["rows"]
