@@ -34,7 +34,7 @@ class ClassicMembers:
         try:
             return self._join(group, request, joiner)
         except KafkaError as error:
-            return join_error(error.code, request.member_id)
+            return join_error(error.code)
 
     def _join(
         self, group: ConsumerGroup, request: JoinGroupRequest, joiner: Joiner
