@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 
+from ottla.broker import pacing
 from ottla.broker.api.dispatch import Deferred, Reply, RequestContext, handles
 from ottla.broker.api.produce import produce
 from ottla.broker.core import Broker
@@ -28,7 +29,7 @@ async def produce_messages(
 
 async def _convert(broker: Broker, request: ProduceRequest) -> _Refusals:
     """Puts a batch in each message set's place, or else nothing, which `produce` refuses."""
-    from ottla.broker.conversion import pacing, upward
+    from ottla.broker.conversion import upward
 
     # Of a partition that is named twice, only the last set counts.
     sets = {(t.name, data.index): data for t in request.topic_data for data in t.partition_data}
