@@ -76,6 +76,7 @@ class Rebalancer:
         if (
             topics_hash != group.topics_hash
             or matches != group.matches
+            or before.keys() - after.keys()
             or any(_interest(before.get(each)) != _interest(after.get(each)) for each in changed)
             or elect_assignor(before.values(), offered) != elect_assignor(after.values(), offered)
         ):
@@ -163,9 +164,9 @@ def hash_topics(names: Iterable[str], metadata: ClusterMetadata) -> int:
     return int.from_bytes(digest, signed=True) if topics else 0
 
 
-def _interest(member: MemberMetadataValue | None) -> tuple[set[str], str] | None:
+def _interest(member: MemberMetadataValue | None) -> tuple[set[str], str]:
     if member is None:
-        return None
+        return set(), ""
     return set(member.subscribed_topic_names), member.subscribed_topic_regex or ""
 
 
