@@ -17,6 +17,21 @@ def explanation_of(mismatch):
     return next((d for d in DIFFERENCES if d.covers and d.covers(mismatch)), None)
 
 
+def _names_nothing(request):
+    """With that, Kafka fails the whole of a DescribeTopicPartitions."""
+    return request.API_KEY == 75 and any(not topic.name for topic in request.topics)
+
+
+def _forgets_what_it_names(request):
+    named = {(t.topic, t.topic_id, p.partition) for t in request.topics for p in t.partitions}
+    forgotten = request.forgotten_topics_data
+    return any((t.topic, t.topic_id, index) in named for t in forgotten for index in t.partitions)
+
+
+def _asks_for_newest(request):
+    return any(each.timestamp == -3 for topic in request.topics for each in topic.partitions)
+
+
 DIFFERENCES = [
     Difference(
         "Versions that Kafka 4 dropped",
@@ -240,7 +255,7 @@ DIFFERENCES = [
         "An error that names the cause, for that part alone",
         "UNKNOWN_SERVER_ERROR, often for all of it",
         "It is an exception in Kafka, and no rule",
-        lambda m: m.path.endswith("error_code") and m.theirs == -1,
+        lambda m: (m.path.endswith("error_code") and m.theirs == -1) or _names_nothing(m.request),
     ),
     Difference(
         "A protocol named twice in JoinGroup, or a partition in WriteTxnMarkers",
@@ -256,18 +271,96 @@ DIFFERENCES = [
         lambda m: m.path == "protocol_name" and (m.ours, m.theirs) == ("", None),
     ),
     Difference(
-        "EndTxn with epoch -1",
+        "EndTxn 5 with the epoch before the current one, which no EndTxn raised",
         "PRODUCER_FENCED",
-        "Can pass for a retry at epoch 0",
-        "No producer has that epoch",
-        lambda m: m.api == "EndTxn" and m.request.producer_epoch < 0,
+        "Taken for a retry",
+        "That producer has been replaced",
+        lambda m: (m.api, m.version, m.ours) == ("EndTxn", 5, 90) and m.theirs in (0, 48),
+    ),
+    Difference(
+        "An entity named twice in AlterClientQuotas",
+        "Refused",
+        "Refused, but the first is applied",
+        "An error changes nothing",
+    ),
+    Difference(
+        "A partition named twice in DeleteRecords",
+        "Both are applied",
+        "Only the last",
+        "No client sends it",
+    ),
+    Difference(
+        "A partition that a Fetch both names and forgets",
+        "Forgotten",
+        "Answered once more",
+        "No client sends it",
+        lambda m: m.api == "Fetch" and _forgets_what_it_names(m.request),
+    ),
+    Difference(
+        "The list of aborted transactions of a deleted topic within a fetch session",
+        "Empty",
+        "Null",
+        "Clients read neither",
+        lambda m: (
+            m.path.endswith("aborted_transactions")
+            and m.request.session_epoch > 0
+            and (m.ours, m.theirs) == ([], None)
+        ),
+    ),
+    Difference(
+        "The offset with the greatest timestamp, if DeleteRecords has hidden that record",
+        "The next with that timestamp, or none",
+        "The hidden one",
+        "It cannot be read",
+        lambda m: (
+            m.api == "ListOffsets"
+            and _asks_for_newest(m.request)
+            and (m.ours == -1 or (m.path.endswith(".offset") and m.ours > m.theirs))
+        ),
+    ),
+    Difference(
+        "A list setting with a repeated item",
+        "Comes back without the repeat",
+        "CreateTopics echoes it",
+        "The meaning is the same",
+        lambda m: (m.ours, m.theirs) == ("delete", "delete,delete"),
+    ),
+    Difference(
+        "A static member that repeats its own joining ConsumerGroupHeartbeat",
+        "Succeeds",
+        "UNRELEASED_INSTANCE_ID",
+        "The reply may have been lost",
+        lambda m: m.api == "ConsumerGroupHeartbeat" and (m.ours, m.theirs) == (0, 111),
+    ),
+    Difference(
+        "A bad pattern in a ConsumerGroupHeartbeat that is wrong in another way too",
+        "INVALID_REGULAR_EXPRESSION",
+        "The other error",
+        "Both are true",
+        lambda m: m.path == "error_code" and m.ours == 128 and m.theirs != 0,
+    ),
+    Difference(
+        "Which member of a `consumer` group gets which partitions",
+        "As balanced as Kafka's choice, but it may be another",
+        "Its own choice",
+        "Member ids are random, and the assignors are ottla's own",
+        lambda m: m.api.startswith("ConsumerGroup") and "assignment." in m.path,
+    ),
+    Difference(
+        "A refused JoinGroup for an empty `consumer` group",
+        "Changes nothing",
+        "Deletes the group and its offsets",
+        "Committed offsets must not be lost",
+        lambda m: m.api == "ConsumerGroupDescribe" and (m.ours, m.theirs) == (0, 69),
     ),
     Difference(
         "A write outside its transaction, while other producers are being checked",
         "INVALID_TXN_STATE before Produce 11, and then TRANSACTION_ABORTABLE",
         "Either, at any version",
         "Older clients do not know the newer code",
-        lambda m: m.api == "Produce" and (m.ours, m.theirs) in [(48, 120), (120, 48)],
+        lambda m: (
+            m.api in ("Produce", "TxnOffsetCommit") and (m.ours, m.theirs) in [(48, 120), (120, 48)]
+        ),
     ),
     Difference(
         "A resource named twice in AlterConfigs",
@@ -293,10 +386,13 @@ DIFFERENCES = [
     Difference(
         "A deleted topic within a fetch session",
         "UNKNOWN_TOPIC_ID",
-        "UNKNOWN_TOPIC_OR_PARTITION",
+        "UNKNOWN_TOPIC_OR_PARTITION, or INCONSISTENT_TOPIC_ID",
         "Clients refresh their metadata after either",
         lambda m: (
-            m.api == "Fetch" and m.request.session_epoch > 0 and (m.ours, m.theirs) == (100, 3)
+            m.api == "Fetch"
+            and m.request.session_epoch > 0
+            and m.ours == 100
+            and m.theirs in (3, 103)
         ),
     ),
     Difference(

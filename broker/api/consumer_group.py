@@ -158,7 +158,7 @@ def _described(broker: "Broker", group: ConsumerGroup) -> DescribedGroup:
                 client_host=member.metadata.client_host,
                 subscribed_topic_names=member.metadata.subscribed_topic_names,
                 subscribed_topic_regex=member.metadata.subscribed_topic_regex,
-                assignment=_assignment(broker, member.progress.assigned),
+                assignment=_assignment(broker, member.progress.held),
                 target_assignment=_assignment(broker, group.target_of(member)),
                 member_type=_CLASSIC_MEMBER if member.is_classic else _CONSUMER_MEMBER,
             )

@@ -36,14 +36,14 @@ async def write_markers(
     broker: "Broker", marker: Marker, raises_epoch: bool, names: Iterable[PartitionName]
 ) -> dict[PartitionName, int]:
     """Writes to partitions that this broker leads. No error means that the marker is committed."""
-    if min(marker.producer_id, marker.producer_epoch) < 0:
-        return dict.fromkeys(names, ErrorCode.UNKNOWN_SERVER_ERROR)
     errors: dict[PartitionName, int] = dict.fromkeys(names, ErrorCode.NONE)
     deadline = trio.current_time() + _COMMIT_TIMEOUT_S
 
     async def write(name: PartitionName) -> None:
         try:
             partition = broker.replicas.get(*name)
+            if min(marker.producer_id, marker.producer_epoch) < 0:
+                raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR)
             if partition.topic == OFFSETS_TOPIC:
                 await broker.groups.write_marker(partition, marker, raises_epoch)
             else:

@@ -22,6 +22,7 @@ from compat_tests.wire.client import Client, creatable
 from ottla.broker.api.dispatch import ROUTES
 from ottla.protocol.codec import EncodeError
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
+from ottla.protocol.messages.consumer_group_describe import ConsumerGroupDescribeRequest
 from ottla.protocol.messages.create_topics import CreateTopicsRequest
 from ottla.protocol.messages.delete_topics import DeleteTopicsRequest
 from ottla.protocol.messages.describe_client_quotas import (
@@ -212,6 +213,14 @@ class Episode:
                 side.wait_for_markers(self._world.transactional_ids)
         if key in _GROUP_WRITES and self._waiting:
             self._collect_waiting()
+        if key in _GROUP_WRITES and self._world.has_consumer_groups and not self._has_diverged:
+            # A reply shows little of such a group, and a difference there spoils all that follows.
+            known, groups = (
+                len(self.mismatches),
+                [*self._world.groups, f"{self._world.prefix}absent"],
+            )
+            self._step(ConsumerGroupDescribeRequest(group_ids=groups), 1)
+            self._has_diverged = len(self.mismatches) > known
 
     def _collect_waiting(self):
         """Joins and syncs wait for other members. ottla's reply says when Kafka's is due."""

@@ -9,7 +9,7 @@ from compat_tests.wire import batches
 ODD_SHARE = 0.04
 """How often a field gets a value that is wrong or unusual."""
 # Naming a thing twice in these leaves the brokers in different states, which no reply shows.
-_WITHOUT_REPEATS = ("Produce", "JoinGroup", "WriteTxnMarkers")
+_WITHOUT_REPEATS = ("Produce", "JoinGroup", "WriteTxnMarkers", "AlterClientQuotas", "DeleteRecords")
 LONG_MS = 600_000
 UNKNOWN_ID = b"\x77" * 16
 STRANGER_ID = 1 << 40
@@ -49,6 +49,7 @@ class Generator:
     def __init__(self, chance, world):
         self._chance = chance
         self._world = world
+        self._isolation_level = chance.choice([0, 1])
 
     def request(self, request_class, version):
         world, chance = self._world, self._chance
@@ -94,6 +95,8 @@ class Generator:
         usual, odd = counts.get(row.name, ([1, 1, 1, 2], [0, 3, None, None]))
         if row.name.endswith(("_filter", "_filters")):
             usual = [0, 0, 1]
+        if self._api == "DescribeTopicPartitions":
+            odd = [3]  # None would mean all, and page through the topics of other episodes.
         if (self._api, row.name) == ("CreatePartitions", "assignments"):
             usual = [None]
         if (self._api, row.name) == ("ConsumerGroupHeartbeat", "topic_partitions"):
@@ -200,6 +203,8 @@ class Generator:
                 usual = [world.session[1]] if self._in_session else [-1, -1, 0]
                 self._session_epoch = self._pick(usual, [0, 99, -1])
                 return [self._session_epoch], []
+            case "isolation_level" if api == "Fetch":
+                return [self._isolation_level], []  # A session must keep to one.
             case "last_fetched_epoch":
                 return [-1] if self._session_epoch >= 0 else [-1, 0, 0, 1], []
             case "timestamp":

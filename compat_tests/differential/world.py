@@ -32,6 +32,7 @@ class World:
         self.producers = []
         self.members = []
         self.session = (0, 0)
+        self.has_consumer_groups = False
 
     def learn(self, request, version, response):
         getattr(self, f"_learn_{request.API_KEY}", lambda *_: None)(request, version, response)
@@ -59,6 +60,7 @@ class World:
 
     def _learn_68(self, request, version, response):
         if not response.error_code and response.member_id:
+            self.has_consumer_groups = True
             self._note(
                 Member(
                     request.group_id, response.member_id, request.instance_id, response.member_epoch

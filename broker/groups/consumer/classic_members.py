@@ -45,16 +45,17 @@ class ClassicMembers:
         roster.check_room(group, member_id, instance_id)
         if roster.policy == "disabled" or not _is_compatible(group, request):
             raise KafkaError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
+        if instance_id is None and not request.member_id and joiner.needs_member_id_first:
+            return join_error(ErrorCode.MEMBER_ID_REQUIRED, member_id)
+        if instance_id is not None and request.member_id:
+            group.identify(member_id, instance_id)
         subscription = consumer_protocol.read_subscription(request.protocols[0].metadata)
         if subscription is None:
             raise KafkaError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
-        holder = None
-        if instance_id is None:
-            if not request.member_id and joiner.needs_member_id_first:
-                return join_error(ErrorCode.MEMBER_ID_REQUIRED, member_id)
-        elif request.member_id:
-            group.identify(member_id, instance_id)
-        elif holder := group.static_members.get(instance_id):
+        holder = (
+            None if request.member_id or not instance_id else group.static_members.get(instance_id)
+        )
+        if holder is not None:
             roster.replace(group, holder, member_id)
         value = MemberMetadataValue(
             instance_id=instance_id,

@@ -116,7 +116,7 @@ class ConsumerGroup:
         return member
 
     def admit_fetch(self, member_id: str | None, epoch: int) -> None:
-        if member_id or epoch >= 0:
+        if member_id is not None or epoch >= 0:
             member = self.identify(member_id or "")
             if epoch != member.progress.epoch:
                 raise member.wrong_epoch()
