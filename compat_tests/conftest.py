@@ -38,7 +38,7 @@ def pytest_configure(config):
         "markers", "differs(reason): covers a documented difference, so is not run against Kafka"
     )
     config.addinivalue_line(
-        "markers", "old_formats: needs message format 0 or 1, so is not run against Kafka 4"
+        "markers", "old_formats: needs what Kafka 4 dropped, so is not run against it"
     )
 
 

@@ -370,11 +370,11 @@ DIFFERENCES = [
         lambda m: "AlterConfigs" in m.api and m.theirs == "waiting",
     ),
     Difference(
-        "A JoinGroup or SyncGroup that the member sends again while it waits",
-        "The first gets REBALANCE_IN_PROGRESS",
-        "The first is never answered",
+        "A JoinGroup or SyncGroup that waits while its member sends another, or is removed",
+        "An error",
+        "Often no answer",
         "Its connection is freed",
-        lambda m: m.theirs == "waiting" and m.ours.get("error_code") == 27,
+        lambda m: m.theirs == "waiting" and m.ours.get("error_code") in (25, 27, 82),
     ),
     Difference(
         "A Fetch without partitions that asks for a session",
@@ -413,5 +413,18 @@ DIFFERENCES = [
         "Reported once",
         "Reported in each reply",
         "The reader has to act on the first",
+    ),
+    Difference(
+        "A classic member's Heartbeat in a `consumer` group whose topics have changed",
+        "Starts the rebalance",
+        "That waits for a member of the new protocol",
+        "There may be none",
+        lambda m: m.api == "Heartbeat" and (m.ours, m.theirs) == (27, 0),
+    ),
+    Difference(
+        "A restart with another `min.insync.replicas`",
+        "It applies, until a live default is set",
+        "The first start's value stays",
+        "A stricter value must not be ignored",
     ),
 ]

@@ -57,8 +57,10 @@ class ClassicMembers:
         )
         if holder is not None:
             roster.replace(group, holder, member_id)
+        known = group.members[member_id].metadata if member_id in group.members else None
         value = MemberMetadataValue(
-            instance_id=instance_id,
+            instance_id=known.instance_id if known and instance_id is None else instance_id,
+            server_assignor=known.server_assignor if known else None,
             rack_id=subscription.rack_id,
             client_id=offer.client_id,
             client_host=offer.client_host,
