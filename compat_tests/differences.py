@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+_EMPTY_ASSIGNMENT_BYTES = 10
+
 
 class Difference(NamedTuple):
     case: str
@@ -26,6 +28,11 @@ def _forgets_what_it_names(request):
     named = {(t.topic, t.topic_id, p.partition) for t in request.topics for p in t.partitions}
     forgotten = request.forgotten_topics_data
     return any((t.topic, t.topic_id, index) in named for t in forgotten for index in t.partitions)
+
+
+def _is_tiny(fetch):
+    limits = [each.partition_max_bytes for topic in fetch.topics for each in topic.partitions]
+    return min([fetch.max_bytes, *limits]) <= 1
 
 
 def _asks_for_newest(request):
@@ -426,5 +433,56 @@ DIFFERENCES = [
         "It applies, until a live default is set",
         "The first start's value stays",
         "A stricter value must not be ignored",
+    ),
+    Difference(
+        "The list of aborted transactions when a Fetch's size limit cuts the reply",
+        "Those that overlap the records sent",
+        "Later ones too",
+        "Clients use only the former",
+        lambda m: (
+            m.path.endswith("aborted_transactions")
+            and _is_tiny(m.request)
+            and m.ours is not None
+            and all(each in (m.theirs or ()) for each in m.ours)
+        ),
+    ),
+    Difference(
+        "A transactional write after the same producer's refused one and a plain one",
+        "Accepted in sequence",
+        "OUT_OF_ORDER_SEQUENCE_NUMBER",
+        "No client mixes the two kinds",
+    ),
+    Difference(
+        "A member that drops topics while it still has partitions to give up",
+        "Hears of it once it has",
+        "Hears at once",
+        "One revocation at a time",
+        lambda m: (
+            m.api == "ConsumerGroupHeartbeat"
+            and m.path == "assignment"
+            and m.ours is None
+            and m.request.subscribed_topic_names is not None
+        ),
+    ),
+    Difference(
+        "DescribeGroups of a group that has just gone back to the classic protocol",
+        "Shows what each member holds",
+        "Shows what it was meant to get",
+        "Until the rebalance, only the former is safe",
+        lambda m: (
+            m.path.endswith("member_assignment")
+            and max(len(m.ours), len(m.theirs)) > _EMPTY_ASSIGNMENT_BYTES
+        ),
+    ),
+    Difference(
+        "A ConsumerGroupHeartbeat that cannot convert a classic group",
+        "Changes nothing",
+        "Also ends the joins that were waiting",
+        "An error changes nothing",
+        lambda m: (
+            m.ours == "waiting"
+            and m.api in ("JoinGroup", "SyncGroup")
+            and m.theirs["error_code"] == 27
+        ),
     ),
 ]

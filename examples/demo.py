@@ -14,6 +14,8 @@ SELECT date_format(window.start, 'HH:mm:ss') AS since, product,
        count(*) AS orders, round(sum(price), 2) AS revenue
 FROM orders
 GROUP BY window(timestamp, '10 seconds'), product
+ORDER BY window.start DESC, product
+LIMIT 9
 """
 PRICES = {"coffee": 3.2, "tea": 2.5, "cake": 4.1}
 
@@ -37,12 +39,12 @@ def main() -> None:
         feeder.start()
         print(f"A broker at {cluster.bootstrap_servers} gets 100 orders a second.")
         print(
-            f"Starting Spark. Each table has the rows that changed. Ctrl-C stops.\n{QUERY}",
+            f"Starting Spark. Each table has the latest three windows. Ctrl-C stops.\n{QUERY}",
             flush=True,
         )
         try:
             at = cluster.bootstrap_servers
-            sql(QUERY, follow=True, watermark="5 seconds", every_s=2, bootstrap_servers=at)
+            sql(QUERY, follow=True, every_s=2, bootstrap_servers=at)
         except PipelineError as error:
             raise SystemExit(f"ottla: {error}") from None
         finally:

@@ -68,7 +68,10 @@ class Following:
                 return writer.outputMode(candidate).start()
             except AnalysisException as error:
                 refusals.append(first_line(str(error)))
-        hint = "" if self.watermark else " An aggregate may need a window and --watermark."
+        hint = " An aggregate needs a window and --watermark."
+        if self.watermark:
+            column = self.watermark.column
+            hint = f" The watermark is on {column}. If the window is not, pass --event-time."
         raise PipelineError(f"This query cannot be followed to this target: {refusals[0]}{hint}")
 
     def _rows_of(self, name: str) -> DataFrame:

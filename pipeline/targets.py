@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Protocol
 
 from ottla.pipeline import staging
+from ottla.pipeline.connection import logger
 from ottla.pipeline.output import Output, written_files
 from ottla.pipeline.printing import Printer
 from ottla.pipeline.producing import produce
@@ -68,6 +69,8 @@ class ToFolder:
             output.commit(
                 output.state | {"batch": batch_id}, written_files(staged) if count else {}
             )
+        if count:
+            logger.info("Wrote %s rows to %s.", f"{count:,}", output.path)
 
 
 def _as_records(rows: DataFrame) -> DataFrame:

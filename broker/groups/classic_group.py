@@ -140,7 +140,7 @@ class ClassicGroup:
         self.protocol_name = elect_protocol([m.protocols for m in self.members.values()])
         self.state, self.state_timestamp_ms = GroupState.COMPLETING_REBALANCE, now_ms
         self.unsynced_member_ids = set(self.members)
-        self._read_subscriptions()
+        self.read_subscriptions()
 
     def to_record(self, assignments: Mapping[str, bytes], now_ms: int) -> GroupMetadataValue:
         return GroupMetadataValue(
@@ -181,7 +181,7 @@ class ClassicGroup:
         self.state = GroupState.STABLE if self.members else GroupState.EMPTY
         timestamp_ms = value.current_state_timestamp
         self.state_timestamp_ms = None if timestamp_ms < 0 else timestamp_ms
-        self._read_subscriptions()
+        self.read_subscriptions()
 
     def _replay_member(self, stored: MemberMetadata, protocol_name: str) -> None:
         member = self.members.get(stored.member_id)
@@ -198,7 +198,7 @@ class ClassicGroup:
         )
         member.assignment = stored.assignment
 
-    def _read_subscriptions(self) -> None:
+    def read_subscriptions(self) -> None:
         self.subscribed_topics = None
         if not self.is_consumer_group:
             return

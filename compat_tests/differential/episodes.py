@@ -51,7 +51,7 @@ REQUESTS_PER_EPISODE = 150
 CLOSED, WAITING = "closed", "waiting"
 _CLIENT_ID = "differential"
 _FENCED = 47, 90
-_INIT_PRODUCER_ID, _CONCURRENT = 22, 51
+_JOIN_GROUP, _INIT_PRODUCER_ID, _CONCURRENT = 11, 22, 51
 _PATIENCE_S = 5
 _MAY_WAIT = {11, 14}
 _GROUP_WRITES = {11, 12, 13, 14, 42, 68}
@@ -221,6 +221,10 @@ class Episode:
             )
             self._step(ConsumerGroupDescribeRequest(group_ids=groups), 1)
             self._has_diverged = len(self.mismatches) > known
+        if key == _JOIN_GROUP and self._world.has_consumer_groups:
+            # Kafka has deleted such a group by now, which it shows only later.
+            asked = ConsumerGroupDescribeRequest(group_ids=[request.group_id])
+            self._has_diverged |= sides[0].connection.call(asked).groups[0].group_state == "Empty"
 
     def _collect_waiting(self):
         """Joins and syncs wait for other members. ottla's reply says when Kafka's is due."""
@@ -269,6 +273,7 @@ class Episode:
         )
         # Kafka has aborted the successor's transaction by now, and ottla has not.
         self._has_diverged |= key == _INIT_PRODUCER_ID and ours["error_code"] in _FENCED
+        self._has_diverged |= self._world.has_mixed_writes
         if key == 1 and found:
             self._world.session = (0, 0)
         self._has_diverged |= key in _WRITES and any(_is_outcome(each) for each in found)

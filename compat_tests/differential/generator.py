@@ -254,6 +254,8 @@ class Generator:
 
 def _identity(item):
     """What an entry of a list is about."""
+    if hasattr(item, "entity"):
+        return {(part.entity_type, part.entity_name) for part in item.entity}
     rows = [row for row in getattr(item, "FIELDS", ()) if not row.is_array]
     count = 2 if "Topic" in type(item).__name__ or "Resource" in type(item).__name__ else 1
     return [getattr(item, row.name) for row in rows[:count]] or item

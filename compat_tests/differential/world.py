@@ -32,7 +32,7 @@ class World:
         self.producers = []
         self.members = []
         self.session = (0, 0)
-        self.has_consumer_groups = False
+        self.has_consumer_groups = self.has_mixed_writes = False
 
     def learn(self, request, version, response):
         getattr(self, f"_learn_{request.API_KEY}", lambda *_: None)(request, version, response)
@@ -42,6 +42,8 @@ class World:
         sent = [p.records for topic in request.topic_data for p in topic.partition_data]
         for batch, answer in zip(sent, answers, strict=False):
             if batch.producer and not answer.error_code:
+                is_outside = batch.producer.transactional_id and not batch.is_transactional
+                self.has_mixed_writes |= bool(is_outside)
                 batch.producer.sequences[batch.place] = batch.sequence + len(batch.records)
 
     def _learn_1(self, request, version, response):

@@ -72,7 +72,9 @@ def _prepare_target(kafka: Kafka, name: str, partition_count: int) -> Topic:
     # Retention would remove records with old timestamps as soon as they arrive.
     config = {"retention.ms": "-1", "message.timestamp.type": "CreateTime"}
     if kafka.create_topic(name, partition_count, config):
-        logger.info("Created %s with %d partition(s) and no retention.", name, partition_count)
+        logger.info(
+            "Created %s with %d partition(s), which keep records for ever.", name, partition_count
+        )
         for _ in range(_CREATION_ATTEMPTS):
             with contextlib.suppress(PipelineError):  # Brokers hear of it one by one.
                 return kafka.describe([name])[name]

@@ -17,6 +17,8 @@ from ottla.controller.metadata import ClusterMetadata
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.consumer_protocol import TopicPartition
 
+_NO_HASH = -1
+
 
 def upgrade(old: ClassicGroup, metadata: ClusterMetadata) -> list[Record]:
     """Members keep their partitions, and their generation becomes their epoch.
@@ -61,10 +63,11 @@ def upgrade(old: ClassicGroup, metadata: ClusterMetadata) -> list[Record]:
             group.progress_record(member.member_id, progress),
         ]
     # An unfinished rebalance is owed to the members, whatever the newcomer turns out to want.
+    # With no hash, the next look at the topics raises the epoch.
     is_rebalancing = bool(old.members) and old.state is not GroupState.STABLE
     return [
         *batch,
-        group.epoch_record(epoch + is_rebalancing, hash_topics(topics, metadata)),
+        group.epoch_record(epoch, _NO_HASH if is_rebalancing else hash_topics(topics, metadata)),
         group.assignment_epoch_record(epoch, 0),
     ]
 

@@ -161,6 +161,7 @@ class Roster:
                 group.set_protocols(successor, member.protocols)
         if leavers:
             self._classic.leave(group, [(member.member_id, None) for member in leavers])
+            group.read_subscriptions()
         elif members and not is_settled:
             self._classic.rebalance(group)
         return group
