@@ -485,4 +485,38 @@ DIFFERENCES = [
             and m.theirs["error_code"] == 27
         ),
     ),
+    Difference(
+        "A fetch session whose size limits let only one partition's batch through",
+        "Partitions take turns",
+        "They do too, in another order",
+        "No order is promised",
+    ),
+    Difference(
+        "A static member that goes from the `consumer` protocol to JoinGroup under one member id",
+        "The generation rises with a new subscription",
+        "It may stay",
+        "A restarted client has a new id",
+        lambda m: m.path == "generation_id" and m.request.member_id and m.request.group_instance_id,
+    ),
+    Difference(
+        "A member without topics that converts a classic group in mid-rebalance",
+        "The epoch rises",
+        "It stays",
+        "The others are owed their rebalance",
+        lambda m: (
+            m.path == "member_epoch"
+            and (m.request.member_epoch, m.request.subscribed_topic_names) == (0, [])
+        ),
+    ),
+    Difference(
+        "A member that joins again with another member's instance id",
+        "INVALID_REQUEST",
+        "It takes that one's place",
+        "It would hold two assignments",
+        lambda m: (
+            m.api == "ConsumerGroupHeartbeat"
+            and m.request.instance_id
+            and (m.ours, m.theirs) == (42, 0)
+        ),
+    ),
 ]

@@ -64,6 +64,9 @@ class Generator:
             [*world.members[-2:] * 2, *[nobody] * is_anonymous] or [nobody]
         )
         self._is_plain = self._api == "Produce" and (not world.producers or chance.random() < 0.4)
+        self._in_session = bool(world.session[0]) and chance.random() < 0.4
+        usual_epochs = [world.session[1]] if self._in_session else [-1, -1, 0]
+        self._session_epoch = self._pick(usual_epochs, [0, 99, -1])
         self._topic, self._index, self._config = world.topics[0], 0, "retention.ms"
         return self._struct(request_class)
 
@@ -197,14 +200,13 @@ class Generator:
             case "key" if api == "FindCoordinator":
                 return world.groups, [""]
             case "session_id":
-                self._in_session = world.session[0] and self._chance.random() < 0.4
                 return [world.session[0] if self._in_session else 0], [77]
             case "session_epoch":
-                usual = [world.session[1]] if self._in_session else [-1, -1, 0]
-                self._session_epoch = self._pick(usual, [0, 99, -1])
                 return [self._session_epoch], []
             case "isolation_level" if api == "Fetch":
                 return [self._isolation_level], []  # A session must keep to one.
+            case "max_bytes" | "partition_max_bytes":
+                return [1 << 20], [0, 1] if self._session_epoch < 0 else []
             case "last_fetched_epoch":
                 return [-1] if self._session_epoch >= 0 else [-1, 0, 0, 1], []
             case "timestamp":
@@ -262,15 +264,12 @@ def _identity(item):
 
 
 _OFFSETS = [0, 0, 0, 1, 2, 3, 5], [-1, -2, 99]
-_BYTE_LIMITS = [1 << 20], [0, 1]
 _PLAIN_CHOICES = {
     "acks": ([-1, 1], [2, -2]),
     "timeout_ms": ([30_000], []),
     "replica_id": ([-1], []),
     "max_wait_ms": ([0], [-1]),
     "min_bytes": ([0, 1], [-1]),
-    "max_bytes": _BYTE_LIMITS,
-    "partition_max_bytes": _BYTE_LIMITS,
     "isolation_level": ([0, 1], []),
     "current_leader_epoch": ([-1, 0], [1, -2]),
     "leader_epoch": ([0], [-1, 1]),

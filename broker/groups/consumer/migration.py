@@ -82,7 +82,7 @@ def downgrade(
     staying = [member for member in group.members.values() if member not in leavers]
     protocol = elect_protocol([member.protocols for member in staying]) if staying else None
     value = GroupMetadataValue(
-        protocol_type=group.protocol_type,
+        protocol_type=group.protocol_type if staying else "",
         generation=group.epoch if staying else 0,
         protocol=protocol,
         leader=staying[0].member_id if staying else None,
