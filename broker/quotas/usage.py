@@ -31,11 +31,14 @@ class Usage:
 
     def charge(self, limit: Limit, amount: float, now: float) -> None:
         key = limit.kind, limit.sharers
-        owed_s = self._owed_s(limit, now) + amount / limit.rate
+        allowance, owed_s = self._allowances.get(key), self._owed_s(limit, now)
+        if allowance and now - allowance.charged_at > self._burst_s + self._window_s:
+            # Kafka's windows have moved on by now. Whoever ran up the rest is still being held.
+            owed_s = min(owed_s, self._burst_s)
+        owed_s += amount / limit.rate
         if limit.kind is Kind.REQUEST:
             # Its waits are cut short, so the debt could otherwise grow for ever.
             owed_s = min(owed_s, 2 * (self._burst_s + self._window_s))
-        allowance = self._allowances.get(key)
         if allowance is None:
             self._make_room(now)
             allowance = self._allowances[key] = _Allowance(limit, now)
@@ -62,9 +65,6 @@ class Usage:
         if allowance is None:
             return 0
         owed_s = max(allowance.paid_off_at - now, 0)
-        if now - allowance.charged_at > self._burst_s + self._window_s:
-            # Kafka's windows have moved on by now. Whoever ran up the rest is still being held.
-            owed_s = min(owed_s, self._burst_s)
         if limit.rate > allowance.limit.rate:
             # A raised quota pays off sooner. A lowered one does not punish what was allowed.
             owed_s *= allowance.limit.rate / limit.rate

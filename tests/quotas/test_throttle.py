@@ -144,4 +144,4 @@ async def test_a_debt_is_forgotten_with_the_windows():
     throttle = throttle_of(new_quotas(producer_byte_rate=1000))
     assert spend(throttle, 500_000) == 490_000
     await trio.sleep(12)
-    assert spend(throttle, 10) == 10
+    assert spend(throttle, 500) == 500
