@@ -537,7 +537,7 @@ DIFFERENCES = [
         ),
     ),
     Difference(
-        "A first batch above sequence 0 in Produce 12 or later, after a refused write in an older version",
+        "A first batch above sequence 0 in Produce 12 or later, after a refused older Produce",
         "OUT_OF_ORDER_SEQUENCE_NUMBER",
         "Accepted",
         "No producer mixes the two flows",

@@ -64,6 +64,8 @@ class Kafka:
         self.client_options = {f"kafka.{key}": value for key, value in client.items()}
         self.source_options = {
             "includeHeaders": "true",
+            "kafka.max.poll.records": "5000",
+            "kafka.receive.buffer.bytes": "-1",
             "maxRecordsPerPartition": str(_RECORDS_PER_TASK),
             **self.client_options,
             "kafka.isolation.level": "read_committed",

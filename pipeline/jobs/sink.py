@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 BATCH_RECORDS = 5_000_000
 EVERY_S = 5
 _MAX_NEW_FIELDS = 100
+_ROWS_OF_A_LARGE_FILE = 100_000
 # Whatever the time zone of the session.
 _UTC_DATE = "date_from_unix_date(int(floor(unix_millis(timestamp) / 86400000)))"
 
@@ -223,8 +224,10 @@ class _Sink:
             state.next_offsets |= end
             self.output.commit(state.stored(), added)
         self._commit_to_group(end)
-        days = {name.parent for name in added if name.suffix == ".parquet"}
-        merge_small_files(self.spark, self.output, rows.schema, days)
+        days = [name.parent for name in added if name.suffix == ".parquet"]
+        # Large batches mean a backlog, which rewriting them would slow down several times.
+        if count < len(days) * _ROWS_OF_A_LARGE_FILE:
+            merge_small_files(self.spark, self.output, rows.schema, set(days))
 
     def _note_misfits(self, written: DataFrame, state: TableState, aside: Path) -> dict[Path, Path]:
         """Returns the files that list the rejected records."""
