@@ -21,8 +21,6 @@ _QUIET = {"spark.log.level": "OFF"}
 _PREFERRED = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-    # With a class loader for each session, generated code is compiled anew for every batch.
-    "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.variant.allowDuplicateKeys": "true",
     # Without these writers, each batch is sorted by topic and date first.
     "spark.sql.maxConcurrentOutputFileWriters": "4",
