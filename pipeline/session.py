@@ -28,8 +28,6 @@ _DEFAULTS = {
     "spark.app.name": "ottla",
     "spark.master": "local[*]",
     "spark.log.level": "ERROR",
-    # With a class loader for each session, a stream's generated code is compiled again and again.
-    "spark.sql.artifact.isolation.enabled": "false",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
 }
