@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from compat_tests.harness.brokers import KafkaBroker, OttlaBroker
+from compat_tests.harness.given import NEEDS_CONTROL, GivenBroker
 from compat_tests.wire.batches import Record, build, now_ms, parse
 from compat_tests.wire.client import (
     EARLIEST,
@@ -44,6 +45,8 @@ def fill(client):
 @pytest.fixture(scope="module", params=["stop", "kill"])
 def past(request, broker, tmp_path_factory):
     """What was written before the restart, and a `client` of the broker after it."""
+    if isinstance(broker, GivenBroker):
+        pytest.skip(NEEDS_CONTROL)
     folder = tmp_path_factory.mktemp("restart")
     own = KafkaBroker(folder, QUICK_RETURN) if broker.is_kafka else OttlaBroker(folder)
     with own:
