@@ -7,9 +7,9 @@ import trio
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.topic_rules import missing_topic_error
+from ottla.broker.clock import wall_ms
 from ottla.broker.core import Broker
 from ottla.broker.log.log import Log
-from ottla.broker.transactions.shard_runner import wall_ms
 from ottla.broker.transactions.state import State, Transaction, by_topic
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages import describe_transactions, list_transactions

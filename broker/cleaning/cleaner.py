@@ -1,7 +1,6 @@
 """Compacts this broker's logs, one at a time and the dirtiest first."""
 
 import logging
-import time
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,6 +10,7 @@ from ottla.broker.cleaning.compact import OvertakenError, compact
 from ottla.broker.cleaning.peers import UNKNOWN, WantedOffset, clean_everywhere
 from ottla.broker.cleaning.plan import Plan, is_compacted, plan, should_roll
 from ottla.broker.cleaning.worker import RoundFailedError, Worker
+from ottla.broker.clock import wall_ms
 from ottla.broker.log.log import Log
 from ottla.broker.log.upkeep import retain
 from ottla.broker.replication.partition import Partition
@@ -81,7 +81,7 @@ class Cleaner:
         return any([await self._clean(partition) for partition in dirtiest_first])
 
     async def _get_permits(self, partitions: list[Partition]) -> None:
-        now_ms, due = _now_ms(), {}
+        now_ms, due = wall_ms(), {}
         for partition in partitions:
             log = partition.log
             offset = log.compaction.due_offset(now_ms - log.settings.delete_retention_ms)
@@ -92,7 +92,7 @@ class Cleaner:
         self._permits = {p: due[p]._replace(offset=offset) for p, offset in reached.items()}
 
     def _plan(self, partition: Partition) -> Plan | None:
-        log, now_ms = partition.log, _now_ms()
+        log, now_ms = partition.log, wall_ms()
         is_resting = trio.current_time() - self._failed_at.get(log, -1e9) < _AFTER_FAILURE_S
         if is_resting or partition.durability.is_closed or not is_compacted(log):
             return None
@@ -128,7 +128,3 @@ class Cleaner:
             "Could not compact %s: %s. It is tried again in a minute.", log.folder.path, cause
         )
         self._failed_at[log] = trio.current_time()
-
-
-def _now_ms() -> int:
-    return int(time.time() * 1000)

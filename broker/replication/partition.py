@@ -1,12 +1,12 @@
 """One replica of a partition: its log, its role, and those who wait on it."""
 
 import logging
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 import trio
 
+from ottla.broker.clock import wall_ms
 from ottla.broker.log.durability import Durability
 from ottla.broker.log.flushing import Flusher
 from ottla.broker.log.log import Log
@@ -151,7 +151,7 @@ class Partition:
             producer = log.producers.by_id.get(producer_id)
             if producer is None or producer_epoch == producer.epoch:
                 return None
-        return log.producers.begin_verification(producer_id, producer_epoch, sequence, _now_ms())
+        return log.producers.begin_verification(producer_id, producer_epoch, sequence, wall_ms())
 
     def append(
         self,
@@ -175,7 +175,7 @@ class Partition:
         transaction: InTransaction | None = None,
     ) -> int:
         """Writes the broker's own keys and values as one batch, and returns the next offset."""
-        now_ms = _now_ms()
+        now_ms = wall_ms()
         stamped = [Record(0, now_ms, key, value) for key, value in records]
         if transaction is None:
             batch, header = build_batch(stamped)
@@ -195,7 +195,7 @@ class Partition:
 
         Where each marker `raises_epoch`, one that does not is a late copy of an earlier one.
         """
-        now_ms, log = _now_ms(), self.log
+        now_ms, log = wall_ms(), self.log
         batch, header = build_marker(marker, now_ms, self.rules.uses_log_append_time)
         followers = self._check_write(batch, needs_all=True)
         is_open = marker.producer_id in log.transactions.open
@@ -361,7 +361,3 @@ class Partition:
 def _call_once(watchers: set[Watcher]) -> None:
     while watchers:
         watchers.pop()()
-
-
-def _now_ms() -> int:
-    return int(time.time() * 1000)

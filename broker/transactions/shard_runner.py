@@ -3,13 +3,13 @@
 import contextlib
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
 import trio
 
+from ottla.broker.clock import wall_ms
 from ottla.broker.log.files import DamagedLogError
 from ottla.broker.producer_ids import NoProducerIdError, ProducerIds
 from ottla.broker.replication.partition import Partition
@@ -36,10 +36,6 @@ _AS_COORDINATOR_ERROR = {
     ErrorCode.MESSAGE_TOO_LARGE: ErrorCode.UNKNOWN_SERVER_ERROR,
     ErrorCode.RECORD_LIST_TOO_LARGE: ErrorCode.UNKNOWN_SERVER_ERROR,
 }
-
-
-def wall_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class ShardRunner:
