@@ -1,0 +1,1 @@
+"""What both ends of a secured connection know: ACLs, SASL and TLS settings, without sockets."""
