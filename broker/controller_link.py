@@ -14,6 +14,7 @@ from ottla.controller.feed import NotControllerError
 from ottla.controller.metadata import Endpoint, MetadataUpdate
 from ottla.controller.store.interface import Store, StoreUnavailableError
 from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.security.client import PLAINTEXT
 
 FEED_WAIT_S = 10
 """How long the controller holds a request for updates when there are none."""
@@ -31,6 +32,7 @@ class ControllerLink:
         self._node_id = node_id
         self._listener_name = listener_name
         self.cluster_id = ""
+        self.peer_security = PLAINTEXT
         self.local: ActiveController | None = None
         self._remote: Endpoint | None = None
         self._idle_peers: list[Peer] = []
@@ -115,7 +117,7 @@ class ControllerLink:
 
     async def _send(self, endpoint: Endpoint, message: Command | FollowFeed) -> bytes | None:
         idle = self._idle_peers
-        peer = idle.pop() if idle else Peer(endpoint, f"broker-{self._node_id}")
+        peer = idle.pop() if idle else Peer(endpoint, f"broker-{self._node_id}", self.peer_security)
         request = wire.to_request(self.cluster_id, message)
         try:
             response = await peer.call(request, wire.ControlResponse, _TIMEOUT_S)

@@ -1,16 +1,23 @@
 """This broker as a client of another."""
 
-import contextlib
+import functools
+import math
 import socket
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from ottla.broker.network.receiver import BadFrameError, Receiver
+from ottla.broker.network.sender import send_all
 from ottla.controller.metadata import Endpoint
 from ottla.protocol.codec import MalformedError
 from ottla.protocol.framing import decode_response, encode_request
 from ottla.protocol.schema import Request, Response
+from ottla.protocol.security.client import ClientSecurity
+from ottla.protocol.security.errors import AuthenticationError
+
+if TYPE_CHECKING:
+    from ottla.broker.network.tls import TlsStream
 
 _MAX_RESPONSE_BYTES = (1 << 31) - 1
 _R = TypeVar("_R", bound=Response)
@@ -20,13 +27,24 @@ class PeerError(Exception):
     """The request may or may not have been acted on."""
 
 
-class Peer:
-    """One request at a time. It connects on demand, and again after any failure."""
+class _Link:
+    """One connection."""
 
-    def __init__(self, endpoint: Endpoint, client_id: str) -> None:
+    def __init__(self, sock: socket.socket, tls: "TlsStream | None") -> None:
+        self.socket = sock
+        self.send_all = tls.send_all if tls else functools.partial(send_all, sock)
+        self.receiver = Receiver(tls or sock, _MAX_RESPONSE_BYTES, keeps_buffer=True)
+        self.log_in_at = -math.inf
+
+
+class Peer:
+    """One request at a time. It connects and logs in on demand, and again after any failure."""
+
+    def __init__(self, endpoint: Endpoint, client_id: str, security: ClientSecurity) -> None:
         self.endpoint = endpoint
         self._client_id = client_id
-        self._connection: tuple[socket.socket, Receiver] | None = None
+        self._security = security
+        self._link: _Link | None = None
 
     async def call(self, request: Request, expected: type[_R], timeout_s: float) -> _R:
         """Sends the request's newest version. Records in the reply last until the next call."""
@@ -35,6 +53,8 @@ class Peer:
                 response = await self._exchange(request)
         except BaseException as error:
             self.close()
+            if isinstance(error, AuthenticationError):
+                raise PeerError(str(error).rstrip(".")) from None
             if isinstance(error, OSError | BadFrameError | MalformedError | trio.TooSlowError):
                 raise PeerError(
                     getattr(error, "strerror", None) or str(error) or "no answer"
@@ -44,27 +64,40 @@ class Peer:
         return response
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection[0].close()
-            self._connection = None
+        if self._link is not None:
+            self._link.socket.close()
+            self._link = None
 
     async def _exchange(self, request: Request) -> Response:
-        if self._connection is None:
-            sock = await _connect(self.endpoint)
-            self._connection = sock, Receiver(sock, _MAX_RESPONSE_BYTES, keeps_buffer=True)
-        sock, receiver = self._connection
+        link = self._link or await self._open()
+        if self._security.new_login and trio.current_time() >= link.log_in_at:
+            began = trio.current_time()
+            login = await trio.to_thread.run_sync(self._security.new_login, abandon_on_cancel=True)
+            response = None
+            while step := login.next_request(response):
+                response = await self._round_trip(link, step)
+            link.log_in_at = began + login.renew_after_s
+        return await self._round_trip(link, request)
+
+    async def _open(self) -> _Link:
+        sock, tls = await _connect(self.endpoint), None
+        if self._security.tls:
+            from ottla.broker.network.tls import TlsStream
+
+            tls = TlsStream(sock, self._security.tls, self.endpoint.host)
+        link = self._link = _Link(sock, tls)
+        if tls:
+            await tls.shake_hands()
+        return link
+
+    async def _round_trip(self, link: _Link, request: Request) -> Response:
+        receiver = link.receiver
         receiver.release()
-        unsent = memoryview(encode_request(request, request.MAX_VERSION, 0, self._client_id))
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                unsent = unsent[sock.send(unsent) :]
-            if not unsent:
-                break
-            await trio.lowlevel.wait_writable(sock)
+        await link.send_all(encode_request(request, request.MAX_VERSION, 0, self._client_id))
         receiver.may_have_more = False
         while (frame := receiver.next_frame()) is None:
             if not receiver.may_have_more:
-                await trio.lowlevel.wait_readable(sock)
+                await trio.lowlevel.wait_readable(link.socket)
             if not receiver.receive():
                 raise ConnectionError("it closed the connection")
         return decode_response(type(request), request.MAX_VERSION, frame)[1]

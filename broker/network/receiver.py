@@ -1,8 +1,8 @@
 """Reads frames from a socket into reused memory, without copying them."""
 
 import mmap
-import socket
 import struct
+from typing import Protocol
 
 _POOLED_BYTES = 2 << 20
 _POOL_SIZE = 16
@@ -16,6 +16,12 @@ _NO_BUFFER = memoryview(b"")
 
 class BadFrameError(Exception):
     pass
+
+
+class Source(Protocol):
+    """A non-blocking socket, or TLS over one."""
+
+    def recv_into(self, room: memoryview, /) -> int: ...
 
 
 def _new_buffer(size: int) -> memoryview:
@@ -37,9 +43,7 @@ class Receiver:
         "may_have_more",
     )
 
-    def __init__(
-        self, sock: socket.socket, max_frame_bytes: int, keeps_buffer: bool = False
-    ) -> None:
+    def __init__(self, sock: Source, max_frame_bytes: int, keeps_buffer: bool = False) -> None:
         self._socket = sock
         self._max_bytes = max_frame_bytes
         self._keeps_buffer = keeps_buffer

@@ -18,6 +18,18 @@ _classic_head = struct.Struct(">ii").pack
 _flexible_head = struct.Struct(">iix").pack
 
 
+async def send_all(sock: socket.socket, data: bytes | memoryview, flags: int = 0) -> None:
+    while data:
+        try:
+            sent = sock.send(data, flags)
+        except BlockingIOError:
+            sent = 0
+        if sent == len(data):
+            return
+        data = memoryview(data)[sent:]
+        await wait_writable(sock)
+
+
 class Sender:
     __slots__ = ("_parts", "_socket", "queued_bytes")
 
@@ -42,31 +54,20 @@ class Sender:
                 chunk.append(part)
                 continue
             if part.size >= SENDFILE_BYTES:
-                await self._send(b"".join(chunk), _MORE)
+                await send_all(self._socket, b"".join(chunk), _MORE)
                 await self._send_file(part)
                 chunk, chunk_bytes = [], 0
             else:
                 chunk.append(part.read())
                 chunk_bytes += part.size
                 if chunk_bytes >= _COALESCE_BYTES:
-                    await self._send(b"".join(chunk), 0)
+                    await send_all(self._socket, b"".join(chunk))
                     chunk, chunk_bytes = [], 0
             turn_bytes += part.size
             if turn_bytes >= _BYTES_PER_TURN:
                 turn_bytes = 0
                 await checkpoint()
-        await self._send(b"".join(chunk), 0)
-
-    async def _send(self, data: bytes | memoryview, flags: int) -> None:
-        while data:
-            try:
-                sent = self._socket.send(data, flags)
-            except BlockingIOError:
-                sent = 0
-            if sent == len(data):
-                return
-            data = memoryview(data)[sent:]
-            await wait_writable(self._socket)
+        await send_all(self._socket, b"".join(chunk))
 
     async def _send_file(self, region: Region) -> None:
         position, end = region.position, region.position + region.size

@@ -7,6 +7,7 @@ import trio
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.settings import BrokerSettings
 from ottla.controller.metadata import ClusterMetadata
+from ottla.protocol.security.client import PLAINTEXT
 
 if TYPE_CHECKING:
     from ottla.broker.replication.partition import Partition
@@ -52,6 +53,8 @@ class Host:
         self.metadata = metadata
         self.logs = logs
         self.nursery = nursery
+        self.peer_security = PLAINTEXT
+        """How this broker connects to the others."""
         self.broker_epoch = -1
         self.lease_end = 0.0
         """Until then the store's session is sure to last, so no other broker can be made leader."""

@@ -21,10 +21,13 @@ _QUESTIONS_PER_REQUEST = 500
 class _Route(Generic[Question, Answer]):
     """To one registration of one broker."""
 
-    def __init__(self, broker_epoch: int, endpoint: Endpoint, client_id: str) -> None:
+    def __init__(self, broker_epoch: int, endpoint: Endpoint, host: Host) -> None:
         self.broker_epoch = broker_epoch
         self.waiting: list[tuple[Question, Reply[Answer | None]]] = []
-        self.idle = [Peer(endpoint, client_id) for _ in range(_CONNECTIONS_PER_BROKER)]
+        client_id = f"broker-{host.node_id}-transactions"
+        self.idle = [
+            Peer(endpoint, client_id, host.peer_security) for _ in range(_CONNECTIONS_PER_BROKER)
+        ]
         self.busy: dict[Peer, trio.CancelScope] = {}
 
 
@@ -69,7 +72,7 @@ class Couriers(Generic[Question, Answer]):
         endpoint = info.endpoints.get(host.settings.inter_broker_listener_name) if info else None
         if info is None or endpoint is None:
             return None
-        self._routes[node_id] = _Route(info.epoch, endpoint, f"broker-{host.node_id}-transactions")
+        self._routes[node_id] = _Route(info.epoch, endpoint, host)
         return self._routes[node_id]
 
     async def _carry(self, route: _Route[Question, Answer], peer: Peer) -> None:
