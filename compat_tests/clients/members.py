@@ -1,5 +1,6 @@
 """Group members as real processes, which can leave or be killed."""
 
+import signal
 import subprocess
 from pathlib import Path
 
@@ -25,7 +26,9 @@ class Member:
 
     def leave(self):
         self._process.terminate()
-        self._process.wait(GROUP_TIMEOUT_S)
+        status = self._process.wait(GROUP_TIMEOUT_S)
+        # A JVM reports the signal, even after its shutdown hooks have run.
+        assert status in (0, 128 + signal.SIGTERM), self.output()[-3000:]
 
     def kill(self):
         self._process.kill()

@@ -1,5 +1,7 @@
 """Groups of real consumer processes rebalance, and lose and repeat nothing."""
 
+import contextlib
+
 import pytest
 
 from compat_tests.clients.members import GROUP_TIMEOUT_S, wait_until_shared
@@ -40,7 +42,8 @@ def read_by(*members):
 
 
 def assert_read_once(members, expected):
-    wait_until(lambda: len(read_by(*members)) >= len(expected), "every record", GROUP_TIMEOUT_S)
+    with contextlib.suppress(TimeoutError):  # The comparison says more.
+        wait_until(lambda: len(read_by(*members)) >= len(expected), "records", GROUP_TIMEOUT_S)
     assert read_by(*members) == expected
 
 

@@ -3,12 +3,14 @@
 Arguments: SERVERS INPUT OUTPUT GROUP TRANSACTIONAL_ID. It aborts some transactions on purpose.
 """
 
+import os
 import random
 import sys
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer
 
 ABORTED = b"aborted"
+_STUCK_S = 5
 _QUICK = {
     "reconnect.backoff.max.ms": 300,
     "retry.backoff.max.ms": 300,
@@ -52,11 +54,26 @@ def copy(consumer, producer, message, target):
         producer.produce(target, ABORTED if will_abort else word, partition=partition)
     positions = consumer.position(consumer.assignment())
     member = consumer.consumer_group_metadata()
-    retrying(lambda: producer.send_offsets_to_transaction(positions, member))
+    retrying(lambda: send_offsets(producer, positions, member))
     producer.flush()
     if not will_abort:
         retrying(producer.commit_transaction)
     return not will_abort
+
+
+def send_offsets(producer, positions, member):
+    """Ends the process, to be started again, if the client is stuck.
+
+    librdkafka 2.16 waits for ever if the group's coordinator leaves the cluster's metadata just as
+    it connects: the request stays tied to a broker handle that is being thrown away.
+    """
+    try:
+        producer.send_offsets_to_transaction(positions, member, _STUCK_S)
+    except KafkaException as failure:
+        if failure.args[0].code() == KafkaError._TIMED_OUT:
+            print("Ending after", failure, flush=True)
+            os._exit(0)
+        raise
 
 
 def rewind(consumer):

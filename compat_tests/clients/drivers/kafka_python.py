@@ -2,12 +2,15 @@
 
 import contextlib
 import itertools
-import signal
+import os
+import threading
+import traceback
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.errors import CommitFailedError, KafkaConnectionError, RebalanceInProgressError
+from kafka.structs import OffsetAndMetadata
 
 from compat_tests.clients.drivers.interface import (
     FETCH_WAIT_MS,
@@ -73,23 +76,44 @@ class _Listener(ConsumerRebalanceListener):
         report_partitions("revoked", revoked)
 
 
-def _poll(consumer, stopping, timeout_ms):
-    """A poll that SIGTERM ends, so that it can be long.
+class _Reader(threading.Thread):
+    """Polls without a time limit, and so beside the thread that waits for SIGTERM.
 
     When a poll runs out in the middle of a join, kafka-python 3.0 can drop the assignment and
     then never read again, with any broker.
     """
-    usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        return {} if stopping.is_set() else consumer.poll(timeout_ms)
-    except KeyboardInterrupt:
-        stopping.set()
-        return {}
-    except KafkaConnectionError:  # The broker is restarting.
-        stopping.wait(0.1)
-        return {}
-    finally:
-        signal.signal(signal.SIGTERM, usual_handler)
+
+    def __init__(self, consumer, stopping):
+        super().__init__(daemon=True)
+        self.reporting = threading.RLock()
+        self._consumer, self._stopping = consumer, stopping
+        self._uncommitted = {}
+
+    def run(self):
+        while not self._stopping.is_set():
+            try:
+                self._report(self._consumer.poll(600_000))
+            except KafkaConnectionError:  # The broker is restarting.
+                self._stopping.wait(0.1)
+            except Exception:
+                if not self._stopping.is_set():
+                    traceback.print_exc()
+                    os._exit(1)
+
+    def commit(self):
+        passing = CommitFailedError, KafkaConnectionError, RebalanceInProgressError
+        with self.reporting, contextlib.suppress(*passing):
+            owned = self._uncommitted and self._consumer.assignment()
+            if offsets := {key: at for key, at in self._uncommitted.items() if key in owned}:
+                self._consumer.commit(offsets)
+            self._uncommitted.clear()
+
+    def _report(self, fetched):
+        with self.reporting:
+            for partition, batch in fetched.items():
+                report("read", [[m.topic, m.partition, m.offset] for m in batch])
+                self._uncommitted[partition] = OffsetAndMetadata(batch[-1].offset + 1, "", -1)
+            self.commit()
 
 
 def _run_member(membership, stopping):
@@ -109,18 +133,13 @@ def _run_member(membership, stopping):
     )
     topics = [membership.topic] if membership.topic else ()
     consumer.subscribe(topics, membership.pattern, _Listener())
-    uncommitted = False
-    while not stopping.is_set():
-        if fetched := _poll(consumer, stopping, 1000 if uncommitted else 600_000):
-            report("read", [[m.topic, m.partition, m.offset] for b in fetched.values() for m in b])
-            uncommitted = True
-        if uncommitted:
-            with contextlib.suppress(
-                CommitFailedError, KafkaConnectionError, RebalanceInProgressError
-            ):
-                consumer.commit()
-                uncommitted = False
-    consumer.close()
+    reader = _Reader(consumer, stopping)
+    reader.start()
+    while not stopping.wait(0.1):
+        reader.commit()
+    with reader.reporting:
+        reader.commit()
+        consumer.close()
 
 
 if __name__ == "__main__":
