@@ -46,9 +46,18 @@ def explaining() -> Iterator[None]:
     except (Py4JError, ConnectionError) as error:
         if isinstance(error, BrokenPipeError):
             raise
+        if _follows_an_interrupt(error):
+            raise KeyboardInterrupt from None
         raise PipelineError(
             "Spark's JVM stopped answering. If it ran out of memory, raise spark.driver.memory."
         ) from None
+
+
+def _follows_an_interrupt(error: BaseException | None) -> bool:
+    """On Ctrl-C py4j has the JVM drop connections, which can hit the one that cleans up."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
 
 
 def cause_of(throwable: Any) -> str:

@@ -179,6 +179,8 @@ class Kafka:
             return future.get()
         except Py4JJavaError as error:
             cause = cause_of(error.java_exception)
+            if cause.startswith("InterruptedException"):  # The job is stopping.
+                raise
         if cause.startswith(unless):
             return None
         if cause.startswith(("TimeoutException", "DisconnectException")):

@@ -6,11 +6,12 @@ Arguments: SERVERS INPUT OUTPUT GROUP TRANSACTIONAL_ID. It aborts some transacti
 import os
 import random
 import sys
+import threading
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
 
 ABORTED = b"aborted"
-_STUCK_S = 5
+_STUCK_S = 2
 _QUICK = {
     "reconnect.backoff.max.ms": 300,
     "retry.backoff.max.ms": 300,
@@ -64,16 +65,15 @@ def copy(consumer, producer, message, target):
 def send_offsets(producer, positions, member):
     """Ends the process, to be started again, if the client is stuck.
 
-    librdkafka 2.16 waits for ever if the group's coordinator leaves the cluster's metadata just as
-    it connects: the request stays tied to a broker handle that is being thrown away.
+    When the group's coordinator leaves the cluster, librdkafka can wait here for ever, whatever
+    the timeout: https://github.com/confluentinc/librdkafka/issues/5511
     """
+    watchdog = threading.Timer(_STUCK_S, os._exit, [0])
+    watchdog.start()
     try:
-        producer.send_offsets_to_transaction(positions, member, _STUCK_S)
-    except KafkaException as failure:
-        if failure.args[0].code() == KafkaError._TIMED_OUT:
-            print("Ending after", failure, flush=True)
-            os._exit(0)
-        raise
+        producer.send_offsets_to_transaction(positions, member)
+    finally:
+        watchdog.cancel()
 
 
 def rewind(consumer):
