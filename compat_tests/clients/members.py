@@ -41,8 +41,9 @@ class Member:
         """Pairs of event name and items, in the order they happened."""
         with self._output_path.open("rb") as output:
             output.seek(self._parsed_bytes)
-            lines = [line for line in output if line.endswith(b"\n")]
-        self._parsed_bytes += sum(map(len, lines))
+            # In one read, as iterating would split a line that is still being written.
+            *lines, _unfinished = output.read().split(b"\n")
+        self._parsed_bytes += sum(len(line) + 1 for line in lines)
         for line in lines:
             if event := self._client.parse_event(line.decode(errors="replace").rstrip()):
                 self._events.append((event["event"], [tuple(item) for item in event["items"]]))
