@@ -17,7 +17,6 @@ from ottla.controller.metadata import (
 from ottla.controller.quota_entities import CLIENT_CONFIGS, USER_CONFIGS, parse_quota_entity
 from ottla.controller.store.concurrency import map_concurrently
 from ottla.controller.store.interface import Create, Node, Operation, Set, Store, Watch
-from ottla.controller.store.recipes import ensure_paths
 from ottla.controller.term import Term
 
 logger = logging.getLogger(__name__)
@@ -135,6 +134,6 @@ async def _completed(
         content = znodes.encode_assignment(topic_id, list(states.values()))
         operations.append(Set(znodes.topic_path(name), content))
     if missing:
-        await ensure_paths(term.store, [znodes.partition_path(name, index) for index in missing])
+        await term.ensure_paths([znodes.partition_path(name, index) for index in missing])
     await term.write(operations)
     return TopicChange(name, topic_id, states)

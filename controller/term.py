@@ -14,7 +14,7 @@ from ottla.controller.store.interface import (
     Set,
     Store,
 )
-from ottla.controller.store.recipes import chunked, delete_tree
+from ottla.controller.store.recipes import chunked, delete_tree, ensure_paths
 
 
 class Term:
@@ -29,6 +29,9 @@ class Term:
         """In order. A long list is not atomic, so each prefix must make sense to a successor."""
         for chunk in chunked(operations):
             await self.store.multi([self._fence, *chunk])
+
+    async def ensure_paths(self, paths: Sequence[str]) -> None:
+        await ensure_paths(self.store, paths, [self._fence])
 
     async def delete_tree(self, path: str) -> None:
         await delete_tree(self.store, path, [self._fence])

@@ -37,7 +37,7 @@ def chunked(operations: Iterable[Operation], reserve: int = 1) -> list[list[Oper
     return chunks
 
 
-async def ensure_paths(store: Store, paths: Iterable[str]) -> None:
+async def ensure_paths(store: Store, paths: Iterable[str], guard: Sequence[Check] = ()) -> None:
     """Creates the missing nodes and their parents, empty. Others may be doing the same."""
     # A parent's path is a prefix of its child's, so it sorts first.
     wanted = sorted({ancestor for path in paths for ancestor in _lineage(path)})
@@ -45,9 +45,11 @@ async def ensure_paths(store: Store, paths: Iterable[str]) -> None:
         nodes = await store.get_many(wanted)
         missing = [Create(path) for path, node in zip(wanted, nodes, strict=True) if node is None]
         try:
-            for chunk in chunked(missing, reserve=0):
-                await store.multi(chunk)
-        except (NodeExistsError, NoNodeError):
+            for chunk in chunked(missing, reserve=len(guard)):
+                await store.multi([*guard, *chunk])
+        except (NodeExistsError, NoNodeError) as error:
+            if error.index < len(guard):
+                raise
             continue
         return
 

@@ -58,6 +58,8 @@ async def test_deposed_controller_can_neither_write_nor_delete(tmp_path):
             await old.write([Create("/late")])
         with pytest.raises(BadVersionError):
             await old.delete_tree("/kept")
+        with pytest.raises(BadVersionError):
+            await old.ensure_paths(["/late/below"])
         assert [bool(node) for node in await second.get_many(["/kept", "/late"])] == [True, False]
 
 
