@@ -1,12 +1,17 @@
 """The data folder as a whole: its lock, whose it is, and how its last user left it."""
 
+import contextlib
 import fcntl
+import logging
 import os
 from pathlib import Path
+from typing import Self
 
 from ottla._explained import ExplainedError
-from ottla.broker.log.files import open_folder, replace_durably, sync_and_close
+from ottla.broker.log.files import SyncFailedError, open_folder, replace_durably, sync_and_close
 from ottla.controller.znodes import Exit
+
+logger = logging.getLogger(__name__)
 
 STORE_FILE = "metadata.db"
 _META_FILE = "meta.properties"
@@ -38,6 +43,16 @@ class DataFolder:
         elif self._meta.get("running.on") == _boot_id() != "unknown":
             self.previous_exit = Exit.KILLED
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and BaseExceptionGroup("", [error]).subgroup(SyncFailedError):
+            # Unlike a crash, this may have cost what was not yet synced.
+            with contextlib.suppress(OSError):
+                self._write(**{"running.on": "unknown"})
+        self.close()
+
     def check_cluster(self, cluster_id: str | None, store_name: str) -> None:
         """Against the wrong store every partition here would look deleted."""
         own = self._meta.get("cluster.id")
@@ -50,7 +65,14 @@ class DataFolder:
 
     def mark_running(self, cluster_id: str, broker_epoch: int) -> None:
         fields = {"cluster.id": cluster_id, "broker.epoch": broker_epoch, "running.on": _boot_id()}
-        self._write(**fields)
+        is_known = "cluster.id" in self._meta
+        try:
+            self._write(**fields)
+        except OSError as error:
+            if not is_known:
+                raise
+            # The file still names an earlier epoch, so after a crash no log here is trusted.
+            logger.warning("Could not update %s: %s.", self.path / _META_FILE, error.strerror)
         # Nothing that this process writes can be lost while it still runs.
         self.previous_epoch, self.previous_exit = broker_epoch, Exit.CLEAN
 

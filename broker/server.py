@@ -41,7 +41,7 @@ async def run_broker(
     _raise_open_file_limit()
     with (
         bind_listeners(settings) as listeners,
-        contextlib.closing(DataFolder(settings.data_dir, settings.node_id)) as folder,
+        DataFolder(settings.data_dir, settings.node_id) as folder,
     ):
         logs = LogDirectory(folder.path)
         logs.load(settings.for_topic({}))

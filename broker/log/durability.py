@@ -27,6 +27,7 @@ class Durability:
         self.is_closed = False
         self._lock: trio.Lock | None = None
         self._synced_segment = -1
+        self._sync_error: OSError | None = None
         self._checkpointed = self._marks(stored) if stored else None
 
     @property
@@ -103,6 +104,9 @@ class Durability:
 
     async def _sync(self, files: list[LogFile]) -> None:
         log = self._log
+        if self._sync_error is not None:
+            # The broker is on its way out, and meanwhile a second sync would seem to succeed.
+            raise SyncFailedError(log.folder.path, self._sync_error)
         end_offset = log.end_offset
         newest_segment = log.segments[-1].base_offset
         dirty = [
@@ -139,6 +143,7 @@ class Durability:
         try:
             await trio.to_thread.run_sync(sync_and_close, handles)
         except OSError as error:
+            self._sync_error = error
             raise SyncFailedError(self._log.folder.path, error) from error
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Files that are opened on demand, so that any number of them need a bounded number of handles."""
 
+import contextlib
 import errno
 import os
 from collections import OrderedDict
@@ -191,6 +192,13 @@ def sync_and_close(handles: Iterable[int]) -> None:
     try:
         for handle in handles:
             os.fsync(handle)
+    except OSError:
+        # Linux keeps pages that it could not write, as if it had. The next start would check
+        # those, and vouch for records that the disk does not hold.
+        for handle in handles if hasattr(os, "posix_fadvise") else ():
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(handle, 0, 0, os.POSIX_FADV_DONTNEED)
+        raise
     finally:
         for handle in handles:
             os.close(handle)

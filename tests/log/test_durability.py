@@ -123,6 +123,20 @@ async def test_failed_sync_is_fatal_and_vouches_for_nothing(rig, monkeypatch):
     assert not rig.checkpoint_file.exists()
 
 
+async def test_sync_after_a_failed_one_fails_too_and_the_cache_is_dropped(rig, monkeypatch):
+    rig.fill(3)
+    dropped = []
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail_with(errno.EIO))
+        patch.setattr(os, "posix_fadvise", lambda handle, *_: dropped.append(path_of(handle)))
+        with pytest.raises(SyncFailedError):
+            await rig.durability.checkpoint()
+    assert rig.files()[0] in dropped
+    with pytest.raises(SyncFailedError):
+        await rig.durability.sync()
+    assert rig.durability.synced_offset == 0
+
+
 async def test_checkpoint_of_a_deleted_topic_never_lands_in_its_successor(rig, disk):
     rig.fill(3)
     async with trio.open_nursery() as nursery:
