@@ -90,7 +90,7 @@ class PartitionDecisions:
         """The last member stays, as it can still serve what it has."""
         self._check_sender(command.broker_id, command.broker_epoch)
         others = self._metadata.usable_brokers - {command.broker_id}
-        for topic_id, index in set(command.partitions):
+        for topic_id, index in dict.fromkeys(command.partitions):
             topic = self._topic_with(topic_id, index)
             if topic is not None and others.intersection(topic.partitions[index].isr):
                 policy = self._policy(self._metadata, topic.name)

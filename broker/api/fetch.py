@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Awaitable
+from functools import partial
 
 import trio
 
@@ -275,8 +276,12 @@ class _Reading:
         max_bytes = min(wanted.partition_max_bytes, self._max_bytes - self._sent_bytes)
         if not subscription.has_backlog or (max_bytes <= 0 and self._sent_bytes):
             return
+        follower_id = self._follower_id
+        read = (
+            log.read if follower_id is None else partial(partition.read_for_follower, follower_id)
+        )
         try:
-            region, available = log.read(
+            region, available = read(
                 wanted.fetch_offset, limit_offset, max_bytes, not self._sent_bytes, may_block
             )
             if region is not None and self._skips_unstable:

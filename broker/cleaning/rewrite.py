@@ -10,8 +10,7 @@ from itertools import pairwise
 from ottla.broker.cleaning.job import Job, Rewritten
 from ottla.broker.log.aborts import aborted_in
 from ottla.broker.log.files import DamagedLogError, Folder, OpenFiles, open_folder, sync_and_close
-from ottla.broker.log.log import MAX_RELATIVE_OFFSET
-from ottla.broker.log.segment import Segment, SegmentSummary
+from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import (
     CODEC_MASK,
@@ -46,6 +45,7 @@ class Round:
         self._open_files = OpenFiles(_OPEN_FILES)
         folder = Folder(job.folder, self._open_files)
         self._segments = [Segment(folder, summary) for summary in job.segments]
+        self._end_offsets = {each: after.base_offset for each, after in pairwise(self._segments)}
         self._table = table_class(0)
         self._clean_offset = job.dirty_start_offset
         self._has_new_graves = False
@@ -154,16 +154,18 @@ class Round:
 
     def _batches(self, segment: Segment) -> Iterator[Batch]:
         """A copy gets a new CRC, so damage has to be found here or never."""
-        position, self._abort_window = 0, range(0)
+        position, next_offset, self._abort_window = 0, segment.base_offset, range(0)
+        end_offset = self._end_offsets[segment]
         while (left := segment.size - position) > 0:
             start = position
             first = read_header(segment.file.read(position, HEADER_BYTES))
             chunk = segment.file.read(position, min(max(first.size, _CHUNK_BYTES), left))
             for batch, header in split_batches(memoryview(chunk)):
-                if checksum(batch) != header.crc:
+                is_in_order = next_offset <= header.base_offset < header.next_offset <= end_offset
+                if checksum(batch) != header.crc or not is_in_order:
                     break
                 yield batch, header
-                position += len(batch)
+                position, next_offset = position + len(batch), header.next_offset
             if position == start:
                 raise DamagedLogError(f"{segment.file.path} is damaged at byte {position}")
             self._on_io(position - start)

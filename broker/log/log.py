@@ -7,7 +7,7 @@ from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
 from ottla.broker.log.epochs import LeaderEpochs
 from ottla.broker.log.files import ColdReadError, Folder, LogFile, Region
 from ottla.broker.log.producers import Producer, Producers
-from ottla.broker.log.segment import Segment, SegmentSummary, segment_number
+from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary, segment_number
 from ottla.broker.log.transactions import Transactions
 from ottla.broker.settings import TopicSettings
 from ottla.protocol.records.batch import CONTROL, LENGTH_END, TRANSACTIONAL, BatchHeader, stamp
@@ -16,7 +16,6 @@ from ottla.protocol.records.markers import read_marker
 MORE_THAN_ENOUGH = 1 << 62
 EMPTY = blank_checkpoint(0)
 GAPS_FILE_NAME = "compacted"
-MAX_RELATIVE_OFFSET = (1 << 31) - 1
 
 _REMEMBERED_POSITIONS = 16
 # The end of the log was written too recently to have left the page cache.

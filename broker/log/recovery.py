@@ -10,8 +10,8 @@ from ottla.broker.log import checkpoint
 from ottla.broker.log.aborts import rebuild_aborts
 from ottla.broker.log.checkpoint import Checkpoint, Swap, blank_checkpoint
 from ottla.broker.log.files import DamagedLogError, Folder, LogFile, open_folder, sync_and_close
-from ottla.broker.log.log import GAPS_FILE_NAME, MAX_RELATIVE_OFFSET, Log
-from ottla.broker.log.segment import Segment, SegmentSummary
+from ottla.broker.log.log import GAPS_FILE_NAME, Log
+from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary
 from ottla.broker.settings import TopicSettings
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
 
@@ -56,8 +56,10 @@ def _finish_swap(folder: Folder, swap: Swap) -> None:
         match = _SEGMENT_FILE.fullmatch(name)
         if match and swap.base_offset < int(match[1]) < swap.end_offset:
             (folder.path / name).unlink()
-    for path in (folder.path / swap.folder_name).glob(f"{swap.base_offset:020}.*"):
-        path.replace(folder.path / path.name)
+    work_folder = folder.path / swap.folder_name
+    for name in os.listdir(work_folder) if work_folder.is_dir() else ():
+        if name.startswith(f"{swap.base_offset:020}."):
+            (work_folder / name).replace(folder.path / name)
     sync_and_close([open_folder(folder.path)])
 
 
@@ -65,7 +67,7 @@ def _segments_on_disk(folder: Folder) -> list[int]:
     """Also clears away what a crash left half deleted or half written."""
     names = set(os.listdir(folder.path))
     bases = []
-    for name in names:
+    for name in sorted(names):
         match = _SEGMENT_FILE.fullmatch(name)
         if name.endswith(".tmp") and (folder.path / name).is_dir():
             # The last broker's cleaner may not have noticed yet that it is alone.

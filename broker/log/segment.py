@@ -15,6 +15,7 @@ from ottla.protocol.records.batch import HEADER_BYTES, NO_TIMESTAMP, BatchHeader
 logger = logging.getLogger(__name__)
 
 DEFAULT_INDEX_INTERVAL_BYTES = 4096
+MAX_RELATIVE_OFFSET = (1 << 31) - 1
 _WALK_CHUNK_BYTES = 8192
 _base_offset = attrgetter("base_offset")
 
@@ -165,15 +166,18 @@ class Segment:
     def walk(self, position: int, end: int) -> Iterator[tuple[int, BatchHeader]]:
         """The position and header of each batch from `position` to `end`."""
         chunk, chunk_position = b"", position
+        lowest, highest = self.base_offset, self.base_offset + MAX_RELATIVE_OFFSET
         while position < end:
             if position + HEADER_BYTES > chunk_position + len(chunk):
                 size = max(HEADER_BYTES, min(_WALK_CHUNK_BYTES, end - position))
                 chunk, chunk_position = self.file.read(position, size), position
             header = read_header(chunk, position - chunk_position)
-            if not header.is_plausible or position + header.size > end:
+            last_offset = header.base_offset + header.last_offset_delta
+            is_in_order = lowest <= header.base_offset and last_offset <= highest
+            if not (header.is_plausible and is_in_order) or position + header.size > end:
                 raise DamagedLogError(f"{self.file.path} is damaged at byte {position}")
             yield position, header
-            position += header.size
+            position, lowest = position + header.size, last_offset + 1
 
     def position_before(self, offset: int) -> int:
         """Where some batch starts, close before the one that holds `offset`."""

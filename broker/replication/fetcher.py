@@ -205,7 +205,7 @@ class Fetcher:
             self._changed[key] = None
             # First, as a leader's log that starts inside a batch can replace only an empty one.
             following.copy_offsets(partition, answer.high_watermark, answer.log_start_offset)
-            following.copy_records(host, partition, answer.records)
+            following.copy_records(host, partition, answer.records, answer.high_watermark)
             self._hold_back(key, len(answer.records))
         following.copy_offsets(partition, answer.high_watermark, answer.log_start_offset)
         if partition.log.start_offset != start_offset:

@@ -22,13 +22,26 @@ def last_record_epoch(partition: Partition) -> int:
     return log.epochs.epoch_at(log.end_offset - 1) if log.end_offset > log.start_offset else -1
 
 
-def copy_records(host: Host, partition: Partition, records: memoryview) -> None:
+def copy_records(
+    host: Host, partition: Partition, records: memoryview, committed_offset: int
+) -> None:
     now_ms = int(time.time() * 1000)
-    size = 0
+    size, epoch = 0, last_record_epoch(partition)
     for batch, header in split_batches(records):
         log = partition.log
         if checksum(batch) != header.crc:
             raise BadCopyError(f"its batch at offset {header.base_offset} does not match its CRC")
+        # The CRC covers neither the epoch nor the offset.
+        if not epoch <= header.leader_epoch <= partition.leader_epoch:
+            raise BadCopyError(
+                f"its batch at offset {header.base_offset} claims epoch {header.leader_epoch}"
+            )
+        epoch = header.leader_epoch
+        # Compaction leaves gaps only in what is committed. A leader that has just started may
+        # not know how much that is, but it checks what it sends to a replica out of sync.
+        is_beyond = header.base_offset > max(log.end_offset, committed_offset)
+        if is_beyond and host.node_id in partition.state.isr:
+            raise BadCopyError(f"it sent offset {header.base_offset}, not {log.end_offset}")
         if header.base_offset < log.end_offset:
             # The leader's log can start inside a batch.
             if log.end_offset > log.start_offset or header.next_offset <= log.end_offset:

@@ -8,7 +8,9 @@ import trio
 
 from ottla.broker.clock import wall_ms
 from ottla.broker.log.durability import Durability
+from ottla.broker.log.files import DamagedLogError, Region
 from ottla.broker.log.flushing import Flusher
+from ottla.broker.log.integrity import check_region
 from ottla.broker.log.log import Log
 from ottla.broker.log.producers import StoredBatch, Verification
 from ottla.broker.log.replay import replay
@@ -226,6 +228,28 @@ class Partition:
             self.review()
         elif end_offset > self.log.high_watermark:
             self._advance_high_watermark(followers)
+
+    def read_for_follower(
+        self,
+        node_id: int,
+        offset: int,
+        limit_offset: int,
+        max_bytes: int,
+        at_least_one: bool,
+        may_block: bool,
+    ) -> tuple[Region | None, int]:
+        """Like `Log.read`. A leader that finds damage gives way to a replica that is in sync.
+
+        An in-sync follower gets this term's batches unchecked: it knows what each must say.
+        """
+        is_fresh = node_id in self.state.isr and offset > self.check_leader().epoch_start_offset
+        try:
+            found = self.log.read(offset, limit_offset, max_bytes, at_least_one, may_block)
+            if not is_fresh and found[0] is not None:
+                check_region(self.log, offset, found[0])
+        except DamagedLogError as error:
+            raise self.write_error(error) from None
+        return found
 
     def has_missed_deletions(self, node_id: int, broker_epoch: int, end_offset: int) -> bool:
         """Whether a follower that turns up with records may hold some whose tombstones are gone.

@@ -80,7 +80,7 @@ class MarkerDelivery:
     async def deliver(self, decision: Decision) -> None:
         """Returns when each partition has committed the marker, or has been deleted."""
         async with trio.open_nursery() as nursery:
-            for leader, names in self._by_leader(decision.partitions).items():
+            for leader, names in self._by_leader(sorted(decision.partitions)).items():
                 nursery.start_soon(self._deliver_from, leader, decision, names)
 
     async def _deliver_from(

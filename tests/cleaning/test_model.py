@@ -18,8 +18,12 @@ def copy_some(leader, follower):
     offset = follower.log.end_offset
     region, _ = leader.log.read(offset, leader.log.end_offset, 300, True, True)
     if region:
-        partition = SimpleNamespace(log=follower.log, after_write=lambda: None)
-        following.copy_records(None, partition, memoryview(bytearray(region.read())))
+        partition = SimpleNamespace(
+            log=follower.log, leader_epoch=leader.epoch, after_write=lambda: None
+        )
+        following.copy_records(
+            None, partition, memoryview(bytearray(region.read())), leader.log.end_offset
+        )
         follower.log.high_watermark = follower.log.end_offset
     return region is not None
 

@@ -223,3 +223,20 @@ async def test_offset_that_is_not_replicated_is_neither_acknowledged_nor_shown(c
     cluster.release("Fetch", 2)
     await until(lambda: answers)
     assert (answers, await committed(cluster, 1)) == ([0], (ErrorCode.NONE, [2]))
+
+
+@in_cluster
+async def test_leadership_is_handed_over_before_the_partitions_that_are_only_followed(cluster):
+    await cluster.create(1, 2)
+    await cluster.create(2, 1, topic="followed")
+    states = []
+
+    async def around(operations, apply):
+        states.append((cluster.replica(2).is_leader, cluster.state("followed").isr))
+        await trio.sleep(0.1)
+        return apply()
+
+    cluster.stores.around_write = around
+    await cluster.stop(1)
+    assert states[:2] == [(False, (2, 1)), (True, (2, 1))]
+    assert cluster.state("followed").isr == (2,)
