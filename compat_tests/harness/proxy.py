@@ -20,6 +20,7 @@ class Proxy:
         self._target = target
         self._identify = identify
         self._is_held = lambda caller: False
+        self._holds_requests = True
         self._is_closed = False
         self._changed = threading.Condition()
         self._listener = socket.create_server(self.address)
@@ -29,10 +30,10 @@ class Proxy:
     def __str__(self):
         return f"{HOST}:{self.address[1]}"
 
-    def hold(self, is_held=lambda caller: True):
+    def hold(self, is_held=lambda caller: True, replies_only=False):
         """Nothing passes, not even a close, and nobody is told: that is how a partition looks."""
         with self._changed:
-            self._is_held = is_held
+            self._is_held, self._holds_requests = is_held, not replies_only
             self._changed.notify_all()
 
     def release(self):
@@ -62,25 +63,28 @@ class Proxy:
                 server.connect(self._target)
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                replies = _in_background(self._pump, server, client, caller)
+                replies = _in_background(self._pump, server, client, caller, True)
                 self._pump(client, server, caller)
                 replies.join()
             finally:
                 with self._changed:
                     self._sockets -= {client, server}
 
-    def _pump(self, source, sink, caller):
+    def _pump(self, source, sink, caller, is_reply=False):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
-                self._wait_for_passage(caller)
+                self._wait_for_passage(caller, is_reply)
                 sink.sendall(data)
         with contextlib.suppress(OSError):
-            self._wait_for_passage(caller)
+            self._wait_for_passage(caller, is_reply)
         _shut_down(source, sink)
 
-    def _wait_for_passage(self, caller):
+    def _wait_for_passage(self, caller, is_reply=False):
+        def is_held():
+            return (is_reply or self._holds_requests) and self._is_held(caller)
+
         with self._changed:
-            self._changed.wait_for(lambda: self._is_closed or not self._is_held(caller))
+            self._changed.wait_for(lambda: self._is_closed or not is_held())
             if self._is_closed:
                 raise ConnectionAbortedError("The proxy is closed.")
 
