@@ -5,7 +5,7 @@ PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run demo test compat lint bench
+.PHONY: run demo test compat lint bench soak simulate
 .DELETE_ON_ERROR:
 
 run: .venv/runtime.stamp
@@ -31,6 +31,12 @@ lint: .venv/dev.stamp
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: .venv/dev.stamp
+	$(BIN)/python -m compat_tests.soak $(ARGS)
+
+simulate: .venv/dev.stamp
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 $(BIN)/python:
 	@for python in $(PYTHON); do \
