@@ -25,6 +25,7 @@ TOOLS = {
     "kcat": "kcat",
     "go": "Go ({}.{} or later)".format(*GO_RELEASE),
     "node": "Node.js with npm",
+    "browser": "Chromium with chromedriver",
     "linux_x86": "Linux on x86-64",
 }
 FOUND = {
@@ -32,6 +33,7 @@ FOUND = {
     "kcat": shutil.which("kcat"),
     "go": _has_go(),
     "node": shutil.which("node") and shutil.which("npm"),
+    "browser": shutil.which("chromedriver"),
     "linux_x86": (platform.system(), platform.machine()) == ("Linux", "x86_64"),
 }
 MISSING = [marker for marker in TOOLS if not FOUND[marker]]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 class ExplainedError(Exception):
     """Its text names the cause and, where there is one, the remedy."""
 
+    exit_status = 1
+
 
 def explain(failure: BaseException) -> str | None:
     """None for a fault of ottla's own, which deserves its traceback."""

@@ -1,39 +1,68 @@
 """Picks the command, and turns a failure that has a known cause into one line."""
 
-import argparse
+import importlib
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ottla import __version__
 from ottla._explained import explain
-from ottla.cli import cluster, pipeline, serve, tree
+from ottla.cli.output import inert
+from ottla.cli.parser import Parser, sentence
 
-_COMMANDS = {
-    "serve": (serve, "run a broker"),
-    "cluster": (cluster, "run several brokers on this machine"),
-    "pipeline": (pipeline, "run a job on Spark: sink, sql, replay or verify"),
-    "tree": (tree, "show the metadata tree: brokers, topics, settings and consumers"),
+# Each is a module here, which is imported only when it is needed.
+COMMANDS = {
+    "serve": "run a broker",
+    "cluster": "run several brokers on this machine",
+    "produce": "write lines to a topic",
+    "consume": "print a topic's records",
+    "topics": "list, describe, create, grow, trim or delete topics",
+    "groups": "show consumer groups and their lag, move or delete them",
+    "brokers": "show the brokers and the controller",
+    "partitions": "show replicas, move and balance them, or elect leaders",
+    "configs": "show or change the settings of topics, brokers and groups",
+    "quotas": "show or change the quotas of users and client ids",
+    "acls": "show or change who may do what",
+    "users": "show or change the users who log in with SCRAM",
+    "pipeline": "run a job on Spark: sink, sql, replay or verify",
+    "tree": "show the metadata tree: brokers, topics, settings and consumers",
+    "log": "dump or verify the log files of a stopped broker",
+    "completion": "print a script that completes commands in your shell",
 }
+_EXAMPLES = """\
+Examples:
+  ottla serve
+  echo hello | ottla produce greetings
+  ottla consume greetings --from beginning --exit"""
 _INTERRUPTED = 130
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="ottla", description="A Kafka-compatible broker.")
+def build_parser(detailed: Collection[str]) -> Parser:
+    parser = Parser(prog="ottla", description="A Kafka-compatible broker.", epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"ottla {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, (module, summary) in _COMMANDS.items():
-        sentence = f"{summary[0].upper()}{summary[1:]}."
-        command = commands.add_parser(name, help=summary, description=sentence)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=sentence(summary))
+        if name in detailed:
+            module = importlib.import_module(f"ottla.cli.{name}")
+            command.set_defaults(run=getattr(module, "run", None))
+            module.add_arguments(command)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        status: int = args.run(args)
+        args = build_parser(arguments[:1]).parse_args(arguments or ["--help"])
+        return args.run(args) or 0
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except Exception as failure:
         if (cause := explain(failure)) is None:
             raise
-        print(f"ottla: {cause}", file=sys.stderr)
-        return 1
-    return status
+        print("ottla:", "\n".join(map(inert, cause.split("\n"))), file=sys.stderr)
+        return getattr(failure, "exit_status", 1)

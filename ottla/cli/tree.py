@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from ottla.cli.output import inert, say
 
 if TYPE_CHECKING:
     from ottla.controller.store.interface import Node
@@ -41,14 +41,9 @@ def run(args: argparse.Namespace) -> int:
     nodes = _read(args, root)
     if not nodes:
         source = args.zookeeper or args.data_dir
-        raise StoreError(_inert(f"There is no node {root} in {source}."))
+        raise StoreError(inert(f"There is no node {root} in {source}."))
     text = _as_json(nodes) if args.json else "\n".join(_as_lines(nodes))
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Python flushes once more at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    say(text)
     return 0
 
 
@@ -88,14 +83,7 @@ def _as_lines(nodes: list[tuple[str, Node]]) -> Iterator[str]:
 def _describe(name: str, node: Node) -> str:
     mark = " (ephemeral)" if node.owner else ""
     value = f" = {node.data.decode(errors='backslashreplace')}" if node.data else ""
-    return _inert(name + mark + value)
-
-
-def _inert(text: str) -> str:
-    """Escapes whatever a terminal would act on rather than show."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return inert(name + mark + value)
 
 
 def _as_json(nodes: list[tuple[str, Node]]) -> str:

@@ -1,0 +1,1 @@
+"""The commands that talk to a broker. With `--broker=kafka`, against Apache Kafka."""

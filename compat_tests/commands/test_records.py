@@ -1,0 +1,169 @@
+"""`produce` and `consume`, held against confluent-kafka."""
+
+import codecs
+import contextlib
+import json
+import signal
+import subprocess
+
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+from compat_tests.commands.runner import OTTLA
+from compat_tests.harness.processes import spawn
+from compat_tests.harness.topics import committed_offsets, end_offsets
+from compat_tests.harness.waiting import wait_until
+
+AWKWARD = [
+    (b"\xff\x00key", bytes(range(256)), [("h", b"\xfe"), ("h", None), ("", b"")]),
+    (None, None, []),
+    (b"", b"", []),
+    ("é\u2028".encode(), b'line\r\n"two"\x1b[2J\xc2\x9b', [("é", b"1")]),
+]
+
+
+def stored(broker, topic, partitions=1):
+    consumer = Consumer({"bootstrap.servers": broker.bootstrap_servers, "group.id": "unused"})
+    found, count = [], sum(end_offsets(broker, topic, partitions))
+    with contextlib.closing(consumer):
+        consumer.assign([TopicPartition(topic, index, 0) for index in range(partitions)])
+        wait_until(lambda: found.extend(consumer.consume(999, 0.02)) or len(found) >= count, topic)
+    found.sort(key=lambda each: each.partition())
+    return [(m.partition(), m.timestamp()[1], m.key(), m.value(), m.headers() or []) for m in found]
+
+
+def values(ottla, topic, *arguments):
+    return ottla("consume", topic, *arguments).text.split()
+
+
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
+def test_json_lines_copy_binary_records_exactly(ottla, broker, new_topic, codec):
+    source, copy = new_topic(2, retention_ms=-1), new_topic(2, retention_ms=-1)
+    producer = Producer({"bootstrap.servers": broker.bootstrap_servers, "compression.type": codec})
+    for number, (key, value, headers) in enumerate(AWKWARD * 3):
+        producer.produce(source, value, key, number % 2, timestamp=1 + number, headers=headers)
+    assert producer.flush(30) == 0
+    lines = ottla("consume", source, "--exit", "--json")
+    assert all(line.isprintable() for line in lines.text.split("\n"))
+    ottla("produce", copy, "--json", "-z", codec, stdin=lines.data)
+    assert stored(broker, copy, 2) == stored(broker, source, 2)
+    assert len(stored(broker, copy, 2)) == 12
+
+
+def test_keys_go_to_the_partitions_that_java_would_choose(ottla, broker, new_topic):
+    ours, theirs, keys = new_topic(5), new_topic(5), [b"k" * n for n in range(1, 12)]
+    ottla("produce", ours, "-K", r"\t", "-H", "a=b", stdin=b"".join(k + b"\tv\tw\n" for k in keys))
+    producer = Producer({"bootstrap.servers": broker.bootstrap_servers, "partitioner": "murmur2"})
+    for key in keys:
+        producer.produce(theirs, b"v\tw", key, headers=[("a", b"b")])
+    assert producer.flush(30) == 0
+    written, wanted = ([(r[0], *r[2:]) for r in stored(broker, t, 5)] for t in (ours, theirs))
+    assert written == wanted
+
+
+@pytest.mark.parametrize(
+    ("given", "printed"),
+    [
+        (b"a\r\n\r\nb", b"a\n\nb\n"),
+        (codecs.BOM_UTF8 + b"a\n", b"a\n"),
+        ("é\r\nb\r\n".encode("utf-16"), "é\nb\n".encode()),
+        (b"caf\xe9\ra\n", b"caf\xe9\ra\n"),
+        (b"", b""),
+    ],
+)
+def test_line_ends_and_marks_go_and_other_bytes_stay(ottla, new_topic, given, printed):
+    topic = new_topic()
+    ottla("produce", topic, stdin=given)
+    assert ottla("consume", topic, "--exit").data == printed
+
+
+def test_bad_line_is_numbered_and_only_those_before_it_are_written(ottla, new_topic):
+    topic = new_topic()
+    lines = b'{"value":"a"}\n\n{"value":\n{"value":"b"}\n'
+    message = ottla.fails(1, "produce", topic, "--json", stdin=lines)
+    assert message.startswith("ottla: Line 3: it is not JSON") and "Wrote 1 record." in message
+    assert "Line 2" in ottla.fails(1, "produce", topic, "-K", ":", stdin=b"k:c\nnone\n")
+    elsewhere = b'{"partition":4,"value":"d"}'
+    assert "--repartition" in ottla.fails(1, "produce", topic, "--json", stdin=elsewhere)
+    ottla("produce", topic, "--json", "--repartition", "--key", "k", stdin=elsewhere)
+    assert values(ottla, topic, "-e", "-f", "{key}={value}") == ["=a", "k=c", "k=d"]
+    assert "and no 3" in ottla.fails(4, "produce", topic, "-p", 3)
+
+
+def test_batches_shrink_to_the_topics_limit_and_a_record_over_it_is_named(ottla, new_topic):
+    topic = new_topic(max_message_bytes=1000)
+    lines = [b"%0300d" % number for number in range(20)]
+    message = ottla.fails(1, "produce", topic, stdin=b"\n".join([*lines, b"x" * 2000, b"late"]))
+    assert message.startswith("ottla: Line 21:") and "max.message.bytes" in message
+    assert ottla("consume", topic, "--exit").data.split() == lines
+
+
+def test_first_write_creates_the_topic(ottla, unique_name):
+    topic = unique_name()
+    ottla("produce", topic, stdin=b"hello\n")
+    assert values(ottla, topic, "--from", "beginning", "--exit") == ["hello"]
+
+
+def test_ranges_by_offset_time_and_count(ottla, new_topic):
+    topic = new_topic(2, retention_ms=-1)
+    noon_ms = 1_706_702_400_000
+    ottla.write(
+        topic,
+        [
+            {"partition": n % 2, "timestamp": noon_ms + n * 60_000, "value": f"{n}"}
+            for n in range(8)
+        ],
+    )
+    times = "--from", "2024-01-31T12:02", "--until", "2024-01-31T13:05+01:00"
+    assert sorted(values(ottla, topic, *times)) == ["2", "3", "4"]
+    assert sorted(values(ottla, topic, "--last", 3, "--exit")) == ["5", "6", "7"]
+    assert len(values(ottla, topic, "--last", 99, "--exit")) == 8
+    assert values(ottla, topic, "-p", 1, "--from", 1, "--until", 3) == ["3", "5"]
+    assert values(ottla, topic, "--from", "1h", "--exit") == []
+    line = ottla("consume", topic, "-p", 1, "--from", 0, "-n", 1, "-f", r"{offset}%\t{time}").text
+    assert line == "0%\t2024-01-31T12:01:00.000Z\n"
+
+
+def test_markers_and_aborted_records_are_not_printed_or_counted(ottla, new_topic, transact):
+    topic = new_topic()
+    transact(topic, (["a", "b"], True), (["c"], True), (["x", "y", "z"], False))
+    assert values(ottla, topic, "--exit") == ["a", "b", "c"]
+    assert values(ottla, topic, "--last", 2, "--exit") == ["b", "c"]
+    assert values(ottla, topic, "--exit", "--uncommitted") == ["a", "b", "c", "x", "y", "z"]
+
+
+def test_group_goes_on_after_what_was_printed(ottla, broker, new_topic, unique_name):
+    topic, group = new_topic(), unique_name()
+    ottla("produce", topic, stdin=b"a\nb\nc\n")
+    assert values(ottla, topic, "-g", group, "-e", "-n", 2) == ["a", "b"]
+    assert committed_offsets(broker, group) == {(topic, 0): 2}
+    assert values(ottla, topic, "-g", group, "-e") == ["c"]
+
+
+def test_terminal_is_sent_no_control_characters(ottla, new_topic):
+    topic = new_topic()
+    ottla("produce", topic, "-H", "h=\x07", stdin=b"\x1b[2J\xc2\x9b\xff ok\n")
+    shown = ottla("consume", topic, "-e", "-f", "{value}\t{headers}", terminal=True).text
+    assert shown == "\\x1b[2J\\x9b\\xff ok\th=\\x07\n"
+
+
+def test_pipes_pass_each_line_on_at_once_and_end_quietly(ottla, new_topic):
+    topic, pipe = new_topic(), subprocess.PIPE
+    reading = [*OTTLA, "consume", topic, "--from", "beginning", "--json", *ottla.fixed]
+    with (
+        spawn([*OTTLA, "produce", topic, *ottla.fixed], stdin=pipe, stderr=pipe) as writer,
+        spawn(reading, stdout=pipe, stderr=pipe) as reader,
+    ):
+        try:
+            writer.stdin.write(b"first\n")
+            writer.stdin.flush()
+            assert json.loads(reader.stdout.readline())["value"] == "first"
+            reader.stdout.close()
+            writer.stdin.write(b"second\n")
+            writer.stdin.flush()
+            assert (reader.wait(60), reader.stderr.read()) == (0, b"")
+            writer.send_signal(signal.SIGINT)
+            assert (writer.wait(60), writer.stderr.read()) == (130, b"")
+        finally:
+            reader.kill()
+            writer.kill()

@@ -1,0 +1,77 @@
+"""The settings of topics, brokers and groups."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ottla._client.client import Client
+from ottla._client.errors import check, check_partition
+from ottla.protocol.messages import describe_configs
+from ottla.protocol.messages import incremental_alter_configs as alter_configs
+
+TOPIC, BROKER, GROUP = 2, 4, 32
+_SET, _DELETE = 0, 1
+_KINDS = {TOPIC: "topic", BROKER: "broker", GROUP: "group"}
+_SOURCES = {1: "topic", 2: "broker", 3: "cluster", 4: "start-up", 5: "default", 8: "group"}
+
+
+class Resource(NamedTuple):
+    kind: int
+    name: str
+    """For a broker its id, or empty for the defaults of all."""
+
+    def __str__(self) -> str:
+        if self.kind == BROKER:
+            return f"broker {self.name}" if self.name else "all brokers"
+        return f"{_KINDS[self.kind]} {self.name!r}"
+
+    @property
+    def node_id(self) -> int | None:
+        """Only a broker itself knows its settings."""
+        return int(self.name) if self.kind == BROKER and self.name else None
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str | None
+    source: str
+    is_sensitive: bool
+
+
+def describe(client: Client, resource: Resource) -> list[Setting]:
+    wanted = describe_configs.DescribeConfigsResource(
+        resource_type=resource.kind, resource_name=resource.name, configuration_keys=None
+    )
+
+    def attempt() -> list[Setting]:
+        if resource.kind == TOPIC:
+            client.topics([resource.name])
+        request = describe_configs.DescribeConfigsRequest(resources=[wanted])
+        [result] = client.ask(request, resource.node_id).results
+        check_partition(result, f"Cannot read the settings of {resource}")
+        return sorted(
+            Setting(e.name, e.value, _SOURCES.get(e.config_source, "other"), e.is_sensitive)
+            for e in result.configs
+        )
+
+    return client.retrying(attempt)
+
+
+def alter(client: Client, resource: Resource, values: Mapping[str, str | None]) -> None:
+    """None takes a setting back to its default."""
+    if resource.kind == TOPIC:
+        client.topics([resource.name])
+    changes = [
+        alter_configs.AlterableConfig(
+            name=name, value=value, config_operation=_DELETE if value is None else _SET
+        )
+        for name, value in values.items()
+    ]
+    wanted = alter_configs.AlterConfigsResource(
+        resource_type=resource.kind, resource_name=resource.name, configs=changes
+    )
+    request = alter_configs.IncrementalAlterConfigsRequest(resources=[wanted])
+    client.retrying(
+        lambda: check(
+            client.ask(request, resource.node_id).responses[0], f"Cannot change {resource}"
+        )
+    )

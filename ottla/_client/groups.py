@@ -1,0 +1,210 @@
+"""Consumer groups: their members, their offsets and their lag."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, TypeVar
+
+from ottla._client import lag
+from ottla._client.client import Client, TopicPartition, by_topic, not_found
+from ottla._client.connection import Address, Connection
+from ottla._client.errors import UnavailableError, check, check_partition
+from ottla._client.offsets import Offsets, answers_in
+from ottla.protocol import codec
+from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages import offset_commit
+from ottla.protocol.messages.consumer_group_describe import ConsumerGroupDescribeRequest
+from ottla.protocol.messages.consumer_protocol import ConsumerProtocolAssignment
+from ottla.protocol.messages.delete_groups import DeleteGroupsRequest
+from ottla.protocol.messages.describe_groups import DescribeGroupsRequest
+from ottla.protocol.messages.find_coordinator import FindCoordinatorRequest
+from ottla.protocol.messages.list_groups import ListGroupsRequest
+from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
+
+T = TypeVar("T")
+
+_DEAD = "Dead"
+
+
+class Member(NamedTuple):
+    member_id: str
+    instance_id: str | None
+    client_id: str
+    host: str
+    assignment: list[TopicPartition]
+
+
+class Progress(NamedTuple):
+    """Where a group stands in one partition. None is unknown, or not committed."""
+
+    topic: str
+    partition: int
+    offset: int | None
+    end_offset: int | None
+    lag: int | None
+    lag_seconds: float | None
+    lag_is_exact: bool
+    client_id: str | None
+
+
+class Group(NamedTuple):
+    name: str
+    state: str
+    protocol: str
+    coordinator: int
+    lag: int
+    lag_seconds: float | None
+    lag_is_exact: bool
+    members: list[Member]
+    partitions: list[Progress]
+
+
+class Roster(NamedTuple):
+    state: str
+    protocol: str
+    coordinator: int
+    members: list[Member]
+    offsets: Offsets
+
+    @property
+    def exists(self) -> bool:
+        return self.state != _DEAD or bool(self.offsets)
+
+
+def names(client: Client, coordinator: int | None = None) -> list[str]:
+    """Those of all brokers, or of one."""
+
+    def attempt() -> list[str]:
+        client.metadata([])
+        node_ids = list(client.brokers) if coordinator is None else [coordinator]
+        found = set()
+        for response in client.ask_each(dict.fromkeys(node_ids, ListGroupsRequest())).values():
+            if isinstance(response, UnavailableError):
+                raise response
+            check(response, "Cannot list the groups")
+            found |= {each.group_id for each in response.groups}
+        return sorted(found)
+
+    return client.retrying(attempt)
+
+
+def describe(client: Client, meter: lag.LagMeter, wanted: Collection[str]) -> list[Group]:
+    """Leaves out those that do not exist."""
+    rosters = {name: found for name in wanted if (found := roster(client, name)).exists}
+    positions = {position for each in rosters.values() for position in each.offsets.items()}
+    lags = meter.measure(client, positions)
+    return [_group(name, each, lags) for name, each in rosters.items()]
+
+
+def unknown_group(client: Client, name: str) -> Exception:
+    return not_found("group", name, names(client), "ottla groups list")
+
+
+def roster(client: Client, group: str) -> Roster:
+    def ask(connection: Connection, node_id: int) -> Roster:
+        state, protocol, members = _modern(connection, group) or _classic(connection, group)
+        response = connection.call(OffsetFetchRequest(group_id=group, topics=None))
+        check(response, f"Cannot read the offsets of group {group!r}")
+        offsets = {
+            p: a.committed_offset for p, a in answers_in(response) if a.committed_offset >= 0
+        }
+        return Roster(state, protocol, node_id, members, offsets)
+
+    return _at_coordinator(client, group, ask)
+
+
+def commit(client: Client, group: str, offsets: Offsets) -> None:
+    """The broker refuses this while the group has members."""
+    topics = [
+        offset_commit.OffsetCommitRequestTopic(
+            name=topic,
+            partitions=[
+                offset_commit.OffsetCommitRequestPartition(
+                    partition_index=each.partition, committed_offset=offsets[each]
+                )
+                for each in members
+            ],
+        )
+        for topic, members in by_topic(offsets).items()
+    ]
+
+    def ask(connection: Connection, _: int) -> None:
+        request = offset_commit.OffsetCommitRequest(group_id=group, topics=topics)
+        for partition, answer in answers_in(connection.call(request)):
+            check_partition(answer, f"Cannot commit {partition} for group {group!r}")
+
+    _at_coordinator(client, group, ask)
+
+
+def delete(client: Client, group: str) -> None:
+    def ask(connection: Connection, _: int) -> None:
+        [result] = connection.call(DeleteGroupsRequest(groups_names=[group])).results
+        check(result, f"Cannot delete group {group!r}")
+
+    _at_coordinator(client, group, ask)
+
+
+def _at_coordinator(client: Client, group: str, ask: Callable[[Connection, int], T]) -> T:
+    def attempt() -> T:
+        found = client.ask(FindCoordinatorRequest(key=group))
+        check(found, f"Cannot reach group {group!r}")
+        return ask(client.connection_at(Address(found.host, found.port)), found.node_id)
+
+    return client.retrying(attempt)
+
+
+def _modern(connection: Connection, group: str) -> tuple[str, str, list[Member]] | None:
+    """None unless the group uses the `consumer` protocol."""
+    if connection.version_of(ConsumerGroupDescribeRequest) is None:
+        return None
+    [found] = connection.call(ConsumerGroupDescribeRequest(group_ids=[group])).groups
+    if found.error_code in (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.UNSUPPORTED_VERSION):
+        return None
+    check(found, f"Cannot describe group {group!r}")
+    members = [
+        _member(
+            each,
+            each.instance_id,
+            [(t.topic_name, t.partitions) for t in each.assignment.topic_partitions],
+        )
+        for each in found.members
+    ]
+    return found.group_state, "consumer", members
+
+
+def _classic(connection: Connection, group: str) -> tuple[str, str, list[Member]]:
+    [found] = connection.call(DescribeGroupsRequest(groups=[group])).groups
+    check(found, f"Cannot describe group {group!r}")
+    is_consumers = found.protocol_type == "consumer"
+    members = [
+        _member(each, each.group_instance_id, _assigned(each) if is_consumers else [])
+        for each in found.members
+    ]
+    protocol = "classic" if is_consumers or not found.protocol_type else found.protocol_type
+    return found.group_state, protocol, members
+
+
+def _assigned(member: Any) -> list[tuple[str, list[int]]]:
+    try:
+        assignment = codec.decode(ConsumerProtocolAssignment, 0, member.member_assignment[2:])
+    except codec.MalformedError:
+        return []  # As during a rebalance.
+    return [(each.topic, each.partitions) for each in assignment.assigned_partitions]
+
+
+def _member(member: Any, instance_id: str | None, topics: list[tuple[str, list[int]]]) -> Member:
+    owned = sorted(TopicPartition(topic, index) for topic, indexes in topics for index in indexes)
+    host = member.client_host.removeprefix("/")
+    return Member(member.member_id, instance_id, member.client_id, host, owned)
+
+
+def _group(name: str, found: Roster, lags: dict[lag.Position, lag.Lag]) -> Group:
+    owners = {each: member.client_id for member in found.members for each in member.assignment}
+    partitions = []
+    for partition in sorted({*found.offsets, *owners}):
+        offset, owner = found.offsets.get(partition), owners.get(partition)
+        behind = None if offset is None else lags.get((partition, offset))
+        end, records, seconds, is_exact = behind or (None, None, None, False)
+        partitions.append(Progress(*partition, offset, end, records, seconds, is_exact, owner))
+    summary = lag.total(lags.get(position) for position in found.offsets.items())
+    return Group(
+        name, found.state, found.protocol, found.coordinator, *summary, found.members, partitions
+    )

@@ -1,0 +1,182 @@
+"""Reads records, leaving out transaction markers and, if asked, what was aborted."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ottla._client.client import Client, TopicPartition, by_topic
+from ottla._client.errors import ClientError, check_partition
+from ottla._client.offsets import EARLIEST, Offsets, offsets_at
+from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic
+from ottla.protocol.records import batch as batches
+from ottla.protocol.records.batch import BatchHeader
+from ottla.protocol.records.record import Record
+
+_PARTITION_BYTES = 1 << 20
+_RESPONSE_BYTES = 16 << 20
+# Brokers are asked together, so news from one waits for the others' empty answers.
+_IDLE_WAIT_MS = 100
+
+
+class Chunk(NamedTuple):
+    """What one fetch brought from one partition."""
+
+    batches: list[tuple[memoryview, BatchHeader]]
+    """Those that a consumer is shown."""
+    next_offset: int
+    size: int
+    is_out_of_range: bool = False
+
+
+def fetch(
+    client: Client,
+    positions: Offsets,
+    committed: bool,
+    wait_ms: int = 0,
+    partition_bytes: int = _PARTITION_BYTES,
+) -> dict[TopicPartition, Chunk]:
+    """From those partitions that are available, waiting for one if none is."""
+
+    def build(own: list[TopicPartition]) -> FetchRequest:
+        topics = [
+            FetchTopic(
+                topic=topic,
+                partitions=[
+                    FetchPartition(
+                        partition=each.partition,
+                        fetch_offset=positions[each],
+                        partition_max_bytes=partition_bytes,
+                    )
+                    for each in members
+                ],
+            )
+            for topic, members in by_topic(own).items()
+        ]
+        return FetchRequest(
+            max_wait_ms=wait_ms,
+            min_bytes=1,
+            max_bytes=_RESPONSE_BYTES,
+            isolation_level=int(committed),
+            topics=topics,
+        )
+
+    def take(response: Any) -> Iterator[tuple[TopicPartition, Any]]:
+        for topic in response.responses:
+            for answer in topic.partitions:
+                yield TopicPartition(topic.topic, answer.partition_index), answer
+
+    def read(partition: TopicPartition, answer: Any) -> Chunk:
+        if answer.error_code == ErrorCode.OFFSET_OUT_OF_RANGE:
+            return Chunk([], positions[partition], 0, is_out_of_range=True)
+        check_partition(answer, f"Cannot read {partition}")
+        return _chunk(partition, answer, positions[partition])
+
+    def attempt() -> dict[TopicPartition, Chunk]:
+        chunks, failure = client.ask_leaders(positions, build, take, read)
+        if failure and not chunks:
+            raise failure
+        return chunks
+
+    return client.retrying(attempt)
+
+
+def _chunk(partition: TopicPartition, answer: Any, offset: int) -> Chunk:
+    data = memoryview(answer.records or b"")
+    if len(data) > batches.MAGIC_POSITION and data[batches.MAGIC_POSITION] != batches.MAGIC:
+        raise ClientError(f"{partition} has a format from before Kafka 0.11 at offset {offset}.")
+    upcoming = deque(
+        sorted((each.first_offset, each.producer_id) for each in answer.aborted_transactions or ())
+    )
+    aborting: set[int] = set()
+    shown = []
+    for batch, header in batches.split_batches(data):
+        while upcoming and upcoming[0][0] < header.next_offset:
+            aborting.add(upcoming.popleft()[1])
+        if header.attributes & batches.CONTROL:
+            aborting.discard(header.producer_id)
+        elif not (header.attributes & batches.TRANSACTIONAL and header.producer_id in aborting):
+            shown.append((batch, header))
+        offset = max(offset, header.next_offset)
+    return Chunk(shown, offset, len(data))
+
+
+def records_of(partition: TopicPartition, batch: memoryview, header: BatchHeader) -> list[Record]:
+    try:
+        if batches.checksum(batch) != header.crc:
+            raise ValueError("it does not match its CRC")
+        return list(batches.batch_records(batch))
+    except (ValueError, KeyError) as error:
+        raise ClientError(
+            f"The batch of {partition} at offset {header.base_offset} is unreadable: "
+            f"{error or 'it is too large'}. Start after it, at offset {header.next_offset}."
+        ) from None
+
+
+def read(
+    client: Client,
+    starts: Offsets,
+    ends: Offsets | None,
+    committed: bool = True,
+    on_gap: Callable[[TopicPartition, int, int], None] = lambda *_: None,
+) -> Iterator[tuple[TopicPartition, list[Record], int]]:
+    """Yields records, which may be none, and the offset after them. Without `ends`, for ever.
+
+    `on_gap` hears of offsets that were deleted before they could be read.
+    """
+    positions = {each: at for each, at in starts.items() if ends is None or at < ends[each]}
+    wait_ms = 0
+    while positions:
+        chunks = fetch(client, positions, committed, wait_ms)
+        wait_ms = 0 if any(chunk.size for chunk in chunks.values()) else _IDLE_WAIT_MS
+        for partition, chunk in chunks.items():
+            start, after = positions[partition], chunk.next_offset
+            if chunk.is_out_of_range:
+                after = _start_after_gap(client, partition, start)
+                on_gap(partition, start, after)
+            if after == start:
+                continue
+            # It goes to the back, so that a full response starves no partition.
+            del positions[partition]
+            if ends is None or after < ends[partition]:
+                positions[partition] = after
+            else:
+                after = ends[partition]
+            records = [
+                record
+                for batch, header in chunk.batches
+                if header.base_offset < after
+                for record in records_of(partition, batch, header)
+                if start <= record.offset < after
+            ]
+            yield partition, records, after
+
+
+def _start_after_gap(client: Client, partition: TopicPartition, offset: int) -> int:
+    earliest = offsets_at(client, [partition], EARLIEST)[partition]
+    if earliest <= offset:
+        raise ClientError(
+            f"{partition} now ends before offset {offset}: it was truncated or made anew. "
+            "Start again from another place."
+        )
+    return earliest
+
+
+def starts_of_last(client: Client, ends: Offsets, count: int, committed: bool = True) -> Offsets:
+    """Where to start so as to get the newest `count` records of all these partitions together."""
+    earliest = offsets_at(client, ends, EARLIEST)
+    found: dict[TopicPartition, list[tuple[int, int, TopicPartition]]] = {p: [] for p in ends}
+    upper, step = dict(ends), count
+    # Markers and compaction leave offsets without records, so a window may have to grow.
+    while upper := {p: at for p, at in upper.items() if at > earliest[p] and len(found[p]) < count}:
+        lower = {partition: max(earliest[partition], at - step) for partition, at in upper.items()}
+        for partition, records, _ in read(client, lower, upper, committed):
+            found[partition] += [(each.timestamp, each.offset, partition) for each in records]
+        upper, step = lower, step * 2
+    newest_first = [sorted(each, key=lambda entry: -entry[1]) for each in found.values()]
+    starts = dict(ends)
+    merged = heapq.merge(*newest_first, reverse=True)
+    for _, (_, offset, partition) in zip(range(count), merged, strict=False):
+        starts[partition] = offset
+    return starts

@@ -1,0 +1,70 @@
+"""`ottla configs`."""
+
+import argparse
+
+from ottla._client import configs
+from ottla._client.client import Client
+from ottla._client.errors import NotFoundError
+from ottla.cli.connecting import add_connection, connect
+from ottla.cli.output import inert, print_json, print_table, say
+from ottla.cli.parser import Actions, number, pair
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = Actions(parser, _add_target)
+    usages = "--topic orders", "--broker 1 --all"
+    listing = actions.add("list", _list, "list the settings that were set", *usages, json=True)
+    listing.add_argument("--all", action="store_true", help="also those at their defaults")
+    usages = "--topic orders retention.ms=3600000", "--cluster log.retention.ms=86400000"
+    setting = actions.add("set", _set, "change settings, with no restart", *usages)
+    setting.add_argument("values", nargs="+", type=pair, metavar="key=value")
+    about = "take settings back to their defaults"
+    unsetting = actions.add("unset", _unset, about, "--topic orders retention.ms")
+    unsetting.add_argument("names", nargs="+", metavar="key")
+
+
+def _add_target(parser: argparse.ArgumentParser) -> None:
+    add_connection(parser)
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--topic", help="of this topic")
+    add("--broker", type=number(), metavar="ID", help="of this broker")
+    add("--cluster", action="store_true", help="the defaults of all brokers")
+    add("--group", help="of this consumer group")
+
+
+def _resource(client: Client, args: argparse.Namespace) -> configs.Resource:
+    if args.topic is not None:
+        return configs.Resource(configs.TOPIC, args.topic)
+    if args.group is not None:
+        return configs.Resource(configs.GROUP, args.group)
+    if args.cluster:
+        return configs.Resource(configs.BROKER, "")
+    if all(each.node_id != args.broker for each in client.metadata([]).brokers):
+        raise NotFoundError(f"Broker {args.broker} is not running. See `ottla brokers list`.")
+    return configs.Resource(configs.BROKER, str(args.broker))
+
+
+def _list(args: argparse.Namespace) -> None:
+    with connect(args) as client:
+        found = configs.describe(client, _resource(client, args))
+    shown = [each for each in found if args.all or each.source != "default"]
+    if args.json:
+        print_json(shown)
+        return
+    rows = [(e.name, e.source, "(hidden)" if e.is_sensitive else e.value) for e in shown]
+    print_table("SETTING SOURCE VALUE", rows, "Every setting has its default.")
+
+
+def _set(args: argparse.Namespace) -> None:
+    _alter(args, "Set", dict(args.values))
+
+
+def _unset(args: argparse.Namespace) -> None:
+    _alter(args, "Unset", dict.fromkeys(args.names))
+
+
+def _alter(args: argparse.Namespace, verb: str, values: dict[str, str | None]) -> None:
+    with connect(args) as client:
+        resource = _resource(client, args)
+        configs.alter(client, resource, values)
+    say(inert(f"{verb} {', '.join(values)} for {resource}."))

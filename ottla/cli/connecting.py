@@ -1,0 +1,62 @@
+"""The flags of every command that talks to a broker, and the client that they describe."""
+
+import argparse
+from pathlib import Path
+
+from ottla._client.client import Client
+from ottla.cli.parser import number, pair
+from ottla.protocol.security.client import client_security
+from ottla.protocol.security.errors import SecuritySettingError
+
+_DEFAULT_SERVERS = "127.0.0.1:9092"
+_SECURITY_PREFIXES = "security.", "ssl.", "sasl.", "enable.ssl."
+_PLAIN_SETTINGS = "bootstrap.servers", "client.id"
+
+
+def add_connection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("connection").add_argument
+    add("-b", "--bootstrap-server", metavar="HOST:PORT", help=f"default: {_DEFAULT_SERVERS}")
+    add(
+        "--command-config",
+        type=Path,
+        metavar="FILE",
+        help="client properties for TLS and SASL, by Java's or librdkafka's names",
+    )
+    add(
+        "-X",
+        dest="client_settings",
+        action="append",
+        default=[],
+        type=pair,
+        metavar="key=value",
+        help="one such property; may be repeated",
+    )
+    add(
+        "--timeout",
+        type=number(1, 86400),
+        default=30,
+        metavar="SECONDS",
+        help="how long to wait for a broker or a leader (default: 30)",
+    )
+
+
+def connect(args: argparse.Namespace) -> Client:
+    properties = {}
+    if args.command_config:
+        from ottla.broker.settings.properties import read_properties
+
+        # The file is often an application's too, so its other settings are no mistake.
+        properties = {name: value for name, value, _ in read_properties(args.command_config)}
+    for name, value in args.client_settings:
+        if not name.startswith(_SECURITY_PREFIXES) and name not in _PLAIN_SETTINGS:
+            raise SecuritySettingError(
+                f"-X {name} would have no effect. It takes bootstrap.servers, client.id, "
+                "security.protocol, and the ssl and sasl properties."
+            )
+        properties[name] = value
+    return Client(
+        args.bootstrap_server or properties.get("bootstrap.servers") or _DEFAULT_SERVERS,
+        client_security(properties),
+        args.timeout,
+        properties.get("client.id", "ottla"),
+    )

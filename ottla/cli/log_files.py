@@ -1,0 +1,156 @@
+"""Reads and checks a data folder's logs as they lie on disk. It writes nothing."""
+
+import contextlib
+import fcntl
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ottla._explained import ExplainedError
+from ottla.broker.log import checkpoint, identity
+from ottla.broker.log.log import GAPS_FILE_NAME
+from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
+
+_SEGMENT = re.compile(r"[0-9]{20}\.log")
+_PARTITION = re.compile(r".+-[0-9]+")
+
+
+class LogFilesError(ExplainedError):
+    pass
+
+
+class Batch(NamedTuple):
+    file: Path
+    position: int
+    header: BatchHeader
+    data: memoryview
+
+
+class Damage(NamedTuple):
+    file: Path
+    position: int | None
+    offset: int | None
+    problem: str
+
+    def __str__(self) -> str:
+        where = "" if self.position is None else f", byte {self.position}"
+        where += "" if self.offset is None else f", offset {self.offset}"
+        return f"{self.file}{where}: {self.problem}."
+
+
+def scan(path: Path) -> Iterator[Batch | Damage]:
+    """Takes a data folder, a cluster's folder of those, a partition's folder or a segment."""
+    if path.is_file() and _SEGMENT.fullmatch(path.name):
+        _require_stopped(path.absolute().parent.parent)
+        yield from _Cursor(path.parent).read(path)
+    elif not path.is_dir():
+        problem = "is not a segment, which ends in .log" if path.exists() else "does not exist"
+        raise LogFilesError(f"{path} {problem}. Name a data folder, or a partition's in it.")
+    elif _segments(path) or (path / identity.FILE_NAME).exists():
+        _require_stopped(path.absolute().parent)
+        yield from _scan_partition(path)
+    elif (path / "meta.properties").exists():
+        _require_stopped(path)
+        for folder in sorted(path.iterdir()):
+            if folder.is_dir() and _PARTITION.fullmatch(folder.name):
+                yield from _scan_partition(folder)
+    elif brokers := sorted(path.glob("broker-*/meta.properties")):
+        for meta in brokers:
+            yield from scan(meta.parent)
+    else:
+        raise LogFilesError(f"{path} holds no logs. Name a data folder, or a partition's in it.")
+
+
+def _require_stopped(data_folder: Path) -> None:
+    with contextlib.suppress(FileNotFoundError), (data_folder / ".lock").open("rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LogFilesError(
+                f"A broker is using {data_folder}. Stop it first, or work on a copy."
+            ) from None
+
+
+def _segments(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _SEGMENT.fullmatch(path.name))
+
+
+def _scan_partition(folder: Path) -> Iterator[Batch | Damage]:
+    segments, vouched = _segments(folder), {}
+    file = folder / identity.FILE_NAME
+    if segments and not (file.exists() and identity.decode_identity(file.read_bytes())):
+        yield Damage(file, None, None, "it is missing, or names no topic")
+    file = folder / checkpoint.FILE_NAME
+    try:
+        stored = checkpoint.decode_checkpoint(file.read_bytes())
+    except FileNotFoundError:
+        pass
+    except checkpoint.NewerFormatError as error:
+        raise LogFilesError(f"{file} {error}. Upgrade ottla.") from None
+    except checkpoint.UnreadableCheckpointError as error:
+        yield Damage(file, None, None, str(error))
+    else:
+        if stored.swap:
+            segments = _after_swap(folder, segments, stored.swap)
+        vouched = {each.base_offset: each.size for each in stored.segments}
+        segments = [path for path in segments if int(path.stem) >= min(vouched)]
+    present = {int(path.stem) for path in segments}
+    # Retention may have deleted the oldest since the checkpoint was written.
+    for base in sorted(vouched.keys() - present):
+        if base > min(present, default=-1):
+            yield Damage(folder / f"{base:020}.log", None, base, "the segment is missing")
+    cursor = _Cursor(folder)
+    for path in segments:
+        yield from cursor.read(path, vouched.get(int(path.stem), 0))
+
+
+def _after_swap(folder: Path, segments: list[Path], swap: checkpoint.Swap) -> list[Path]:
+    """The segments as the next start will have them, once it has finished a compaction."""
+    kept = {p.name: p for p in segments if not swap.base_offset < int(p.stem) < swap.end_offset}
+    compacted = folder / swap.folder_name / f"{swap.base_offset:020}.log"
+    if compacted.exists():
+        kept[compacted.name] = compacted
+    return [kept[name] for name in sorted(kept)]
+
+
+class _Cursor:
+    """Follows the offsets from one segment to the next."""
+
+    def __init__(self, folder: Path) -> None:
+        self._has_gaps = (folder / GAPS_FILE_NAME).exists()
+        self._next_offset: int | None = None
+
+    def read(self, path: Path, vouched_bytes: int = 0) -> Iterator[Batch | Damage]:
+        offset, position, size = int(path.stem), 0, path.stat().st_size
+        if self._next_offset not in (None, offset):
+            yield Damage(path, 0, offset, f"the segment before ends at offset {self._next_offset}")
+        self._next_offset = None
+        with path.open("rb") as file:
+            while position < size:
+                head = file.read(HEADER_BYTES)
+                header = read_header(head) if len(head) == HEADER_BYTES else None
+                if header and not header.is_plausible:
+                    yield Damage(path, position, offset, "a batch's header is garbled")
+                    return
+                if not header or position + header.size > size:
+                    yield Damage(path, position, offset, "a batch runs past the end of the file")
+                    return
+                data = memoryview(head + file.read(header.size - HEADER_BYTES))
+                if self._has_gaps:
+                    offset = max(offset, header.base_offset)
+                if checksum(data) != header.crc:
+                    yield Damage(path, position, offset, "a batch does not match its CRC")
+                elif header.base_offset != offset:
+                    yield Damage(
+                        path, position, offset, f"a batch claims offset {header.base_offset}"
+                    )
+                else:
+                    yield Batch(path, position, header, data)
+                offset, position = offset + header.last_offset_delta + 1, position + header.size
+        if size < vouched_bytes:
+            yield Damage(
+                path, size, offset, f"it ends here, but {vouched_bytes} bytes were written"
+            )
+        else:
+            self._next_offset = offset

@@ -1,0 +1,116 @@
+"""What a command prints. Whatever came from a user stays text."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from ottla._explained import ExplainedError
+
+_UNKNOWN = "-"
+
+
+class DeclinedError(ExplainedError):
+    pass
+
+
+def inert(text: str) -> str:
+    """Escapes whatever a terminal would act on rather than show."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def write(data: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ExplainedError(f"Cannot write the output: {error.strerror}.") from None
+
+
+def say(text: str) -> None:
+    write(f"{text}\n".encode(sys.stdout.encoding or "utf-8", "backslashreplace"))
+
+
+def note(text: str) -> None:
+    """For the person, so not on standard output."""
+    print(inert(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    import json
+
+    from ottla._client.plain import plain
+
+    say(json.dumps(plain(value), indent=2))
+
+
+def print_table(headings: str, rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
+    """A heading that ends in > is that of a column of numbers."""
+    names = headings.split()
+    lines = [[_cell(value) for value in row] for row in rows]
+    if not lines:
+        if if_empty:
+            note(if_empty)
+        return
+    lines.insert(0, [name.rstrip(">") for name in names])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    pads = [str.rjust if name.endswith(">") else str.ljust for name in names]
+    columns = list(enumerate(zip(pads, widths, strict=True)))
+    padded = ("  ".join(pad(line[at], width) for at, (pad, width) in columns) for line in lines)
+    say("\n".join(map(str.rstrip, padded)))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    return _UNKNOWN if value in (None, "") else inert(str(value))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def in_bytes(size: float | None) -> str | None:
+    if size is None:
+        return None
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.{unit != 'B':d}f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def in_seconds(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def confirm(action: str, is_confirmed: bool) -> None:
+    """`action` reads like "delete topic orders"."""
+    if is_confirmed:
+        return
+    if not sys.stdin.isatty():
+        raise DeclinedError(f"This would {action}. Pass --yes to go ahead.")
+    print(inert(f"Really {action}? [y/N] "), end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise DeclinedError("Nothing was changed.")
+
+
+class Progress:
+    """A line that is redrawn in a terminal, and left out elsewhere."""
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.show("")
+
+    def show(self, text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{inert(text)}", end="", file=sys.stderr, flush=True)
