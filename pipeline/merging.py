@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,12 +19,18 @@ FILES_PER_MERGE = 8
 _SIZE_CLASSES = [256 << 10, 2 << 20, 16 << 20]
 """Upper bounds. A larger file is left alone."""
 _MAX_MERGED_BYTES = 256 << 20
+# Rewriting costs by the row too, however well the rows compress.
+_MIN_BYTES_PER_ROW = 64
 
 
-def due_for_merging(folder: Path) -> list[Path]:
+def due_for_merging(folder: Path, rows_in: Callable[[Path], int] = staging.row_count) -> list[Path]:
+    sizes = {path: path.stat().st_size for path in folder.glob("part-*.parquet")}
+    small = {path: size for path, size in sizes.items() if size < _SIZE_CLASSES[-1]}
+    if len(small) < FILES_PER_MERGE:
+        return []
     classes: list[list[tuple[int, Path]]] = [[] for _ in range(len(_SIZE_CLASSES) + 1)]
-    for path in folder.glob("part-*.parquet"):
-        size = path.stat().st_size
+    for path, stored in small.items():
+        size = max(stored, rows_in(path) * _MIN_BYTES_PER_ROW)
         classes[bisect.bisect(_SIZE_CLASSES, size)].append((size, path))
     chosen, room = [], _MAX_MERGED_BYTES
     for alike in classes[:-1]:
@@ -49,7 +55,7 @@ def merge_small_files(
     rows = rows.repartition(*FOLDER_COLUMNS)
     rows = rows.sortWithinPartitions(*FOLDER_COLUMNS, "partition", "offset")
     with output.scratch() as staged:
-        staging.write_checked(spark, rows, staged, FOLDER_COLUMNS)
+        staging.write_checked(rows, staged, FOLDER_COLUMNS)
         merged = written_files(staged)
         for folder, paths in due.items():
             # spark.sql.files.maxRecordsPerFile can split it again.

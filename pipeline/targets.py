@@ -65,7 +65,7 @@ class ToFolder:
             rows.write.format("noop").mode("append").save()
             return
         with output.scratch() as staged:
-            count = staging.write_checked(self._spark, rows, staged)
+            count = sum(staging.write_checked(rows, staged).values())
             output.commit(
                 output.state | {"batch": batch_id}, written_files(staged) if count else {}
             )

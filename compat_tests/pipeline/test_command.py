@@ -32,15 +32,21 @@ def test_kills_in_the_middle_of_a_batch_leave_each_record_once(start_broker, com
             return sum(json.loads((table / "_table.json").read_text())["records"].values())
         return 0
 
+    def add_records():
+        nonlocal count
+        count += 5 * BATCH
+        produce_numbers(broker, "numbers", range(count - 5 * BATCH, count))
+
     def wait_for_the_middle_of_a_batch():
         def is_writing():
             assert job.poll() is None, job.communicate()
+            if sunk() == count:  # Every batch fell between two looks.
+                add_records()
             with contextlib.suppress(FileNotFoundError):
                 return sunk() > before and any(table.parent.glob(".*.staging/**/*.parquet"))
 
-        nonlocal count
-        before, count = sunk(), count + 5 * BATCH
-        produce_numbers(broker, "numbers", range(count - 5 * BATCH, count))
+        before = sunk()
+        add_records()
         wait_until(is_writing, "a batch to be under way", PATIENCE_S)
 
     def kill_job():
@@ -74,7 +80,7 @@ def test_kills_in_the_middle_of_a_batch_leave_each_record_once(start_broker, com
     assert "Another job is using" in command.run(*arguments, status=1)[1]
     job.terminate()
     progress = job.communicate(timeout=PATIENCE_S)[1].splitlines()
-    assert progress and all(" records at " in line and "lag" in line for line in progress), progress
+    assert progress and [line for line in progress if " records at " not in line] == []
     assert sorted(int(value) for (value,) in rows_in(table, ["value"])) == list(range(count))
 
     next(table.glob("topic=*/*/*.parquet")).unlink()

@@ -207,15 +207,14 @@ class _Sink:
         rows = decoding.decode_json(batch, state.schema) if state.schema else batch
         rows = rows.withColumn("date", f.expr(_UTC_DATE))
         with self.output.scratch() as staged, self.output.scratch() as aside:
-            count, added = staging.write_parquet(rows, staged, FOLDER_COLUMNS), {}
-            if count:
-                written = staging.read_back(self.spark, rows, staged)
-                counts = dict(map(tuple, written.groupBy("topic").count().collect()))
-                staging.require_all(count, sum(counts.values()), staged)
-                for name, records in counts.items():
+            counts, added = staging.write_checked(rows, staged, FOLDER_COLUMNS), {}
+            if count := sum(counts.values()):
+                for file, records in counts.items():
+                    name = file.parts[0].removeprefix("topic=")
                     state.records[name] = state.records.get(name, 0) + records
                 added = written_files(staged)
                 if state.schema:
+                    written = staging.read_back(self.spark, rows, staged)
                     added |= self._note_misfits(written, state, aside)
             # The same offsets of a namesake would pass for these.
             topics = self.kafka.describe(list(end))

@@ -114,12 +114,17 @@ def test_only_enough_files_of_like_size_are_merged(tmp_path):
         (tmp_path / f"part-{name}.parquet").touch()
         os.truncate(tmp_path / f"part-{name}.parquet", size)
 
+    def rows_in(path):
+        return 1_000_000 if "dense" in path.name else 1
+
     for number in range(FILES_PER_MERGE):
         create(f"large-{number}", 20 << 20)
         create(f"small-{number}", 1 << 20 if number == 0 else 1000)
-    assert due_for_merging(tmp_path) == []
+        create(f"dense-{number}", 1001)
+    assert due_for_merging(tmp_path, rows_in) == []
     create("small-last", 1000)
-    assert [path.stat().st_size for path in due_for_merging(tmp_path)] == [1000] * FILES_PER_MERGE
+    due = due_for_merging(tmp_path, rows_in)
+    assert [path.stat().st_size for path in due] == [1000] * FILES_PER_MERGE
 
 
 def test_a_batch_that_outlives_its_job_commits_nothing(tmp_path):
