@@ -11,7 +11,7 @@ from ottla.pipeline.printing import Printer
 from ottla.pipeline.producing import produce
 
 if TYPE_CHECKING:
-    from pyspark.sql import Column, DataFrame, SparkSession
+    from pyspark.sql import Column, DataFrame
 
     from ottla.pipeline.kafka import Kafka
 
@@ -53,8 +53,7 @@ class ToTopic:
 class ToFolder:
     modes: tuple[str, ...] = ("append",)
 
-    def __init__(self, spark: SparkSession, output: Output) -> None:
-        self._spark = spark
+    def __init__(self, output: Output) -> None:
         self._output = output
 
     def write(self, rows: DataFrame, batch_id: int) -> None:

@@ -77,7 +77,7 @@ def sql(
         kafka.describe(list(given))
         target: targets.Target = targets.Console(format, follow)
         if output:
-            target = targets.ToFolder(spark, output)
+            target = targets.ToFolder(output)
         elif topic:
             target = targets.ToTopic(kafka, topic)
         if claimed is None:
