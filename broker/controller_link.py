@@ -22,6 +22,11 @@ FEED_WAIT_S = 10
 _TIMEOUT_S = 2 * FEED_WAIT_S
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.01, 0.5
 _IDLE_PEERS = 4
+_NOT_DELIVERED = (
+    ErrorCode.NOT_CONTROLLER,
+    ErrorCode.INCONSISTENT_CLUSTER_ID,
+    ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+)
 _T = TypeVar("_T")
 
 
@@ -128,7 +133,7 @@ class ControllerLink:
             idle.append(peer)
         else:
             peer.close()
-        if response.error_code in (ErrorCode.NOT_CONTROLLER, ErrorCode.INCONSISTENT_CLUSTER_ID):
+        if response.error_code in _NOT_DELIVERED:
             name = ErrorCode(response.error_code).name
             self.problem = f"the broker at {endpoint.host}:{endpoint.port} answered {name}"
             return None

@@ -14,6 +14,7 @@ from ottla.broker.quotas.registry import Quotas
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.replicas import Replicas
+from ottla.broker.security.authorizer import Authorizer
 from ottla.broker.settings import BrokerSettings
 from ottla.broker.transactions.coordinator import TransactionCoordinator
 from ottla.controller.metadata import (
@@ -47,6 +48,7 @@ class Broker:
         self.replicas = Replicas(self.host, self._on_role_change)
         self.fetch_sessions = FetchSessions(settings.max_incremental_fetch_session_cache_slots)
         self.quotas = Quotas(settings)
+        self.authorizer = Authorizer(settings) if settings.authorizer_class_name else None
         self.cleaner = Cleaner(self)
         self.groups = GroupCoordinator(self)
         self.transactions = TransactionCoordinator(self)
@@ -63,6 +65,8 @@ class Broker:
                 self.metadata.config(BROKER_CONFIGS, str(self.node_id)),
             )
         self.quotas.apply(update)
+        if self.authorizer is not None:
+            self.authorizer.apply(update)
         self.replicas.reconcile(update, deleted)
         if deleted:
             self.groups.on_topics_deleted(deleted)

@@ -5,6 +5,7 @@ import logging
 import math
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -28,6 +29,9 @@ from ottla.controller.metadata import (
 )
 from ottla.controller.store.embedded import open_embedded
 from ottla.controller.store.interface import SessionLostError, Store, StoreUnavailableError
+
+if TYPE_CHECKING:
+    from ottla.controller.store.zookeeper import ZooKeeperSecurity
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +61,7 @@ class Membership:
         """Set once this broker first knows the cluster, and the cluster knows it."""
         self._session = trio.CancelScope()
         self._healed: trio.Event | None = None
+        self._store_security: ZooKeeperSecurity | None = None
 
     def set_isolated(self, is_isolated: bool) -> None:
         """For tests: ends the session, and opens no other until the isolation is over."""
@@ -89,12 +94,16 @@ class Membership:
             path = Path(settings.metadata_store_path or self._folder.path / STORE_FILE)
             return open_embedded(path.absolute(), session_timeout_ms=timeout_ms)
         # kazoo takes 100 ms to import.
+        from ottla.broker.security.store_access import zookeeper_security
         from ottla.controller.store.zookeeper import open_zookeeper
 
+        # Once, so that a file that has gone since cannot end a running broker.
+        self._store_security = self._store_security or zookeeper_security(settings)
         return open_zookeeper(
             settings.zookeeper_connect,
             session_timeout_ms=timeout_ms,
             connection_timeout_ms=settings.zookeeper_connection_timeout_ms,
+            security=self._store_security,
         )
 
     async def _take_part(self, store: Store) -> None:
@@ -135,10 +144,16 @@ class Membership:
         folder.check_cluster(await registration.read_cluster_id(store), store_name(settings))
         cluster_id = await registration.found_cluster(store)
         self._broker.cluster_id = self._broker.controller.link.cluster_id = cluster_id
+        if settings.sasl_scram_initial_users and not self.joined.is_set():
+            from ottla.broker.security.first_users import create_first_users, parse_users
+
+            await create_first_users(store, parse_users(settings.sasl_scram_initial_users))
         own = BrokerInfo(settings.node_id, -1, self._endpoints, settings.broker_rack)
         broker_epoch = await registration.register(
             store,
-            znodes.Registration(own, folder.previous_epoch, folder.previous_exit),
+            znodes.Registration(
+                own, folder.previous_epoch, folder.previous_exit, settings.listener_protocols
+            ),
             settings.zookeeper_session_timeout_ms / 1000 + _SESSION_END_SLACK_S,
         )
         await trio.to_thread.run_sync(folder.mark_running, cluster_id, broker_epoch)

@@ -4,7 +4,7 @@ import contextlib
 import resource
 import socket
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
@@ -20,9 +20,13 @@ from ottla.broker.network.listeners import (
     accept_connections,
     bind_listeners,
     start_listening,
+    warn_of_open_listeners,
 )
 from ottla.broker.settings import BrokerSettings, Listener
 from ottla.controller.metadata import Endpoint
+
+if TYPE_CHECKING:
+    from ottla.broker.security.setup import ListenerSecurity
 
 _WANTED_OPEN_FILES = 1 << 16
 
@@ -67,6 +71,7 @@ async def _serve(
 ) -> None:
     settings = broker.static_settings
     advertised = _advertised(settings, listeners)
+    secured = _secure(broker)
     membership = Membership(broker, folder, advertised)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(broker.groups.run)
@@ -74,10 +79,23 @@ async def _serve(
         nursery.start_soon(broker.replicas.review_regularly)
         await membership.wait_joined()
         start_listening(listeners, settings.socket_listen_backlog_size)
-        nursery.start_soon(accept_connections, broker, listeners)
+        nursery.start_soon(accept_connections, broker, listeners, secured)
+        warn_of_open_listeners(settings, listeners)
         nursery.start_soon(upkeep.keep_logs, broker.logs, lambda: broker.settings)
         nursery.start_soon(broker.cleaner.run)
         on_started(Started(broker, [bound.listener for bound in listeners], advertised, membership))
+
+
+def _secure(broker: Broker) -> "dict[str, ListenerSecurity]":
+    settings = broker.static_settings
+    names = [name for name, kind in settings.listener_protocols.items() if kind != "PLAINTEXT"]
+    if not names:
+        return {}
+    from ottla.broker.security import setup
+
+    secured = {name: setup.listener_security(settings, name, broker.metadata) for name in names}
+    broker.host.peer_security = broker.controller.link.peer_security = setup.peer_security(settings)
+    return secured
 
 
 def _advertised(settings: BrokerSettings, bound: list[BoundListener]) -> dict[str, Endpoint]:

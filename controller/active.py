@@ -8,6 +8,8 @@ from functools import partial
 import trio
 
 from ottla.controller import commands, loading, topics, znodes
+from ottla.controller.acl_nodes import NOTICES
+from ottla.controller.acls import Acls
 from ottla.controller.admin_nodes import AdminNodes
 from ottla.controller.configs import Configs
 from ottla.controller.feed import NotControllerError
@@ -23,6 +25,7 @@ from ottla.controller.store.interface import (
 )
 from ottla.controller.term import Term, win_term
 from ottla.protocol.errors import KafkaError
+from ottla.protocol.security.acls import Acl
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +61,7 @@ class ActiveController:
         self._metadata = self._ledger.metadata
         self._partitions = self._ledger.partitions
         self._configs = Configs(self._ledger)
+        self._acls = Acls(self._ledger)
         self._admin_nodes = AdminNodes(self._ledger)
         self.feed = self._ledger.feed
         self._enqueue, self._jobs = trio.open_memory_channel[_Job](math.inf)
@@ -116,6 +120,7 @@ class ActiveController:
         metadata, partitions = self._metadata, self._partitions
         change = self._ledger.new_change()
         first_producer_id = -1
+        deleted_acls: tuple[tuple[Acl, ...], ...] = ()
         match command:
             case commands.CreateTopic():
                 topics.create_topic(metadata, partitions.broker_epochs, command, change)
@@ -129,6 +134,10 @@ class ActiveController:
                 await self._admin_nodes.delete_topic(command.topic_id)
             case commands.AlterConfig():
                 await self._configs.alter(command)
+            case commands.CreateAcls():
+                await self._acls.create(command)
+            case commands.DeleteAcls():
+                deleted_acls = await self._acls.delete(command)
             case commands.AllocateProducerIds():
                 first_producer_id = await self._allocate_producer_ids(command)
             case commands.AlterIsr():
@@ -145,7 +154,9 @@ class ActiveController:
             case commands.Reassign():
                 partitions.reassign(command, change)
         await self._ledger.commit(change)
-        return commands.Outcome(metadata.position, first_producer_id, tuple(change.refusals))
+        return commands.Outcome(
+            metadata.position, first_producer_id, tuple(change.refusals), deleted_acls
+        )
 
     async def _hand_over_leadership(self, command: commands.StopBroker) -> None:
         change = self._ledger.new_change()
@@ -167,6 +178,7 @@ class ActiveController:
         self._partitions.broker_epochs = epochs
         registrations = await loading.read_registrations(store, self._again(self._read_brokers))
         names = list(filter(LEGAL_TOPIC_NAME.fullmatch, await store.children(znodes.TOPICS) or []))
+        acl_watches = {how: self._again(partial(self._acls.read_notices, how)) for how in NOTICES}
         self._metadata.apply(
             MetadataUpdate(
                 Position(self._term.epoch, 0),
@@ -174,6 +186,7 @@ class ActiveController:
                 is_snapshot=True,
                 topics=tuple(await loading.load_topics(self._term, names, registrations)),
                 configs=tuple(await loading.read_all_configs(store, names)),
+                acls=tuple(await self._acls.load(acl_watches)),
             )
         )
         await self._account_for(registrations)
@@ -191,7 +204,7 @@ class ActiveController:
     async def _account_for(self, registrations: Mapping[int, znodes.Registration]) -> None:
         epochs, known = self._partitions.broker_epochs, self._metadata.brokers
         returned = {}
-        for node_id, (broker, previous_epoch, previous_exit) in registrations.items():
+        for node_id, (broker, previous_epoch, previous_exit, _) in registrations.items():
             if broker.epoch != epochs.get(node_id):
                 is_continuous = previous_epoch == epochs.get(node_id)
                 returned[node_id] = previous_exit if is_continuous else znodes.Exit.UNKNOWN

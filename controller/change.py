@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from ottla.controller import znodes
 from ottla.controller.commands import Refusal
 from ottla.controller.metadata import (
+    AclChange,
     BrokerInfo,
     ConfigChange,
     MetadataUpdate,
@@ -24,13 +25,15 @@ class Change:
         self.brokers: tuple[BrokerInfo, ...] | None = None
         self.deleted_topics: list[str] = []
         self.configs: list[ConfigChange] = []
+        self.acls: list[AclChange] = []
         self.refusals: list[Refusal] = []
         self._topics: dict[str, TopicChange] = {}
         self._reassigned: dict[str, Topic] = {}
 
     @property
     def is_news(self) -> bool:
-        return bool(self.brokers is not None or self._topics or self.deleted_topics or self.configs)
+        changed = self._topics or self.deleted_topics or self.configs or self.acls
+        return self.brokers is not None or bool(changed)
 
     def add_partitions(self, topic: Topic, states: Mapping[int, PartitionState]) -> None:
         for index, state in states.items():
@@ -77,6 +80,7 @@ class Change:
             topics=tuple(self._topics.values()),
             deleted_topics=tuple(self.deleted_topics),
             configs=tuple(self.configs),
+            acls=tuple(self.acls),
         )
 
     def _partitions(self, topic: Topic) -> dict[int, PartitionState]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ottla.controller.metadata import Position
+from ottla.protocol.security.acls import Acl, AclFilter
 
 
 class CreateTopic(NamedTuple):
@@ -36,6 +37,14 @@ class AlterConfig(NamedTuple):
     name: str
     changes: dict[str, str | None]
     replace: bool
+
+
+class CreateAcls(NamedTuple):
+    acls: tuple[Acl, ...]
+
+
+class DeleteAcls(NamedTuple):
+    filters: tuple[AclFilter, ...]
 
 
 class AllocateProducerIds(NamedTuple):
@@ -109,6 +118,8 @@ Command = (
     | CreatePartitions
     | DeleteTopic
     | AlterConfig
+    | CreateAcls
+    | DeleteAcls
     | AllocateProducerIds
     | AlterIsr
     | LeaveIsr
@@ -132,6 +143,8 @@ class Outcome(NamedTuple):
     position: Position
     first_producer_id: int = -1
     refusals: tuple[Refusal, ...] = ()
+    deleted_acls: tuple[tuple[Acl, ...], ...] = ()
+    """For each filter."""
 
 
 class FollowFeed(NamedTuple):

@@ -80,20 +80,12 @@ class Configs:
                 logger.warning("%s Ignoring that change.", error)
         await self._commit(change)
         if len(paths) > 2 * _KEPT_NOTICES:
-            await self._remove(paths[:-_KEPT_NOTICES])
+            await self._ledger.term.delete_all(paths[:-_KEPT_NOTICES])
 
     async def _notices(self, watch: Watch) -> list[str]:
         """Oldest first. A node of another name could sort last, and hide all that follow."""
         names = await self._store.children(znodes.CONFIG_CHANGES, watch) or []
         return list(filter(_NOTICE_PATH.fullmatch, (f"{znodes.CONFIG_CHANGES}/{n}" for n in names)))
-
-    async def _remove(self, paths: list[str]) -> None:
-        term = self._ledger.term
-        try:
-            await term.write([Delete(path) for path in paths])
-        except (NoNodeError, NotEmptyError):
-            for path in paths:
-                await term.delete_tree(path)
 
     async def _prune(self, lineage: list[str]) -> None:
         """Client ids and groups come and go, so their znodes must not pile up."""

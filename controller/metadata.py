@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ottla.protocol.security.acls import Entry, Pattern
+
 NO_LEADER = -1
 OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
@@ -103,6 +105,13 @@ class ConfigChange(NamedTuple):
     config: dict[str, str]
 
 
+class AclChange(NamedTuple):
+    """All that a pattern has now."""
+
+    pattern: Pattern
+    entries: tuple[Entry, ...]
+
+
 class Position(NamedTuple):
     """How far into the controllers' updates some metadata is. Later positions compare greater."""
 
@@ -120,6 +129,7 @@ class MetadataUpdate(NamedTuple):
     topics: tuple[TopicChange, ...] = ()
     deleted_topics: tuple[str, ...] = ()
     configs: tuple[ConfigChange, ...] = ()
+    acls: tuple[AclChange, ...] = ()
 
 
 class ClusterMetadata:
@@ -131,10 +141,14 @@ class ClusterMetadata:
         """Live and not stopping, so fit to lead and to be in sync."""
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[bytes, Topic] = {}
+        self.acls: dict[Pattern, tuple[Entry, ...]] = {}
         self._configs: dict[tuple[str, str], dict[str, str]] = {}
 
     def config(self, entity_type: str, name: str) -> Mapping[str, str]:
         return self._configs.get((entity_type, name), {})
+
+    def config_names(self, entity_type: str) -> list[str]:
+        return [name for of_type, name in self._configs if of_type == entity_type]
 
     def partition(self, topic_name: str, index: int) -> PartitionState | None:
         topic = self.topics.get(topic_name)
@@ -153,6 +167,7 @@ class ClusterMetadata:
             kept = {change.topic_id for change in update.topics}
             removed = [topic for topic in self.topics.values() if topic.topic_id not in kept]
             self._configs.clear()
+            self.acls.clear()
         else:
             removed = [self.topics[name] for name in update.deleted_topics if name in self.topics]
         for topic in removed:
@@ -165,6 +180,11 @@ class ClusterMetadata:
                 self._configs[entity_type, name] = config
             else:
                 self._configs.pop((entity_type, name), None)
+        for pattern, entries in update.acls:
+            if entries:
+                self.acls[pattern] = entries
+            else:
+                self.acls.pop(pattern, None)
         return removed
 
     def snapshot(self) -> MetadataUpdate:
@@ -180,6 +200,7 @@ class ClusterMetadata:
             configs=tuple(
                 ConfigChange(*entity, config) for entity, config in self._configs.items()
             ),
+            acls=tuple(AclChange(*each) for each in self.acls.items()),
         )
 
     def _apply_topic(self, change: TopicChange) -> None:

@@ -9,6 +9,9 @@ from ottla.controller import znodes
 from ottla.controller.store.interface import (
     Check,
     Create,
+    Delete,
+    NoNodeError,
+    NotEmptyError,
     Operation,
     RefusedError,
     Set,
@@ -32,6 +35,14 @@ class Term:
 
     async def ensure_paths(self, paths: Sequence[str]) -> None:
         await ensure_paths(self.store, paths, [self._fence])
+
+    async def delete_all(self, paths: Sequence[str]) -> None:
+        """Quick for nodes without children that are still there, and right for any."""
+        try:
+            await self.write([Delete(path) for path in paths])
+        except (NoNodeError, NotEmptyError):
+            for path in paths:
+                await self.delete_tree(path)
 
     async def delete_tree(self, path: str) -> None:
         await delete_tree(self.store, path, [self._fence])

@@ -3,6 +3,7 @@
 A named tuple travels as an array, so a later release may add fields at the end, with defaults.
 """
 
+import enum
 import json
 import types
 from collections.abc import Callable
@@ -62,7 +63,7 @@ def _builder(kind: Any) -> Callable[[Any], Any]:
     """Makes a value of that type from what JSON made of one."""
     if kind is bytes:
         return bytes.fromhex
-    if kind in (int, str, bool):
+    if kind in (int, str, bool) or isinstance(kind, enum.EnumType):
         return kind  # type: ignore[no-any-return]
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is None:

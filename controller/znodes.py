@@ -45,6 +45,22 @@ PERMANENT_PATHS = (
     "/config/users",
     "/consumers",
 )
+ROOTS = (
+    "/admin",
+    "/brokers",
+    "/config",
+    "/consumers",
+    CONTROLLER,
+    CONTROLLER_EPOCH,
+    "/kafka-acl",
+    "/kafka-acl-changes",
+    "/kafka-acl-extended",
+    "/kafka-acl-extended-changes",
+    PRODUCER_ID_BLOCK,
+    "/ottla",
+    "/cluster",
+)
+SECRET_PATHS = ("/config/users", "/config/brokers")
 
 
 class BadZnodeError(StoreError):
@@ -64,6 +80,8 @@ class Registration(NamedTuple):
     broker: BrokerInfo
     previous_epoch: int
     previous_exit: Exit
+    protocols: Mapping[str, str] = {}
+    """By listener. It is written for tools, and not read back."""
 
 
 class Assignment(NamedTuple):
@@ -100,7 +118,7 @@ def config_path(entity_type: str, name: str) -> str:
 def encode_registration(registration: Registration) -> bytes:
     broker = registration.broker
     first = next(iter(broker.endpoints.values()))
-    return _encode(
+    return encode(
         version=5,
         host=first.host,
         port=first.port,
@@ -108,7 +126,9 @@ def encode_registration(registration: Registration) -> bytes:
             f"{name}://{f'[{host}]' if ':' in host else host}:{port}"
             for name, (host, port) in broker.endpoints.items()
         ],
-        listener_security_protocol_map=dict.fromkeys(broker.endpoints, "PLAINTEXT"),
+        listener_security_protocol_map={
+            name: registration.protocols.get(name, "PLAINTEXT") for name in broker.endpoints
+        },
         jmx_port=-1,
         timestamp=_timestamp(),
         features={},
@@ -119,7 +139,7 @@ def encode_registration(registration: Registration) -> bytes:
 
 
 def decode_registration(node_id: int, node: Node) -> Registration:
-    with _decoding(broker_path(node_id), node, newest=5) as fields:
+    with decoding(broker_path(node_id), node, newest=5) as fields:
         endpoints = {}
         for text in fields["endpoints"]:
             name, _, address = text.partition("://")
@@ -133,7 +153,7 @@ def decode_registration(node_id: int, node: Node) -> Registration:
 
 
 def encode_assignment(topic_id: bytes, partitions: Sequence[PartitionState]) -> bytes:
-    return _encode(
+    return encode(
         version=3,
         topic_id=format_id(topic_id),
         partitions={index: state.replicas for index, state in enumerate(partitions)},
@@ -143,7 +163,7 @@ def encode_assignment(topic_id: bytes, partitions: Sequence[PartitionState]) -> 
 
 
 def decode_assignment(name: str, node: Node) -> Assignment:
-    with _decoding(topic_path(name), node, newest=3) as fields:
+    with decoding(topic_path(name), node, newest=3) as fields:
         partitions = fields["partitions"]
         replicas = [_ids(partitions[str(index)]) for index in range(len(partitions))]
         if not replicas or not all(replicas):
@@ -158,7 +178,7 @@ def decode_assignment(name: str, node: Node) -> Assignment:
 
 def decode_admin_request(path: str, node: Node) -> list[tuple[str, int, tuple[int, ...]]]:
     """The topic, the partition and any replicas of each entry of a node under /admin."""
-    with _decoding(path, node, newest=1) as fields:
+    with decoding(path, node, newest=1) as fields:
         return [
             (str(entry["topic"]), int(entry["partition"]), _ids(entry.get("replicas", ())))
             for entry in fields["partitions"]
@@ -167,7 +187,7 @@ def decode_admin_request(path: str, node: Node) -> list[tuple[str, int, tuple[in
 
 def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
     extras = {"eligible": state.eligible, "last_known": state.last_known}
-    return _encode(
+    return encode(
         version=1,
         leader=state.leader,
         leader_epoch=state.leader_epoch,
@@ -178,7 +198,7 @@ def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
 
 
 def decode_state(name: str, index: int, node: Node, replicas: tuple[int, ...]) -> PartitionState:
-    with _decoding(state_path(name, index), node, newest=1) as fields:
+    with decoding(state_path(name, index), node, newest=1) as fields:
         return PartitionState(
             replicas,
             int(fields["leader"]),
@@ -191,32 +211,32 @@ def decode_state(name: str, index: int, node: Node, replicas: tuple[int, ...]) -
 
 
 def encode_config(config: Mapping[str, str]) -> bytes:
-    return _encode(version=1, config=config)
+    return encode(version=1, config=config)
 
 
 def decode_config(path: str, node: Node | None) -> dict[str, str]:
     if node is None or not node.data:
         return {}
-    with _decoding(path, node, newest=1) as fields:
+    with decoding(path, node, newest=1) as fields:
         return {name: str(value) for name, value in fields["config"].items()}
 
 
 def encode_config_change(entity_type: str, name: str) -> bytes:
-    return _encode(version=2, entity_path=f"{entity_type}/{name}")
+    return encode(version=2, entity_path=f"{entity_type}/{name}")
 
 
 def decode_config_change(path: str, node: Node) -> tuple[str, str]:
-    with _decoding(path, node, newest=2) as fields:
+    with decoding(path, node, newest=2) as fields:
         entity_type, _, name = fields["entity_path"].partition("/")
         return entity_type, name
 
 
 def encode_controller(node_id: int) -> bytes:
-    return _encode(version=2, brokerid=node_id, timestamp=_timestamp())
+    return encode(version=2, brokerid=node_id, timestamp=_timestamp())
 
 
 def decode_controller(node: Node) -> int:
-    with _decoding(CONTROLLER, node, newest=2) as fields:
+    with decoding(CONTROLLER, node, newest=2) as fields:
         return int(fields["brokerid"])
 
 
@@ -227,33 +247,33 @@ def decode_controller_epoch(node: Node) -> int:
 
 
 def encode_cluster_id(cluster_id: str) -> bytes:
-    return _encode(version="1", id=cluster_id)
+    return encode(version="1", id=cluster_id)
 
 
 def decode_cluster_id(node: Node) -> str:
-    with _decoding(CLUSTER_ID, node, newest=1) as fields:
+    with decoding(CLUSTER_ID, node, newest=1) as fields:
         return str(fields["id"])
 
 
 def encode_producer_id_block(node_id: int, first: int, last: int) -> bytes:
-    return _encode(version=1, broker=node_id, block_start=str(first), block_end=str(last))
+    return encode(version=1, broker=node_id, block_start=str(first), block_end=str(last))
 
 
 def decode_next_producer_id(node: Node) -> int:
     if not node.data:
         return 0
-    with _decoding(PRODUCER_ID_BLOCK, node, newest=1) as fields:
+    with decoding(PRODUCER_ID_BLOCK, node, newest=1) as fields:
         return int(fields["block_end"]) + 1
 
 
 def encode_broker_epochs(epochs: Mapping[int, int]) -> bytes:
-    return _encode(version=1, epochs=epochs)
+    return encode(version=1, epochs=epochs)
 
 
 def decode_broker_epochs(node: Node | None) -> dict[int, int]:
     if node is None or not node.data:
         return {}
-    with _decoding(BROKER_EPOCHS, node, newest=1) as fields:
+    with decoding(BROKER_EPOCHS, node, newest=1) as fields:
         return {int(node_id): int(epoch) for node_id, epoch in fields["epochs"].items()}
 
 
@@ -267,12 +287,12 @@ def _timestamp() -> str:
     return str(time.time_ns() // 1_000_000)
 
 
-def _encode(**fields: object) -> bytes:
+def encode(**fields: object) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
 @contextmanager
-def _decoding(path: str, node: Node, newest: int) -> Iterator[Any]:
+def decoding(path: str, node: Node, newest: int) -> Iterator[Any]:
     try:
         fields = json.loads(node.data)
         if int(fields.get("version", 1)) > newest:

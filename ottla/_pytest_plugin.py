@@ -19,6 +19,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "kafka_config(settings): broker settings for kafka_broker and kafka_cluster"
     )
+    config.addinivalue_line(
+        "markers", "kafka_security(protocol, users=()): secures kafka_broker and kafka_cluster"
+    )
 
 
 @pytest.fixture
@@ -39,7 +42,9 @@ def _cluster(request: pytest.FixtureRequest, brokers: int) -> Iterator[Cluster]:
     # The nearest mark wins.
     marks = reversed(list(request.node.iter_markers("kafka_config")))
     config = {name: value for mark in marks for name, value in dict(*mark.args).items()}
-    with Cluster(brokers, config) as cluster:
+    secured = request.node.get_closest_marker("kafka_security")
+    security = {"security": secured.args[0], **secured.kwargs} if secured else {}
+    with Cluster(brokers, config, **security) as cluster:
         running = vars(request.node).setdefault(_CLUSTERS, [])
         running.append(entry := (request.fixturename, cluster))
         yield cluster

@@ -5,6 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from ottla.broker.api.describe_client_quotas import CLIENT_ID, IP, USER
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    Operation,
+    Whole,
+)
 from ottla.broker.core import Broker
 from ottla.broker.quotas.limits import MUTATION_RATE, Kind
 from ottla.controller.quota_entities import DEFAULT, MAX_ESCAPED_NAME_LENGTH, QuotaEntity
@@ -24,7 +29,7 @@ _ROUNDING_SLACK = 1e-6
 _Names = Mapping[str, str | None]
 
 
-@handles(AlterClientQuotasRequest)
+@handles(AlterClientQuotasRequest, needs=[Whole(Operation.ALTER_CONFIGS, CLUSTER)])
 async def alter_client_quotas(
     broker: Broker, context: RequestContext, request: AlterClientQuotasRequest
 ) -> AlterClientQuotasResponse:

@@ -11,6 +11,10 @@ import trio
 
 from ottla.broker.api.describe_configs import ResourceType, check_resource, check_topic_exists
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    Each,
+    Operation,
+)
 from ottla.broker.settings import (
     ConfigType,
     GroupSettings,
@@ -58,7 +62,7 @@ class _Resource(NamedTuple):
     edits: Sequence[_Edit]
 
 
-@handles(legacy.AlterConfigsRequest)
+@handles(legacy.AlterConfigsRequest, needs=[Each(Operation.ALTER_CONFIGS, None, "resources")])
 async def alter_configs(
     broker: "Broker", context: RequestContext, request: legacy.AlterConfigsRequest
 ) -> legacy.AlterConfigsResponse:
@@ -81,7 +85,10 @@ async def alter_configs(
     )
 
 
-@handles(incremental.IncrementalAlterConfigsRequest)
+@handles(
+    incremental.IncrementalAlterConfigsRequest,
+    needs=[Each(Operation.ALTER_CONFIGS, None, "resources")],
+)
 async def incremental_alter_configs(
     broker: "Broker", context: RequestContext, request: incremental.IncrementalAlterConfigsRequest
 ) -> incremental.IncrementalAlterConfigsResponse:

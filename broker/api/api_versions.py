@@ -3,6 +3,9 @@
 import re
 
 from ottla.broker.api.dispatch import ROUTES, RequestContext, handles
+from ottla.broker.api.needs import (
+    Anyone,
+)
 from ottla.broker.core import Broker
 from ottla.broker.transactions.state import EPOCH_PER_TRANSACTION
 from ottla.protocol import codec
@@ -20,7 +23,7 @@ _FIRST_VERSION_WITH_LEVEL_0 = 4
 _SOFTWARE_WORD = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
 
-@handles(ApiVersionsRequest)
+@handles(ApiVersionsRequest, needs=[Anyone("a client asks before it logs in")])
 def api_versions(
     broker: Broker, context: RequestContext, request: ApiVersionsRequest
 ) -> ApiVersionsResponse:

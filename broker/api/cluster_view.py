@@ -8,19 +8,6 @@ if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
 
-def _bits(*operations: int) -> int:
-    return sum(1 << operation for operation in operations)
-
-
-_READ, _WRITE, _CREATE, _DELETE, _ALTER, _DESCRIBE = range(3, 9)
-_CLUSTER_ACTION, _DESCRIBE_CONFIGS, _ALTER_CONFIGS, _IDEMPOTENT_WRITE = range(9, 13)
-_COMMON = _bits(_CREATE, _ALTER, _DESCRIBE, _DESCRIBE_CONFIGS, _ALTER_CONFIGS)
-
-# With no authorizer, a client may do all that applies to a kind of resource.
-TOPIC_OPERATIONS = _COMMON | _bits(_READ, _WRITE, _DELETE)
-CLUSTER_OPERATIONS = _COMMON | _bits(_CLUSTER_ACTION, _IDEMPOTENT_WRITE)
-
-
 class ClusterView:
     """Valid until the handler next awaits."""
 

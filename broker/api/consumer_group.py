@@ -4,7 +4,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
-from ottla.broker.api.group_admin import GROUP_OPERATIONS
+from ottla.broker.api.needs import (
+    GROUP,
+    TOPIC,
+    Each,
+    InHandler,
+    Operation,
+    Whole,
+)
 from ottla.broker.groups.consumer.group import ConsumerGroup, by_name, elect_assignor
 from ottla.broker.groups.consumer.progress import AWAY_EPOCH, JOIN_EPOCH, LEAVE_EPOCH, Partition
 from ottla.broker.groups.shard_runner import committed
@@ -30,11 +37,16 @@ _FIRST_VERSION_WITH_OWN_MEMBER_ID = 1
 _CLASSIC_MEMBER, _CONSUMER_MEMBER = 0, 1
 
 
-@handles(ConsumerGroupHeartbeatRequest)
+@handles(
+    ConsumerGroupHeartbeatRequest,
+    needs=[Whole(Operation.READ, GROUP), InHandler(Operation.DESCRIBE, TOPIC)],
+)
 async def consumer_group_heartbeat(
     broker: "Broker", context: RequestContext, request: ConsumerGroupHeartbeatRequest
 ) -> ConsumerGroupHeartbeatResponse:
     try:
+        for name in request.subscribed_topic_names or ():
+            context.access.require(Operation.DESCRIBE, TOPIC, name)
         if problem := _problem(request, context.version):
             raise KafkaError(ErrorCode.INVALID_REQUEST, problem)
         offered = broker.settings.group_consumer_assignors
@@ -83,7 +95,16 @@ async def _heartbeat(
         await broker.groups.mirror.catch_up([group_id])  # As before the last LeaveGroup.
     matcher = _matcher(shard.consumer_group(group_id), request)
     if matcher is not None:
+        before = matcher.topics
         await matcher.refresh(broker.metadata)
+        # As in Kafka, by the rights of the member that brings the matches up to date. Doing it
+        # at each heartbeat would rebalance for ever if members' rights differed.
+        if matcher.topics is not before:
+            matcher.topics = frozenset(
+                name
+                for name in matcher.topics
+                if context.access.allows(Operation.DESCRIBE, TOPIC, name)
+            )
     shard = await broker.groups.shard_of(group_id)
     matches = {} if matcher is None else {matcher.text: matcher.topics}
     response = shard.consumers.heartbeats.answer(
@@ -111,7 +132,10 @@ def _matcher(
     return TopicMatcher(text)
 
 
-@handles(ConsumerGroupDescribeRequest)
+@handles(
+    ConsumerGroupDescribeRequest,
+    needs=[Each(Operation.DESCRIBE, GROUP, "group_ids"), InHandler(Operation.DESCRIBE, TOPIC)],
+)
 async def consumer_group_describe(
     broker: "Broker", context: RequestContext, request: ConsumerGroupDescribeRequest
 ) -> ConsumerGroupDescribeResponse:
@@ -119,8 +143,12 @@ async def consumer_group_describe(
     for group_id in request.group_ids:
         try:
             described = _described(broker, await _group(broker, group_id))
+            for member in described.members:
+                for assignment in (member.assignment, member.target_assignment):
+                    for topic in assignment.topic_partitions:
+                        context.access.require(Operation.DESCRIBE, TOPIC, topic.topic_name)
             if request.include_authorized_operations:
-                described.authorized_operations = GROUP_OPERATIONS
+                described.authorized_operations = context.access.operations(GROUP, group_id)
         except KafkaError as error:
             described = DescribedGroup(
                 group_id=group_id, error_code=error.code, error_message=error.message

@@ -3,6 +3,11 @@
 import trio
 
 from ottla.broker.api.dispatch import CloseConnectionError, RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    Operation,
+    Whole,
+)
 from ottla.broker.controller_link import FEED_WAIT_S
 from ottla.broker.core import Broker
 from ottla.controller import wire
@@ -12,7 +17,7 @@ from ottla.controller.wire import ControlRequest, ControlResponse
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 
-@handles(ControlRequest, is_advertised=False)
+@handles(ControlRequest, needs=[Whole(Operation.CLUSTER_ACTION, CLUSTER)], is_advertised=False)
 async def control(
     broker: Broker, context: RequestContext, request: ControlRequest
 ) -> ControlResponse:

@@ -4,6 +4,11 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    TOPIC,
+    Each,
+    Operation,
+)
 from ottla.broker.api.topic_rules import check_new_partitions
 from ottla.controller.metadata import INTERNAL_TOPICS
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -18,7 +23,7 @@ if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
 
-@handles(CreatePartitionsRequest)
+@handles(CreatePartitionsRequest, needs=[Each(Operation.ALTER, TOPIC, "topics")])
 async def create_partitions(
     broker: "Broker", context: RequestContext, request: CreatePartitionsRequest
 ) -> CreatePartitionsResponse:

@@ -5,6 +5,12 @@ from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    TOPIC,
+    Each,
+    InHandler,
+    Operation,
+)
 from ottla.broker.api.topic_rules import RESERVED_NAME, check_new_partitions, name_fault
 from ottla.broker.settings import (
     BrokerSettings,
@@ -37,7 +43,13 @@ class _Layout(NamedTuple):
     assignment: list[list[int]] | None = None
 
 
-@handles(CreateTopicsRequest)
+@handles(
+    CreateTopicsRequest,
+    needs=[
+        Each(Operation.CREATE, TOPIC, "topics", or_on_cluster=Operation.CREATE),
+        InHandler(Operation.DESCRIBE_CONFIGS, TOPIC),
+    ],
+)
 async def create_topics(
     broker: "Broker", context: RequestContext, request: CreateTopicsRequest
 ) -> CreateTopicsResponse:
@@ -51,7 +63,15 @@ async def create_topics(
     results = []
     for topic in wanted:
         try:
-            results.append(await _create(broker, topic, request.validate_only))
+            result = await _create(broker, topic, request.validate_only)
+            if not context.access.allows(Operation.DESCRIBE_CONFIGS, TOPIC, topic.name):
+                result.topic_config_error_code = ErrorCode.TOPIC_AUTHORIZATION_FAILED
+                result.configs, result.num_partitions, result.replication_factor = (
+                    [],
+                    _UNSET,
+                    _UNSET,
+                )
+            results.append(result)
         except KafkaError as error:
             results.append(_failure(topic.name, error))
     duplicate = KafkaError(ErrorCode.INVALID_REQUEST, "Duplicate topic name.")

@@ -3,6 +3,11 @@
 import trio
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    TOPIC,
+    Each,
+    Operation,
+)
 from ottla.broker.core import Broker
 from ottla.controller.metadata import INTERNAL_TOPICS
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -18,7 +23,7 @@ _HIGH_WATERMARK = -1
 _checkpoints = trio.CapacityLimiter(4)
 
 
-@handles(DeleteRecordsRequest)
+@handles(DeleteRecordsRequest, needs=[Each(Operation.DELETE, TOPIC, "topics")])
 async def delete_records(
     broker: Broker, context: RequestContext, request: DeleteRecordsRequest
 ) -> DeleteRecordsResponse:

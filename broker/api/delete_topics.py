@@ -4,6 +4,13 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    TOPIC,
+    InHandler,
+    Operation,
+)
+from ottla.broker.security.access import Access
 from ottla.controller.metadata import ClusterMetadata, Topic
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.delete_topics import (
@@ -22,7 +29,7 @@ _Reference = tuple[str | None, bytes]
 """A name and an id, of which a request must give exactly one."""
 
 
-@handles(DeleteTopicsRequest)
+@handles(DeleteTopicsRequest, needs=[InHandler(Operation.DELETE, TOPIC)])
 async def delete_topics(
     broker: "Broker", context: RequestContext, request: DeleteTopicsRequest
 ) -> DeleteTopicsResponse:
@@ -36,7 +43,7 @@ async def delete_topics(
     doomed: Counter[Topic] = Counter()
     for asked, count in mentions.items():
         try:
-            doomed[_resolve(broker.metadata, asked, count)] += 1
+            doomed[_resolve(broker.metadata, context.access, asked, count)] += 1
         except KafkaError as error:
             results.append(_failure(asked, error))
     for topic, count in doomed.items():
@@ -50,13 +57,18 @@ async def delete_topics(
     return DeleteTopicsResponse(responses=results)
 
 
-def _resolve(metadata: ClusterMetadata, asked: _Reference, mentions: int) -> Topic:
+def _resolve(metadata: ClusterMetadata, access: Access, asked: _Reference, mentions: int) -> Topic:
     name, topic_id = asked
     if (name is None) == (topic_id == ZERO_ID):
         raise _invalid("Give either the topic's name or its id.")
     if mentions > 1:
         raise _invalid("Duplicate topic id." if name is None else "Duplicate topic name.")
     topic = metadata.topics_by_id.get(topic_id) if name is None else metadata.topics.get(name)
+    if not access.allows(Operation.DELETE, CLUSTER):
+        if name is not None:  # First, so that the answer does not tell whether it exists.
+            access.require(Operation.DESCRIBE, TOPIC, name)
+        if topic is not None:
+            access.require(Operation.DELETE, TOPIC, topic.name)
     if topic is None:
         code = ErrorCode.UNKNOWN_TOPIC_ID if name is None else ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
         raise KafkaError(code, "The topic does not exist.")

@@ -4,6 +4,11 @@ import enum
 from collections.abc import Mapping, Sequence
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    Operation,
+    Whole,
+)
 from ottla.broker.core import Broker
 from ottla.controller.quota_entities import QuotaEntity
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -25,7 +30,7 @@ class _Match(enum.IntEnum):
     ANY = 2
 
 
-@handles(DescribeClientQuotasRequest)
+@handles(DescribeClientQuotasRequest, needs=[Whole(Operation.DESCRIBE_CONFIGS, CLUSTER)])
 def describe_client_quotas(
     broker: Broker, context: RequestContext, request: DescribeClientQuotasRequest
 ) -> DescribeClientQuotasResponse:

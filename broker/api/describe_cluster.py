@@ -2,8 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from ottla.broker.api.cluster_view import CLUSTER_OPERATIONS, ClusterView
+from ottla.broker.api.cluster_view import ClusterView
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    InHandler,
+    Operation,
+)
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.describe_cluster import (
     DescribeClusterBroker,
@@ -17,7 +22,7 @@ if TYPE_CHECKING:
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
-@handles(DescribeClusterRequest)
+@handles(DescribeClusterRequest, needs=[InHandler(Operation.DESCRIBE, CLUSTER)])
 def describe_cluster(
     broker: "Broker", context: RequestContext, request: DescribeClusterRequest
 ) -> DescribeClusterResponse:
@@ -45,5 +50,5 @@ def describe_cluster(
         ],
     )
     if request.include_cluster_authorized_operations:
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS
+        response.cluster_authorized_operations = context.access.operations(CLUSTER)
     return response

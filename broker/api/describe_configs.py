@@ -5,6 +5,10 @@ import re
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    Each,
+    Operation,
+)
 from ottla.broker.api.topic_rules import name_fault
 from ottla.broker.settings import (
     ConfigEntry,
@@ -38,7 +42,7 @@ class ResourceType(enum.IntEnum):
     GROUP = 32
 
 
-@handles(DescribeConfigsRequest)
+@handles(DescribeConfigsRequest, needs=[Each(Operation.DESCRIBE_CONFIGS, None, "resources")])
 def describe_configs(
     broker: "Broker", context: RequestContext, request: DescribeConfigsRequest
 ) -> DescribeConfigsResponse:

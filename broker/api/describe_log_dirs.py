@@ -3,7 +3,13 @@
 import shutil
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    Operation,
+    Whole,
+)
 from ottla.broker.core import Broker
+from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.describe_log_dirs import (
     DescribeLogDirsPartition,
     DescribeLogDirsRequest,
@@ -13,7 +19,12 @@ from ottla.protocol.messages.describe_log_dirs import (
 )
 
 
-@handles(DescribeLogDirsRequest)
+def _refuse(request: DescribeLogDirsRequest) -> DescribeLogDirsResponse:
+    """Before version 3 there is no code, and clients take the lack of folders for this one."""
+    return DescribeLogDirsResponse(error_code=ErrorCode.CLUSTER_AUTHORIZATION_FAILED)
+
+
+@handles(DescribeLogDirsRequest, needs=[Whole(Operation.DESCRIBE, CLUSTER, refuse=_refuse)])
 def describe_log_dirs(
     broker: Broker, context: RequestContext, request: DescribeLogDirsRequest
 ) -> DescribeLogDirsResponse:

@@ -2,8 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from ottla.broker.api.cluster_view import TOPIC_OPERATIONS, ClusterView
+from ottla.broker.api.cluster_view import ClusterView
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    TOPIC,
+    InHandler,
+    Operation,
+)
 from ottla.broker.api.topic_rules import missing_topic_error
 from ottla.controller.metadata import INTERNAL_TOPICS, PartitionState
 from ottla.protocol.errors import ErrorCode
@@ -19,27 +24,30 @@ if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
 
-@handles(DescribeTopicPartitionsRequest)
+@handles(DescribeTopicPartitionsRequest, needs=[InHandler(Operation.DESCRIBE, TOPIC)])
 def describe_topic_partitions(
     broker: "Broker", context: RequestContext, request: DescribeTopicPartitionsRequest
 ) -> DescribeTopicPartitionsResponse:
     asked = [topic.name for topic in request.topics]
     start = request.cursor or Cursor()
     if start.partition_index < 0 or (request.cursor and asked and start.topic_name not in asked):
-        return _refusal(asked)
+        return _refusal(asked, ErrorCode.INVALID_REQUEST)
 
     view = ClusterView(broker, context.listener_name)
     limit = min(request.response_partition_limit, broker.settings.max_request_partition_size_limit)
     room = max(limit, 1)
     response = DescribeTopicPartitionsResponse()
-    for name in sorted({n for n in asked or broker.metadata.topics if n >= start.topic_name}):
+    names = sorted({n for n in asked or broker.metadata.topics if n >= start.topic_name})
+    may = context.access.grants if asked else context.access.allows
+    hidden = {name: None for name in names if not may(Operation.DESCRIBE, TOPIC, name)}
+    for name in (name for name in names if name not in hidden):
         if not room:
             response.next_cursor = Cursor(topic_name=name, partition_index=0)
             break
         answer = DescribeTopicPartitionsResponseTopic(
             name=name,
             is_internal=name in INTERNAL_TOPICS,
-            topic_authorized_operations=TOPIC_OPERATIONS,
+            topic_authorized_operations=context.access.operations(TOPIC, name),
         )
         response.topics.append(answer)
         topic = broker.metadata.topics.get(name)
@@ -56,15 +64,14 @@ def describe_topic_partitions(
             response.next_cursor = Cursor(topic_name=name, partition_index=first + room)
             break
         room -= len(answer.partitions)
+    if asked:
+        response.topics += _refusal(list(hidden), ErrorCode.TOPIC_AUTHORIZATION_FAILED).topics
     return response
 
 
-def _refusal(names: list[str]) -> DescribeTopicPartitionsResponse:
+def _refusal(names: list[str], code: ErrorCode) -> DescribeTopicPartitionsResponse:
     return DescribeTopicPartitionsResponse(
-        topics=[
-            DescribeTopicPartitionsResponseTopic(error_code=ErrorCode.INVALID_REQUEST, name=name)
-            for name in names
-        ]
+        topics=[DescribeTopicPartitionsResponseTopic(error_code=code, name=name) for name in names]
     )
 
 

@@ -1,6 +1,7 @@
 """ElectLeaders: gives partitions back to their preferred leaders, or to any that is alive."""
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import CLUSTER, Operation, Whole
 from ottla.broker.core import Broker
 from ottla.controller.commands import ElectLeaders
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -14,7 +15,7 @@ from ottla.protocol.messages.elect_leaders import (
 _PREFERRED, _UNCLEAN = 0, 1
 
 
-@handles(ElectLeadersRequest)
+@handles(ElectLeadersRequest, needs=[Whole(Operation.ALTER, CLUSTER)])
 async def elect_leaders(
     broker: Broker, context: RequestContext, request: ElectLeadersRequest
 ) -> ElectLeadersResponse:

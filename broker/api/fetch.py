@@ -8,6 +8,12 @@ import trio
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.leader_hints import ERRORS_WITH_HINT, leader_hint
+from ottla.broker.api.needs import (
+    CLUSTER,
+    TOPIC,
+    InHandler,
+    Operation,
+)
 from ottla.broker.core import Broker
 from ottla.broker.fetch_sessions import Session, Subscription
 from ottla.broker.log.aborts import aborted_between
@@ -16,6 +22,7 @@ from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_
 from ottla.broker.log.log import Log
 from ottla.broker.replication.partition import NO_EPOCH, Partition
 from ottla.broker.replication.rules import is_throttled
+from ottla.broker.security.access import UNRESTRICTED, Access
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.fetch import (
     AbortedTransaction,
@@ -36,10 +43,18 @@ _FIRST_VERSION_WITH_STORAGE_ERROR = 6
 _FIRST_VERSION_WITH_IDS = 13
 _FIRST_VERSION_WITH_HINTS = 16
 _HURRIED_WAIT_S = 0.01
+_ERRORS_BEFORE_READING = (
+    ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+    ErrorCode.UNKNOWN_TOPIC_ID,
+    ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+)
+
+# A session holds partitions that a request does not name, so each is checked as it is read.
+FETCH_NEEDS = [InHandler(Operation.READ, TOPIC), InHandler(Operation.CLUSTER_ACTION, CLUSTER)]
 
 
 # Versions 0 to 3 carry message formats 0 and 1.
-@handles(FetchRequest, min_version=4)
+@handles(FetchRequest, needs=FETCH_NEEDS, min_version=4)
 def fetch(
     broker: Broker, context: RequestContext, request: FetchRequest
 ) -> FetchResponse | Awaitable[FetchResponse]:
@@ -83,7 +98,13 @@ class _Reading:
         replica_id = max(request.replica_id, request.replica_state.replica_id)
         self._follower_id = replica_id if replica_id >= 0 else None
         self._skips_unstable = request.isolation_level == READ_COMMITTED and replica_id < 0
-        self._is_from_broker = context.listener_name == broker.settings.inter_broker_listener_name
+        self._access = None if context.access is UNRESTRICTED else context.access
+        self._may_follow = replica_id >= 0 and context.access.grants(
+            Operation.CLUSTER_ACTION, CLUSTER
+        )
+        self._is_from_broker = (
+            self._may_follow and context.listener_name == broker.settings.inter_broker_listener_name
+        )
         self._session: Session = broker.fetch_sessions.open(
             request,
             context.version >= _FIRST_VERSION_WITH_IDS,
@@ -177,6 +198,8 @@ class _Reading:
         )
         subscription.has_backlog = False
         try:
+            if self._access is not None:
+                self._authorize(self._access, subscription)
             partition = self._broker.replicas.get(self._name(subscription), wanted.partition)
             self._check_role(partition, wanted)
             log = partition.log
@@ -185,7 +208,7 @@ class _Reading:
             subscription.watch(partition, self._follower_id is not None)
         except KafkaError as error:
             answer.error_code, self.is_complete = error.code, True
-            if error.code in (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID):
+            if error.code in _ERRORS_BEFORE_READING:
                 answer.aborted_transactions = []
             is_too_new = self._context.version < _FIRST_VERSION_WITH_STORAGE_ERROR
             if error.code == ErrorCode.KAFKA_STORAGE_ERROR and is_too_new:
@@ -198,6 +221,12 @@ class _Reading:
         if self._skips_unstable and answer.aborted_transactions is None and not has_diverged:
             answer.aborted_transactions = []
         return answer
+
+    def _authorize(self, access: Access, subscription: Subscription) -> None:
+        if self._follower_id is None:
+            access.require(Operation.READ, TOPIC, self._name(subscription))
+        elif not self._may_follow:
+            raise KafkaError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
 
     def _check_role(self, partition: Partition, wanted: FetchPartition) -> None:
         epoch = max(wanted.current_leader_epoch, NO_EPOCH)

@@ -6,7 +6,14 @@ import logging
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    GROUP,
+    TRANSACTIONAL_ID,
+    InHandler,
+    Operation,
+)
 from ottla.broker.groups.coordinator import shard_index
+from ottla.broker.security.access import REFUSALS
 from ottla.controller.metadata import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.find_coordinator import (
@@ -26,17 +33,27 @@ _TOPICS = {_GROUP: OFFSETS_TOPIC, _TRANSACTION: TRANSACTIONS_TOPIC}
 _NO_SHARE_GROUPS = "This broker does not support share groups. Use a consumer group."
 
 
-@handles(FindCoordinatorRequest)
+@handles(
+    FindCoordinatorRequest,
+    needs=[InHandler(Operation.DESCRIBE, GROUP), InHandler(Operation.DESCRIBE, TRANSACTIONAL_ID)],
+)
 async def find_coordinator(
     broker: "Broker", context: RequestContext, request: FindCoordinatorRequest
 ) -> FindCoordinatorResponse:
     is_batched = context.version >= _FIRST_BATCHED_VERSION
     keys = request.coordinator_keys if is_batched else [request.key]
     if request.key_type in _TOPICS:
-        topic = None
-        with contextlib.suppress(KafkaError):
-            topic = await broker.ensure_internal_topic(_TOPICS[request.key_type])
-        found = [_coordinator(broker, context, topic, key) for key in keys]
+        kind, topic = GROUP if request.key_type == _GROUP else TRANSACTIONAL_ID, None
+        refused = {key for key in keys if not context.access.grants(Operation.DESCRIBE, kind, key)}
+        if not refused.issuperset(keys):
+            with contextlib.suppress(KafkaError):
+                topic = await broker.ensure_internal_topic(_TOPICS[request.key_type])
+        found = [
+            _failure(key, REFUSALS[kind], "No ACL allows that.")
+            if key in refused
+            else _coordinator(broker, context, topic, key)
+            for key in keys
+        ]
     elif request.key_type == _SHARE:
         _warn_once(_NO_SHARE_GROUPS)
         found = [_failure(key, ErrorCode.INVALID_REQUEST, _NO_SHARE_GROUPS) for key in keys]

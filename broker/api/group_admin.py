@@ -3,6 +3,15 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    GROUP,
+    TOPIC,
+    Each,
+    InHandler,
+    Operation,
+    Whole,
+)
 from ottla.broker.groups import consumer_protocol, zookeeper_groups
 from ottla.broker.groups.classic_group import ClassicGroup, GroupState
 from ottla.broker.groups.consumer.group import ConsumerGroup
@@ -33,11 +42,9 @@ if TYPE_CHECKING:
 _CLASSIC, _CONSUMER = "classic", "consumer"
 _ZOOKEEPER_PROTOCOL = "zookeeper"
 _FIRST_VERSION_WITH_NOT_FOUND = 6
-# With no access control everything is allowed: read, delete, describe, and the two for configs.
-GROUP_OPERATIONS = sum(1 << operation for operation in (3, 6, 8, 10, 11))
 
 
-@handles(DescribeGroupsRequest)
+@handles(DescribeGroupsRequest, needs=[Each(Operation.DESCRIBE, GROUP, "groups")])
 async def describe_groups(
     broker: "Broker", context: RequestContext, request: DescribeGroupsRequest
 ) -> DescribeGroupsResponse:
@@ -59,7 +66,7 @@ async def describe_groups(
         else:
             described = _described(group)
         if request.include_authorized_operations and not described.error_code:
-            described.authorized_operations = GROUP_OPERATIONS
+            described.authorized_operations = context.access.operations(GROUP, group_id)
         response.groups.append(described)
     return response
 
@@ -111,7 +118,7 @@ def _described_from_store(group_id: str, members: list[zookeeper_groups.Member])
     )
 
 
-@handles(ListGroupsRequest)
+@handles(ListGroupsRequest, needs=[InHandler(Operation.DESCRIBE, GROUP)])
 async def list_groups(
     broker: "Broker", context: RequestContext, request: ListGroupsRequest
 ) -> ListGroupsResponse:
@@ -136,6 +143,8 @@ async def list_groups(
     }
     for group_id in registered:
         found[group_id] = consumer_protocol.CONSUMER_PROTOCOL_TYPE, GroupState.STABLE, _CLASSIC
+    if not context.access.allows(Operation.DESCRIBE, CLUSTER):
+        found = {g: found[g] for g in found if context.access.allows(Operation.DESCRIBE, GROUP, g)}
     return ListGroupsResponse(
         groups=[
             ListedGroup(
@@ -150,7 +159,7 @@ async def list_groups(
     )
 
 
-@handles(DeleteGroupsRequest)
+@handles(DeleteGroupsRequest, needs=[Each(Operation.DELETE, GROUP, "groups_names")])
 async def delete_groups(
     broker: "Broker", context: RequestContext, request: DeleteGroupsRequest
 ) -> DeleteGroupsResponse:
@@ -176,7 +185,10 @@ async def delete_groups(
     return DeleteGroupsResponse(results=results)
 
 
-@handles(OffsetDeleteRequest)
+@handles(
+    OffsetDeleteRequest,
+    needs=[Whole(Operation.DELETE, GROUP), Each(Operation.READ, TOPIC, "topics")],
+)
 async def offset_delete(
     broker: "Broker", context: RequestContext, request: OffsetDeleteRequest
 ) -> OffsetDeleteResponse:

@@ -3,6 +3,11 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    GROUP,
+    Operation,
+    Whole,
+)
 from ottla.broker.groups.classic_protocol import Joiner, join_error
 from ottla.broker.groups.reply import Reply
 from ottla.broker.groups.shard import GroupShard
@@ -21,7 +26,7 @@ if TYPE_CHECKING:
     from ottla.broker.core import Broker
 
 
-@handles(JoinGroupRequest)
+@handles(JoinGroupRequest, needs=[Whole(Operation.READ, GROUP)])
 async def join_group(
     broker: "Broker", context: RequestContext, request: JoinGroupRequest
 ) -> JoinGroupResponse:
@@ -51,7 +56,7 @@ async def join_group(
     return await reply.wait()
 
 
-@handles(SyncGroupRequest)
+@handles(SyncGroupRequest, needs=[Whole(Operation.READ, GROUP)])
 async def sync_group(
     broker: "Broker", context: RequestContext, request: SyncGroupRequest
 ) -> SyncGroupResponse:
@@ -70,7 +75,7 @@ async def sync_group(
     return await reply.wait()
 
 
-@handles(HeartbeatRequest)
+@handles(HeartbeatRequest, needs=[Whole(Operation.READ, GROUP)])
 async def heartbeat(
     broker: "Broker", context: RequestContext, request: HeartbeatRequest
 ) -> HeartbeatResponse:
@@ -83,7 +88,7 @@ async def heartbeat(
     return HeartbeatResponse(error_code=shard.heartbeat(request))
 
 
-@handles(LeaveGroupRequest)
+@handles(LeaveGroupRequest, needs=[Whole(Operation.READ, GROUP)])
 async def leave_group(
     broker: "Broker", context: RequestContext, request: LeaveGroupRequest
 ) -> LeaveGroupResponse:

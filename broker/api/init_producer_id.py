@@ -1,6 +1,7 @@
 """InitProducerId: a fresh identity for a producer, which fences the one it replaces."""
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import CLUSTER, TOPIC, TRANSACTIONAL_ID, InHandler, Operation
 from ottla.broker.core import Broker
 from ottla.broker.transactions.state import Identity
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -9,10 +10,25 @@ from ottla.protocol.messages.init_producer_id import InitProducerIdRequest, Init
 _FIRST_VERSION_WITH_FENCED = 4
 
 
-@handles(InitProducerIdRequest)
+@handles(
+    InitProducerIdRequest,
+    needs=[
+        InHandler(Operation.WRITE, TRANSACTIONAL_ID),
+        InHandler(Operation.IDEMPOTENT_WRITE, CLUSTER),
+    ],
+)
 async def init_producer_id(
     broker: Broker, context: RequestContext, request: InitProducerIdRequest
 ) -> InitProducerIdResponse:
+    access = context.access
+    if request.transactional_id is not None:
+        if not access.grants(Operation.WRITE, TRANSACTIONAL_ID, request.transactional_id):
+            return _refusal(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+    elif not (
+        access.allows_any(Operation.WRITE, TOPIC)
+        or access.grants(Operation.IDEMPOTENT_WRITE, CLUSTER)
+    ):
+        return _refusal(ErrorCode.CLUSTER_AUTHORIZATION_FAILED)
     is_half_given = (request.producer_id == -1) != (request.producer_epoch == -1)
     if is_half_given or request.transactional_id == "":
         return _refusal(ErrorCode.INVALID_REQUEST)

@@ -7,7 +7,7 @@ import trio
 
 from ottla.broker import pacing
 from ottla.broker.api.dispatch import RequestContext, handles
-from ottla.broker.api.fetch import fetch
+from ottla.broker.api.fetch import FETCH_NEEDS, fetch
 from ottla.broker.core import Broker
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
 from ottla.broker.log.log import Log
@@ -25,7 +25,7 @@ _MAX_REPLY_BYTES = 4 << 20
 _SKIP_BYTES = 64 << 10
 
 
-@handles(FetchRequest, max_version=3)
+@handles(FetchRequest, needs=FETCH_NEEDS, max_version=3)
 async def fetch_messages(
     broker: Broker, context: RequestContext, request: FetchRequest
 ) -> FetchResponse:

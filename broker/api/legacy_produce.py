@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 from ottla.broker import pacing
 from ottla.broker.api.dispatch import Deferred, Reply, RequestContext, handles
-from ottla.broker.api.produce import produce
+from ottla.broker.api.produce import PRODUCE_NEEDS, produce
 from ottla.broker.core import Broker
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.produce import ProduceRequest, ProduceResponse
@@ -14,7 +14,7 @@ from ottla.protocol.schema import Response
 _Refusals = dict[tuple[str, int], ErrorCode]
 
 
-@handles(ProduceRequest, max_version=2)
+@handles(ProduceRequest, needs=PRODUCE_NEEDS, max_version=2)
 async def produce_messages(
     broker: Broker, context: RequestContext, request: ProduceRequest
 ) -> Reply:

@@ -4,6 +4,11 @@ from collections import Counter
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.fetch import DEBUGGING_REPLICA_ID, READ_COMMITTED
+from ottla.broker.api.needs import (
+    TOPIC,
+    Each,
+    Operation,
+)
 from ottla.broker.core import Broker
 from ottla.broker.log import timestamps
 from ottla.broker.log.files import DamagedLogError
@@ -32,7 +37,7 @@ _FIRST_VERSION = {
 }
 
 
-@handles(ListOffsetsRequest)
+@handles(ListOffsetsRequest, needs=[Each(Operation.DESCRIBE, TOPIC, "topics")])
 async def list_offsets(
     broker: Broker, context: RequestContext, request: ListOffsetsRequest
 ) -> ListOffsetsResponse:

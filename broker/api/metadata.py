@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ottla.broker.api.cluster_view import CLUSTER_OPERATIONS, TOPIC_OPERATIONS, ClusterView
+from ottla.broker.api.cluster_view import ClusterView
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    TOPIC,
+    InHandler,
+    Operation,
+)
 from ottla.broker.api.topic_rules import (
     RESERVED_NAME,
     check_new_partitions,
     missing_topic_error,
     name_fault,
 )
+from ottla.broker.security.access import UNRESTRICTED, Access
 from ottla.controller.metadata import (
     INTERNAL_TOPICS,
     NO_LEADER,
@@ -44,7 +51,10 @@ _FIRST_VERSION_WITH_LISTENER_ERROR = 6
 _FIRST_VERSION_WITH_LOOKUP_BY_ID = 12
 
 
-@handles(MetadataRequest)
+@handles(
+    MetadataRequest,
+    needs=[InHandler(Operation.DESCRIBE, TOPIC), InHandler(Operation.CREATE, TOPIC)],
+)
 async def metadata(
     broker: "Broker", context: RequestContext, request: MetadataRequest
 ) -> MetadataResponse:
@@ -53,7 +63,12 @@ async def metadata(
     if asked and (error := _request_error(asked, context.version)):
         return _refusal(asked, error)
 
+    access = context.access
+    creates = request.allow_auto_topic_creation and broker.settings.auto_create_topics_enable
     found, missing = _look_up(broker, asked)
+    refused: list[MetadataResponseTopic] = []
+    if access is not UNRESTRICTED:
+        found, missing, refused = _sift(access, asked, found, missing, creates)
     view = ClusterView(broker, context.listener_name)
     topics = [_describe_topic(topic, view, context.version) for topic in found] + missing
     response = MetadataResponse(
@@ -64,17 +79,17 @@ async def metadata(
         ],
         cluster_id=broker.cluster_id,
         controller_id=view.admin_broker_id(broker.node_id),
-        topics=topics,
+        topics=topics + refused,
     )
     if request.include_cluster_authorized_operations:
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS
+        response.cluster_authorized_operations = access.operations(CLUSTER)
     if request.include_topic_authorized_operations:
         for topic in topics:
             if topic.name is not None:
-                topic.topic_authorized_operations = TOPIC_OPERATIONS
+                topic.topic_authorized_operations = access.operations(TOPIC, topic.name)
 
     # As in Kafka, this reply still calls the new topics unknown, and the client asks again.
-    if missing and request.allow_auto_topic_creation and broker.settings.auto_create_topics_enable:
+    if missing and creates:
         await _auto_create(broker, [topic.name for topic in missing if topic.name])
     return response
 
@@ -116,6 +131,42 @@ def _look_up(
         for name in names
         if name not in by_name
     ]
+
+
+def _sift(
+    access: Access,
+    asked: list[MetadataRequestTopic] | None,
+    found: list[Topic],
+    missing: list[MetadataResponseTopic],
+    creates: bool,
+) -> tuple[list[Topic], list[MetadataResponseTopic], list[MetadataResponseTopic]]:
+    """Also returns the refusals, which do not tell whether a topic exists, or an id's name."""
+    if asked is None:
+        return [t for t in found if access.allows(Operation.DESCRIBE, TOPIC, t.name)], [], []
+    is_by_id = any(topic.topic_id != ZERO_ID for topic in asked)
+    needs_create = creates and not access.allows(Operation.CREATE, CLUSTER)
+    code = ErrorCode.TOPIC_AUTHORIZATION_FAILED
+    shown, absent, refused = [], [], []
+    for topic in found:
+        if access.grants(Operation.DESCRIBE, TOPIC, topic.name):
+            shown.append(topic)
+        elif is_by_id:
+            refused.append(
+                MetadataResponseTopic(error_code=code, name=None, topic_id=topic.topic_id)
+            )
+        else:
+            refused.append(MetadataResponseTopic(error_code=code, name=topic.name))
+    for answer in missing:
+        if (name := answer.name) is None or (
+            access.grants(Operation.DESCRIBE, TOPIC, name)
+            and (not needs_create or access.grants(Operation.CREATE, TOPIC, name))
+        ):
+            absent.append(answer)
+        else:
+            refused.append(MetadataResponseTopic(error_code=code, name=name))
+    if not is_by_id:  # Or their order would tell.
+        refused.sort(key=lambda answer: answer.name or "")
+    return shown, absent, refused
 
 
 def _describe_topic(topic: Topic, view: ClusterView, version: int) -> MetadataResponseTopic:

@@ -3,6 +3,13 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    GROUP,
+    TOPIC,
+    Each,
+    Operation,
+    Whole,
+)
 from ottla.broker.groups import store_offsets
 from ottla.broker.groups.offsets import TopicPartition
 from ottla.broker.groups.records import OffsetCommitValue
@@ -26,7 +33,9 @@ _FIRST_VERSION_WITH_TOPIC_IDS = 10
 _DEFAULT = -1
 
 
-@handles(OffsetCommitRequest)
+@handles(
+    OffsetCommitRequest, needs=[Whole(Operation.READ, GROUP), Each(Operation.READ, TOPIC, "topics")]
+)
 async def offset_commit(
     broker: "Broker", context: RequestContext, request: OffsetCommitRequest
 ) -> OffsetCommitResponse:

@@ -4,11 +4,18 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    GROUP,
+    TOPIC,
+    InHandler,
+    Operation,
+)
 from ottla.broker.groups import store_offsets
 from ottla.broker.groups.offsets import TopicPartition
 from ottla.broker.groups.records import OffsetCommitValue
 from ottla.broker.groups.shard import GroupShard
 from ottla.broker.groups.shard_runner import committed
+from ottla.broker.security.access import Access
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.offset_fetch import (
     OffsetFetchRequest,
@@ -21,6 +28,7 @@ from ottla.protocol.messages.offset_fetch import (
     OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
 )
+from ottla.protocol.schema import ZERO_ID
 
 if TYPE_CHECKING:
     from ottla.broker.core import Broker
@@ -31,21 +39,28 @@ _FIRST_VERSION_WITH_TOPIC_IDS = 10
 _NO_OFFSET = OffsetCommitValue(offset=-1)
 
 
-@handles(OffsetFetchRequest)
+@handles(
+    OffsetFetchRequest,
+    needs=[InHandler(Operation.DESCRIBE, GROUP), InHandler(Operation.DESCRIBE, TOPIC)],
+)
 async def offset_fetch(
     broker: "Broker", context: RequestContext, request: OffsetFetchRequest
 ) -> OffsetFetchResponse:
     if context.version == 0:
-        return await _fetch_from_store(broker, request)
+        return await _fetch_from_store(broker, context.access, request)
     is_batched = context.version >= _FIRST_BATCHED_VERSION
     asked_groups = request.groups if is_batched else [_as_group(request)]
     by_id = context.version >= _FIRST_VERSION_WITH_TOPIC_IDS
-    await broker.groups.catch_up([asked.group_id for asked in asked_groups])
+    access, group_ids = context.access, [asked.group_id for asked in asked_groups]
+    await broker.groups.catch_up(
+        [g for g in group_ids if access.allows(Operation.DESCRIBE, GROUP, g)]
+    )
     groups = []
     for asked in asked_groups:
         answer = OffsetFetchResponseGroup(group_id=asked.group_id)
         groups.append(answer)
         try:
+            access.require(Operation.DESCRIBE, GROUP, asked.group_id)
             shard = await broker.groups.shard_of(asked.group_id)
             if group := shard.consumer_group(asked.group_id):
                 group.admit_fetch(asked.member_id, asked.member_epoch)
@@ -55,13 +70,17 @@ async def offset_fetch(
             answer.error_code = error.code
             continue
         if asked.topics is None:
-            answer.topics = _all_offsets(broker, shard, asked.group_id)
+            everything = _all_offsets(broker, shard, asked.group_id)
+            answer.topics = [
+                t for t in everything if access.allows(Operation.DESCRIBE, TOPIC, t.name)
+            ]
         else:
             answer.topics = [
                 _offsets(broker, shard, asked.group_id, t, by_id) for t in asked.topics
             ]
         if request.require_stable:
             _withhold(answer, shard.unstable_partitions(asked.group_id))
+        _hide(answer, access)
     if is_batched:
         return OffsetFetchResponse(groups=groups)
     if groups[0].error_code and context.version < _FIRST_VERSION_WITH_GROUP_ERROR:
@@ -104,6 +123,15 @@ def _withhold(answer: OffsetFetchResponseGroup, unstable: set[TopicPartition]) -
             if (topic.name, partition.partition_index) in unstable:
                 withheld = topic.partitions[position] = _partition(partition.partition_index, None)
                 withheld.error_code = ErrorCode.UNSTABLE_OFFSET_COMMIT
+
+
+def _hide(answer: OffsetFetchResponseGroup, access: Access) -> None:
+    for topic in answer.topics:
+        is_unknown_id = topic.topic_id != ZERO_ID and not topic.name
+        if not is_unknown_id and not access.grants(Operation.DESCRIBE, TOPIC, topic.name):
+            topic.partitions = [_partition(p.partition_index, None) for p in topic.partitions]
+            for partition in topic.partitions:
+                partition.error_code = ErrorCode.TOPIC_AUTHORIZATION_FAILED
 
 
 def _partition(index: int, value: OffsetCommitValue | None) -> OffsetFetchResponsePartitions:
@@ -154,14 +182,23 @@ def _without_offsets(request: OffsetFetchRequest, error: int) -> OffsetFetchResp
     return response
 
 
-async def _fetch_from_store(broker: "Broker", request: OffsetFetchRequest) -> OffsetFetchResponse:
+async def _fetch_from_store(
+    broker: "Broker", access: Access, request: OffsetFetchRequest
+) -> OffsetFetchResponse:
+    if not access.grants(Operation.DESCRIBE, GROUP, request.group_id):
+        return _without_offsets(request, ErrorCode.GROUP_AUTHORIZATION_FAILED)
     # This version has no other way to say that nothing was committed.
     response = _without_offsets(request, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
+    for topic in response.topics:
+        if not access.grants(Operation.DESCRIBE, TOPIC, topic.name):
+            for answer in topic.partitions:
+                answer.error_code = ErrorCode.TOPIC_AUTHORIZATION_FAILED
     known = [
         (topic.name, answer)
         for topic in response.topics
         for answer in topic.partitions
-        if broker.metadata.partition(topic.name, answer.partition_index) is not None
+        if answer.error_code != ErrorCode.TOPIC_AUTHORIZATION_FAILED
+        and broker.metadata.partition(topic.name, answer.partition_index) is not None
     ]
     keys = [(name, answer.partition_index) for name, answer in known]
     try:

@@ -1,6 +1,7 @@
 """OffsetForLeaderEpoch: where an epoch ended, by which a reader notices truncation."""
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import TOPIC, Each, Operation
 from ottla.broker.core import Broker
 from ottla.protocol.errors import KafkaError
 from ottla.protocol.messages.offset_for_leader_epoch import (
@@ -12,7 +13,10 @@ from ottla.protocol.messages.offset_for_leader_epoch import (
 )
 
 
-@handles(OffsetForLeaderEpochRequest)
+@handles(
+    OffsetForLeaderEpochRequest,
+    needs=[Each(Operation.DESCRIBE, TOPIC, "topics", or_on_cluster=Operation.CLUSTER_ACTION)],
+)
 def offset_for_leader_epoch(
     broker: Broker, context: RequestContext, request: OffsetForLeaderEpochRequest
 ) -> OffsetForLeaderEpochResponse:

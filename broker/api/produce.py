@@ -15,6 +15,14 @@ from ottla.broker.api.dispatch import (
     handles,
 )
 from ottla.broker.api.leader_hints import leader_hint
+from ottla.broker.api.needs import (
+    TOPIC,
+    TRANSACTIONAL_ID,
+    Each,
+    Need,
+    Operation,
+    Whole,
+)
 from ottla.broker.core import Broker
 from ottla.broker.replication.partition import Partition
 from ottla.broker.transactions.admission import Admission, NotAdmittedError, admit
@@ -84,7 +92,26 @@ class _Slow(NamedTuple):
     answer: PartitionProduceResponse
 
 
-@handles(ProduceRequest, min_version=_FIRST_VERSION_WITH_BATCHES)
+def _transactional_id(request: ProduceRequest) -> str | None:
+    if request.transactional_id is None:  # Then `admit` refuses any transactional batch.
+        return None
+    batches = (data.records for topic in request.topic_data for data in topic.partition_data)
+    is_transactional = any(
+        type(records) is memoryview
+        and len(records) >= HEADER_BYTES
+        and records[_LOW_ATTRIBUTES_POSITION] & TRANSACTIONAL
+        for records in batches
+    )
+    return request.transactional_id if is_transactional else None
+
+
+PRODUCE_NEEDS: list[Need] = [
+    Whole(Operation.WRITE, TRANSACTIONAL_ID, _transactional_id),
+    Each(Operation.WRITE, TOPIC, "topic_data"),
+]
+
+
+@handles(ProduceRequest, needs=PRODUCE_NEEDS, min_version=_FIRST_VERSION_WITH_BATCHES)
 def produce(
     broker: Broker, context: RequestContext, request: ProduceRequest
 ) -> Reply | Awaitable[Reply]:

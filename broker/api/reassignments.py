@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    Operation,
+    Whole,
+)
 from ottla.broker.core import Broker
 from ottla.controller.commands import Move, Reassign
 from ottla.controller.leadership import without
@@ -21,7 +26,7 @@ from ottla.protocol.messages.list_partition_reassignments import (
 )
 
 
-@handles(AlterPartitionReassignmentsRequest)
+@handles(AlterPartitionReassignmentsRequest, needs=[Whole(Operation.ALTER, CLUSTER)])
 async def alter_reassignments(
     broker: Broker, context: RequestContext, request: AlterPartitionReassignmentsRequest
 ) -> AlterPartitionReassignmentsResponse:
@@ -54,7 +59,7 @@ async def alter_reassignments(
     return response
 
 
-@handles(ListPartitionReassignmentsRequest)
+@handles(ListPartitionReassignmentsRequest, needs=[Whole(Operation.DESCRIBE, CLUSTER)])
 def list_reassignments(
     broker: Broker, context: RequestContext, request: ListPartitionReassignmentsRequest
 ) -> ListPartitionReassignmentsResponse:

@@ -6,6 +6,13 @@ from collections.abc import Callable
 import trio
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    TOPIC,
+    TRANSACTIONAL_ID,
+    Each,
+    InHandler,
+    Operation,
+)
 from ottla.broker.api.topic_rules import missing_topic_error
 from ottla.broker.clock import wall_ms
 from ottla.broker.core import Broker
@@ -35,7 +42,7 @@ _STATE_LABELS = {state.label for state in State} | {"Dead", "PrepareEpochFence"}
 _SLICE_S = 0.002
 
 
-@handles(ListTransactionsRequest)
+@handles(ListTransactionsRequest, needs=[InHandler(Operation.DESCRIBE, TRANSACTIONAL_ID)])
 async def list_transactional_ids(
     broker: Broker, context: RequestContext, request: ListTransactionsRequest
 ) -> ListTransactionsResponse:
@@ -54,6 +61,8 @@ async def list_transactional_ids(
             if time.monotonic() > slice_end:
                 await trio.lowlevel.checkpoint()
                 slice_end = time.monotonic() + _SLICE_S
+            if not context.access.allows(Operation.DESCRIBE, TRANSACTIONAL_ID, transactional_id):
+                continue
             if is_wanted(transaction) and (not pattern or await pattern.matches(transactional_id)):
                 listed = list_transactions.TransactionState(
                     transactional_id=transactional_id,
@@ -74,11 +83,21 @@ def _filter(request: ListTransactionsRequest) -> Callable[[Transaction], bool]:
     )
 
 
-@handles(DescribeTransactionsRequest)
+@handles(
+    DescribeTransactionsRequest,
+    needs=[
+        Each(Operation.DESCRIBE, TRANSACTIONAL_ID, "transactional_ids"),
+        InHandler(Operation.DESCRIBE, TOPIC),
+    ],
+)
 async def describe_transactional_ids(
     broker: Broker, context: RequestContext, request: DescribeTransactionsRequest
 ) -> DescribeTransactionsResponse:
     states = [await _describe(broker, key) for key in request.transactional_ids]
+    for state in states:
+        state.topics = [
+            t for t in state.topics if context.access.allows(Operation.DESCRIBE, TOPIC, t.topic)
+        ]
     return DescribeTransactionsResponse(transaction_states=states)
 
 
@@ -103,7 +122,7 @@ async def _describe(broker: Broker, key: str) -> describe_transactions.Transacti
     )
 
 
-@handles(DescribeProducersRequest)
+@handles(DescribeProducersRequest, needs=[Each(Operation.READ, TOPIC, "topics")])
 def describe_producers(
     broker: Broker, context: RequestContext, request: DescribeProducersRequest
 ) -> DescribeProducersResponse:

@@ -2,10 +2,20 @@
 
 import contextlib
 from collections.abc import Mapping
+from operator import attrgetter
 
 import trio
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    GROUP,
+    TOPIC,
+    TRANSACTIONAL_ID,
+    InHandler,
+    Operation,
+    Whole,
+)
 from ottla.broker.core import Broker
 from ottla.broker.groups.coordinator import shard_index
 from ottla.broker.log.directory import PartitionName
@@ -32,15 +42,27 @@ _FIRST_ADD_FROM_BROKERS = 4
 _FIRST_END_THAT_RAISES_EPOCH = 5
 
 
-@handles(AddPartitionsToTxnRequest, max_version=_FIRST_ADD_FROM_BROKERS - 1)
+@handles(
+    AddPartitionsToTxnRequest,
+    needs=[
+        Whole(Operation.WRITE, TRANSACTIONAL_ID, attrgetter("v3_and_below_transactional_id")),
+        InHandler(Operation.WRITE, TOPIC),
+    ],
+    max_version=_FIRST_ADD_FROM_BROKERS - 1,
+)
 async def add_partitions(
     broker: Broker, context: RequestContext, request: AddPartitionsToTxnRequest
 ) -> AddPartitionsToTxnResponse:
     names = _names(request.v3_and_below_topics)
     errors = broker.transactions.refuse_unknown(names)
-    if internal := [name for name in names if name[0] in INTERNAL_TOPICS]:
+    refused = [
+        name
+        for name in names
+        if name[0] in INTERNAL_TOPICS or not context.access.grants(Operation.WRITE, TOPIC, name[0])
+    ]
+    if refused:
         errors = errors or dict.fromkeys(names, ErrorCode.OPERATION_NOT_ATTEMPTED)
-        errors |= dict.fromkeys(internal, ErrorCode.TOPIC_AUTHORIZATION_FAILED)
+        errors |= dict.fromkeys(refused, ErrorCode.TOPIC_AUTHORIZATION_FAILED)
     if errors is None:
         producer = Identity(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)
         error = await _add(broker, request.v3_and_below_transactional_id, producer, names)
@@ -48,7 +70,11 @@ async def add_partitions(
     return AddPartitionsToTxnResponse(results_by_topic_v3_and_below=_topic_results(errors))
 
 
-@handles(AddPartitionsToTxnRequest, min_version=_FIRST_ADD_FROM_BROKERS)
+@handles(
+    AddPartitionsToTxnRequest,
+    needs=[Whole(Operation.CLUSTER_ACTION, CLUSTER)],
+    min_version=_FIRST_ADD_FROM_BROKERS,
+)
 async def verify_partitions(
     broker: Broker, context: RequestContext, request: AddPartitionsToTxnRequest
 ) -> AddPartitionsToTxnResponse:
@@ -69,7 +95,10 @@ async def verify_partitions(
     return AddPartitionsToTxnResponse(results_by_transaction=results)
 
 
-@handles(AddOffsetsToTxnRequest)
+@handles(
+    AddOffsetsToTxnRequest,
+    needs=[Whole(Operation.WRITE, TRANSACTIONAL_ID), Whole(Operation.READ, GROUP)],
+)
 async def add_offsets(
     broker: Broker, context: RequestContext, request: AddOffsetsToTxnRequest
 ) -> AddOffsetsToTxnResponse:
@@ -82,7 +111,7 @@ async def add_offsets(
     return AddOffsetsToTxnResponse(error_code=_for_version(error, context.version))
 
 
-@handles(EndTxnRequest)
+@handles(EndTxnRequest, needs=[Whole(Operation.WRITE, TRANSACTIONAL_ID)])
 async def end_transaction(
     broker: Broker, context: RequestContext, request: EndTxnRequest
 ) -> EndTxnResponse:

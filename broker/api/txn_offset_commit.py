@@ -3,6 +3,14 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    GROUP,
+    TOPIC,
+    TRANSACTIONAL_ID,
+    Each,
+    Operation,
+    Whole,
+)
 from ottla.broker.api.offset_commit import check_partition
 from ottla.broker.groups.offsets import TopicPartition
 from ottla.broker.groups.records import OffsetCommitValue
@@ -37,7 +45,14 @@ _FROM_TRANSACTION_COORDINATOR = {
 }
 
 
-@handles(TxnOffsetCommitRequest)
+@handles(
+    TxnOffsetCommitRequest,
+    needs=[
+        Whole(Operation.WRITE, TRANSACTIONAL_ID),
+        Whole(Operation.READ, GROUP),
+        Each(Operation.READ, TOPIC, "topics"),
+    ],
+)
 async def txn_offset_commit(
     broker: "Broker", context: RequestContext, request: TxnOffsetCommitRequest
 ) -> TxnOffsetCommitResponse:

@@ -3,6 +3,11 @@
 import trio
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.needs import (
+    CLUSTER,
+    Operation,
+    Whole,
+)
 from ottla.broker.core import Broker
 from ottla.broker.transactions.markers import write_markers
 from ottla.broker.transactions.state import EPOCH_PER_TRANSACTION, by_topic
@@ -17,7 +22,10 @@ from ottla.protocol.messages.write_txn_markers import (
 from ottla.protocol.records.markers import Marker
 
 
-@handles(WriteTxnMarkersRequest)
+@handles(
+    WriteTxnMarkersRequest,
+    needs=[Whole(Operation.CLUSTER_ACTION, CLUSTER, or_on_cluster=Operation.ALTER)],
+)
 async def write_txn_markers(
     broker: Broker, context: RequestContext, request: WriteTxnMarkersRequest
 ) -> WriteTxnMarkersResponse:

@@ -14,6 +14,7 @@ from trio.lowlevel import checkpoint, wait_readable
 
 from ottla.broker.api.api_versions import unsupported_version_reply
 from ottla.broker.api.dispatch import (
+    ANONYMOUS,
     ROUTES,
     CloseConnectionError,
     Deferred,
@@ -22,6 +23,7 @@ from ottla.broker.api.dispatch import (
     RequestContext,
 )
 from ottla.broker.api.fetch import throttled_fetch
+from ottla.broker.api.guard import guarded
 from ottla.broker.core import Broker
 from ottla.broker.log.files import DamagedLogError, SyncFailedError
 from ottla.broker.network.receiver import BadFrameError, Receiver
@@ -57,10 +59,11 @@ class _Plan(NamedTuple):
     reply_has_tags: int
 
 
-_plans: dict[tuple[int, int], _Plan] = {}
+_plans: dict[bool, dict[tuple[int, int], _Plan]] = {False: {}, True: {}}
+"""Without an authorizer, and with one."""
 
 
-def _make_plan(api_key: int, version: int) -> _Plan | None:
+def _make_plan(api_key: int, version: int, is_guarded: bool) -> _Plan | None:
     """None for an ApiVersions request that is too new, which still gets an answer."""
     route = ROUTES.get(api_key)
     if route is None:
@@ -73,8 +76,9 @@ def _make_plan(api_key: int, version: int) -> _Plan | None:
             f"it sent version {version} of {request_class.__name__}, "
             f"and versions {route.min_version} to {route.max_version} are served"
         )
-    plan = _plans[api_key, version] = _Plan(
-        route.handlers[version],
+    handler = route.handlers[version]
+    plan = _plans[is_guarded][api_key, version] = _Plan(
+        guarded(handler, route.needs[version]) if is_guarded else handler,
         version >= request_class.FIRST_FLEXIBLE,
         codec.decoder(request_class, version),
         codec.encoder(request_class.RESPONSE, version),
@@ -88,6 +92,9 @@ class Connection:
         self._broker = broker
         self._socket = sock
         self._context = RequestContext(listener_name, host)
+        self._is_guarded = broker.authorizer is not None
+        self._plans = _plans[self._is_guarded]
+        self._identify(ANONYMOUS)
         self._receiver = Receiver(sock, broker.settings.socket_request_max_bytes)
         self._sender = Sender(sock)
         self._quotas = broker.quotas
@@ -145,7 +152,7 @@ class Connection:
         api_key, version, correlation_id = _REQUEST_START.unpack_from(frame)
         if self._deferred and api_key != _PRODUCE:
             await self._settle()
-        plan = _plans.get((api_key, version)) or _make_plan(api_key, version)
+        plan = self._plans.get((api_key, version)) or _make_plan(api_key, version, self._is_guarded)
         if plan is None:
             self._sender.add(correlation_id, 0, [unsupported_version_reply()])
             return
@@ -256,6 +263,12 @@ class Connection:
         # A client that never reads counts as idle.
         self.idle_since = time.monotonic()
         await self._sender.flush()
+
+    def _identify(self, user: str) -> None:
+        context, authorizer = self._context, self._broker.authorizer
+        context.principal = user
+        if authorizer is not None:
+            context.access = authorizer.access_of(user, context.client_host)
 
     def _peer(self) -> str:
         client_id = self._context.client_id

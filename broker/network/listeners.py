@@ -4,9 +4,10 @@ import errno
 import logging
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
+from ipaddress import ip_address
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
@@ -14,6 +15,10 @@ from ottla._explained import ExplainedError
 from ottla.broker.core import Broker
 from ottla.broker.network.connection import Connection
 from ottla.broker.settings import BrokerSettings, Listener
+from ottla.broker.settings.security import for_listener
+
+if TYPE_CHECKING:
+    from ottla.broker.security.setup import ListenerSecurity
 
 logger = logging.getLogger(__name__)
 
@@ -50,11 +55,34 @@ def start_listening(listeners: list[BoundListener], backlog: int) -> None:
             sock.listen(backlog)
 
 
-async def accept_connections(broker: Broker, listeners: list[BoundListener]) -> None:
+def warn_of_open_listeners(settings: BrokerSettings, listeners: list[BoundListener]) -> None:
+    for listener, sock in listeners:
+        if ip_address(sock.getsockname()[0].removeprefix("::ffff:")).is_loopback:
+            continue
+        protocol = settings.listener_protocols[listener.name]
+        client_auth = for_listener(settings.static, listener.name).get("ssl.client.auth", "")
+        asks_who = protocol.startswith("SASL") or (
+            protocol == "SSL" and client_auth.lower() == "required"
+        )
+        lacks = ["login"] * (not asks_who) + ["encryption"] * (not protocol.endswith("SSL"))
+        if lacks:
+            message = "%s is open to the network with no %s. See docs/security.md."
+            logger.warning(message, listener, " and no ".join(lacks))
+
+
+async def accept_connections(
+    broker: Broker, listeners: list[BoundListener], secured: Mapping[str, "ListenerSecurity"]
+) -> None:
     scopes: dict[Connection, trio.CancelScope] = {}
 
     async def serve(sock: socket.socket, listener_name: str, host: str) -> None:
-        connection = Connection(broker, sock, listener_name, host)
+        if listener_name in secured:
+            from ottla.broker.network.secured import SecuredConnection
+
+            security = secured[listener_name]
+            connection: Connection = SecuredConnection(broker, sock, listener_name, host, security)
+        else:
+            connection = Connection(broker, sock, listener_name, host)
         try:
             with sock, scopes.setdefault(connection, trio.CancelScope()):
                 await connection.serve()

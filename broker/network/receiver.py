@@ -36,6 +36,7 @@ class Receiver:
         "_buffer",
         "_end",
         "_keeps_buffer",
+        "_limit_name",
         "_max_bytes",
         "_needed",
         "_socket",
@@ -45,7 +46,7 @@ class Receiver:
 
     def __init__(self, sock: Source, max_frame_bytes: int, keeps_buffer: bool = False) -> None:
         self._socket = sock
-        self._max_bytes = max_frame_bytes
+        self.limit("socket.request.max.bytes", max_frame_bytes)
         self._keeps_buffer = keeps_buffer
         """For a steady flow of large frames, where fresh pages would cost more than the copying."""
         self._buffer = _NO_BUFFER
@@ -53,6 +54,9 @@ class Receiver:
         self._needed = 0
         """The size, with its prefix, of the frame that is partly here."""
         self.may_have_more = True
+
+    def limit(self, setting_name: str, max_frame_bytes: int) -> None:
+        self._limit_name, self._max_bytes = setting_name, max_frame_bytes
 
     def receive(self) -> bool:
         """Reads what has arrived, which overwrites earlier frames. False at the stream's end."""
@@ -87,7 +91,7 @@ class Receiver:
         (size,) = _frame_size(self._buffer, self._start)
         if not 0 <= size <= self._max_bytes:
             raise BadFrameError(
-                f"it announced a request of {size} bytes, and socket.request.max.bytes is "
+                f"it announced a request of {size} bytes, and {self._limit_name} is "
                 f"{self._max_bytes}. Is it a Kafka client, and without TLS?"
             )
         if start + size > self._end:

@@ -3,6 +3,8 @@
 import os
 import socket
 import struct
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from trio.lowlevel import checkpoint, wait_writable
@@ -31,10 +33,11 @@ async def send_all(sock: socket.socket, data: bytes | memoryview, flags: int = 0
 
 
 class Sender:
-    __slots__ = ("_parts", "_socket", "queued_bytes")
+    __slots__ = ("_parts", "_send", "_socket", "queued_bytes")
 
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
+        self._send: Callable[[bytes, int], Awaitable[None]] = partial(send_all, sock)
         self._parts: list[Any] = []
         self.queued_bytes = 0
 
@@ -43,6 +46,13 @@ class Sender:
         self._parts.append((_flexible_head if has_tags else _classic_head)(size, correlation_id))
         self._parts += body
         self.queued_bytes += size
+
+    def add_raw(self, message: bytes) -> None:
+        self._parts += len(message).to_bytes(4), message
+        self.queued_bytes += 4 + len(message)
+
+    def discard(self) -> None:
+        self._parts, self.queued_bytes = [], 0
 
     async def flush(self) -> None:
         """Waits for a slow reader, holding no more of its records in memory than one chunk."""
@@ -54,20 +64,20 @@ class Sender:
                 chunk.append(part)
                 continue
             if part.size >= SENDFILE_BYTES:
-                await send_all(self._socket, b"".join(chunk), _MORE)
+                await self._send(b"".join(chunk), _MORE)
                 await self._send_file(part)
                 chunk, chunk_bytes = [], 0
             else:
                 chunk.append(part.read())
                 chunk_bytes += part.size
                 if chunk_bytes >= _COALESCE_BYTES:
-                    await send_all(self._socket, b"".join(chunk))
+                    await self._send(b"".join(chunk), 0)
                     chunk, chunk_bytes = [], 0
             turn_bytes += part.size
             if turn_bytes >= _BYTES_PER_TURN:
                 turn_bytes = 0
                 await checkpoint()
-        await send_all(self._socket, b"".join(chunk))
+        await self._send(b"".join(chunk), 0)
 
     async def _send_file(self, region: Region) -> None:
         position, end = region.position, region.position + region.size

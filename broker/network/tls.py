@@ -5,19 +5,21 @@ record of 16 KB.
 """
 
 import contextlib
+import os
 import socket
 import ssl
 
 from trio.lowlevel import wait_readable
 
-from ottla.broker.network.sender import send_all
+from ottla.broker.log.files import Region
+from ottla.broker.network.sender import Sender, send_all
 from ottla.protocol.security.tls import explain_tls_failure
 
 # Large enough to make system calls rare, and small enough to stay in the processor's cache.
 _STEP_BYTES = 256 << 10
 _MAX_HANDSHAKE_BYTES = 256 << 10
 # Shared, as it is emptied before anything else runs.
-_arrivals = memoryview(bytearray(_STEP_BYTES))
+_scratch = memoryview(bytearray(_STEP_BYTES))
 
 
 class TlsError(ConnectionError):
@@ -56,39 +58,68 @@ class TlsStream:
 
     def recv_into(self, room: memoryview) -> int:
         """Like a socket's. If it leaves room, only the socket's being readable brings more."""
-        read, filled, size, may_pull = self.session.read, 0, len(room), True
+        session, incoming = self.session, self._incoming
+        filled, size, pulled = 0, len(room), _STEP_BYTES
         while filled < size:
-            try:
-                count: int = read(size - filled, room[filled:])  # type: ignore[assignment]
-            except ssl.SSLWantReadError:
+            if not (incoming.pending or session.pending()):
                 try:
-                    if not may_pull:
-                        raise BlockingIOError from None
-                    count = self._pull()
+                    if pulled < _STEP_BYTES:  # The socket was emptied a moment ago.
+                        raise BlockingIOError
+                    if not (pulled := self._pull()):
+                        break
                 except BlockingIOError:
                     if filled:
                         break
                     raise
-                may_pull = count == _STEP_BYTES
+            try:
+                count: int = session.read(size - filled, room[filled:])  # type: ignore[assignment]
+            except ssl.SSLWantReadError:
+                continue
+            except ssl.SSLZeroReturnError:
+                break
             except ssl.SSLError as error:
                 raise TlsError(explain_tls_failure(error)) from None
-            else:
-                filled += count
             if not count:
                 break
+            filled += count
         return filled
 
-    async def send_all(self, data: bytes | memoryview) -> None:
-        unsent, write, outgoing = memoryview(data), self.session.write, self._outgoing
+    async def send_all(self, data: bytes | memoryview, more_follows: int = 0) -> None:
+        """Up to `_STEP_BYTES` of the data are encrypted before anything else runs."""
+        unsent, outgoing = memoryview(data), self._outgoing
         while unsent:
+            step, unsent = unsent[:_STEP_BYTES], unsent[_STEP_BYTES:]
             try:
-                while unsent and outgoing.pending < _STEP_BYTES:
-                    unsent = unsent[write(unsent[:_STEP_BYTES]) :]
+                while step:
+                    step = step[self.session.write(step) :]
             except ssl.SSLError as error:
                 raise TlsError(explain_tls_failure(error)) from None
+            if outgoing.pending >= _STEP_BYTES:
+                await send_all(self._socket, outgoing.read())
+        if outgoing.pending and not more_follows:
             await send_all(self._socket, outgoing.read())
 
     def _pull(self) -> int:
-        count = self._socket.recv_into(_arrivals)
-        self._incoming.write(_arrivals[:count])
+        count = self._socket.recv_into(_scratch)
+        self._incoming.write(_scratch[:count])
         return count
+
+
+class TlsSender(Sender):
+    """Records cannot go straight from their file, so they pass through in steps."""
+
+    __slots__ = ("_stream",)
+
+    def __init__(self, sock: socket.socket, stream: TlsStream) -> None:
+        super().__init__(sock)
+        self._stream = stream
+        self._send = stream.send_all
+
+    async def _send_file(self, region: Region) -> None:
+        position, end = region.position, region.position + region.size
+        while position < end:
+            count = os.preadv(region.handle(), [_scratch[: end - position]], position)
+            if not count:
+                raise FileNotFoundError("a segment ended before its records were sent")
+            position += count
+            await self._stream.send_all(_scratch[:count], more_follows=True)

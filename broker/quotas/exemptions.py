@@ -1,6 +1,7 @@
 """The requests by which brokers keep the cluster going, which no quota may slow."""
 
 from ottla.broker.api.dispatch import ROUTES, RequestContext
+from ottla.broker.api.needs import CLUSTER, Operation
 from ottla.broker.settings import BrokerSettings
 from ottla.protocol.messages.fetch import FetchRequest
 from ottla.protocol.schema import Request
@@ -10,7 +11,11 @@ _WRITE_TXN_MARKERS = 27
 
 
 def is_exempt(settings: BrokerSettings, context: RequestContext, request: Request) -> bool:
+    if context.login is not None and not context.login.is_complete:
+        return True  # There is no user yet to charge.
     if context.listener_name != settings.inter_broker_listener_name:
+        return False
+    if not context.access.allows(Operation.CLUSTER_ACTION, CLUSTER):
         return False
     api_key, version = request.API_KEY, context.version
     if isinstance(request, FetchRequest):

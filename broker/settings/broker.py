@@ -9,16 +9,20 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from ottla.broker.settings.declaration import InvalidValueError, Setting, Settings, declare
+from ottla.broker.settings.declaration import (
+    InvalidValueError,
+    Setting,
+    SettingError,
+    declare,
+)
 from ottla.broker.settings.listeners import (
-    NO_SECURITY,
-    SECURITY_PROTOCOLS,
     Listener,
     advertise,
     check_listeners,
     parse_listeners,
     parse_protocol_map,
 )
+from ottla.broker.settings.security import SecuritySettings, listener_of, listener_setting
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.values import (
     BOOLEAN,
@@ -34,6 +38,7 @@ from ottla.broker.settings.values import (
     int64,
     render,
 )
+from ottla.protocol.security.client import SECURITY_PROTOCOLS
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +61,7 @@ def _coarser(topic_name: str, kind: Kind, default: int | None, help: str, scale:
     return declare(kind, default, help, default_for=topic_name, scale=scale)
 
 
-class BrokerSettings(Settings):
+class BrokerSettings(SecuritySettings):
     """What applies to one broker. `load_settings` builds it from a file, variables and flags."""
 
     node_id: int = declare(int32(0), 1, "This broker's id, unique in its cluster.")
@@ -80,27 +85,12 @@ class BrokerSettings(Settings):
     listener_security_protocol_map: str = declare(
         STRING,
         ",".join(f"{protocol}:{protocol}" for protocol in SECURITY_PROTOCOLS),
-        "NAME:PROTOCOL for each listener. Those in use must be PLAINTEXT.",
+        "NAME:PROTOCOL for each listener.",
     )
     inter_broker_listener_name: str = declare(
         STRING,
         None,
         "The listener for other brokers; if unset, PLAINTEXT or else the first.",
-    )
-    security_inter_broker_protocol: str = declare(
-        STRING.only(
-            lambda protocol: protocol.upper() == "PLAINTEXT", f"PLAINTEXT: {NO_SECURITY[:-1]}"
-        ),
-        "PLAINTEXT",
-        "The protocol between brokers.",
-    )
-    authorizer_class_name: str = declare(
-        STRING.only(
-            lambda name: not name,
-            "empty: ottla has no access control yet, and will not serve unprotected in its place",
-        ),
-        "",
-        "Kafka's access control.",
     )
     zookeeper_connect: str | None = declare(
         STRING, None, "ZooKeeper's HOST:PORT,...[/chroot]; if unset, the embedded store is used."
@@ -383,6 +373,8 @@ class BrokerSettings(Settings):
     log_local_retention_bytes: int = _default_for("local.retention.bytes")
 
     data_dir: Path
+    listener_protocols: Mapping[str, str]
+    """By the name of each listener."""
     static: Mapping[str, str]
     """The text that the broker was started with, by name."""
     cluster_defaults: Mapping[str, str]
@@ -397,11 +389,15 @@ class BrokerSettings(Settings):
         static = dict(given or {})
         values = {name: setting.default for name, setting in self.declared.items()}
         for name, text in static.items():
-            if name not in self.declared:
+            if name in self.declared:
+                values[name] = self.declared[name].parse(text)
+            elif for_one_listener := listener_setting(name):
+                for_one_listener.parse(text)
+            else:
                 raise InvalidValueError(name, "", "There is no such broker setting.")
-            values[name] = self.declared[name].parse(text)
         _settle_identity(values, static)
-        _settle_listeners(values)
+        _settle_listeners(values, static)
+        _check_security(values, static)
         _check_order(values, static, "group.min.session.timeout.ms", "group.max.session.timeout.ms")
         _check_consumer_groups(values, static)
         _check_order(
@@ -488,20 +484,38 @@ def _settle_identity(values: dict[str, Any], static: dict[str, str]) -> None:
         values["zookeeper.connection.timeout.ms"] = values["zookeeper.session.timeout.ms"]
 
 
-def _settle_listeners(values: dict[str, Any]) -> None:
+def _settle_listeners(values: dict[str, Any], static: Mapping[str, str]) -> None:
     listeners = parse_listeners("listeners", values["listeners"])
-    check_listeners(listeners, parse_protocol_map(values["listener.security.protocol.map"]))
+    mapped = parse_protocol_map(values["listener.security.protocol.map"])
+    check_listeners(listeners, mapped)
+    protocols = values["listener_protocols"] = {n: mapped.get(n, n) for n, _, _ in listeners}
     given = parse_listeners("advertised.listeners", values["advertised.listeners"] or ())
     values["listeners"] = listeners
     values["advertised.listeners"] = advertise(listeners, given)
     names = [listener.name for listener in listeners]
+    protocol = values["security.inter.broker.protocol"].upper()
+    is_demanded = "security.inter.broker.protocol" in static
+    fitting = [name for name in names if protocols[name] == protocol and is_demanded]
     chosen = values["inter.broker.listener.name"] or (
-        "PLAINTEXT" if "PLAINTEXT" in names else names[0]
+        protocol if protocol in names else [*fitting, *names][0]
     )
     if chosen.upper() not in names:
         reason = f"It must be one of the names in listeners: {', '.join(names)}."
         raise InvalidValueError("inter.broker.listener.name", chosen, reason)
+    if is_demanded and chosen.upper() not in fitting:
+        reason = f"The listener for brokers, {chosen}, uses {protocols[chosen.upper()]}."
+        raise InvalidValueError("security.inter.broker.protocol", protocol, reason)
     values["inter.broker.listener.name"] = chosen.upper()
+
+
+def _check_security(values: Mapping[str, Any], static: Mapping[str, str]) -> None:
+    names = values["listener_protocols"]
+    for name in static:
+        if (listener := listener_of(name)) and listener not in names:
+            raise SettingError(f"{name} is for none of the listeners: {', '.join(names)}.")
+    for name in ("zookeeper.set.acl", "zookeeper.ssl.client.enable"):
+        if values[name] and not values["zookeeper.connect"]:
+            raise InvalidValueError(name, static[name], "It needs zookeeper.connect.")
 
 
 def _check_order(values: Mapping[str, Any], static: Mapping[str, str], low: str, high: str) -> None:

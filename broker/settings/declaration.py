@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from ottla._explained import ExplainedError
-from ottla.broker.settings.values import Kind
+from ottla.broker.settings.values import ConfigType, Kind
+
+HIDDEN = "[hidden]"
 
 
 class SettingError(ExplainedError):
@@ -20,7 +22,8 @@ class InvalidValueError(SettingError):
         self.text = text
         self.reason = reason
         where = f" ({origin})" if origin else ""
-        super().__init__(f"Invalid value {quoted(text)} for {name}{where}. {reason}")
+        shown = HIDDEN if looks_secret(name) else quoted(text)
+        super().__init__(f"Invalid value {shown} for {name}{where}. {reason}")
 
 
 def looks_secret(text: str) -> bool:
@@ -33,7 +36,7 @@ def quoted(text: str) -> str:
     """A value as a message may show it: short, on one line, and without secrets."""
     # A stray backslash joins the next line of a file, which may set a password, to this value.
     if looks_secret(text):
-        return "[hidden]"
+        return HIDDEN
     return repr(text if len(text) <= 200 else text[:200] + "...")
 
 
@@ -54,6 +57,10 @@ class Setting(NamedTuple):
     """The topic setting that falls back on this broker setting."""
     scale: int = 1
     """Converts this setting's unit to that of the topic setting."""
+
+    @property
+    def is_secret(self) -> bool:
+        return self.kind.type is ConfigType.PASSWORD
 
     @property
     def documentation(self) -> str:
@@ -77,7 +84,7 @@ class Settings:
     declared: ClassVar[Mapping[str, Setting]]
 
     def __init_subclass__(cls) -> None:
-        declared = {}
+        declared = dict(getattr(cls, "declared", {}))
         for attribute, value in list(vars(cls).items()):
             if isinstance(value, Setting):
                 name = attribute.replace("_", ".")
@@ -102,6 +109,9 @@ class Settings:
         return type(other) is type(self) and vars(other) == vars(self)
 
     def __repr__(self) -> str:
-        values = ((name, self.value_of(name), s.default) for name, s in self.declared.items())
-        changed = ", ".join(f"{name}={value!r}" for name, value, usual in values if value != usual)
+        changed = ", ".join(
+            f"{name}={HIDDEN if setting.is_secret else repr(value)}"
+            for name, setting in self.declared.items()
+            if (value := self.value_of(name)) != setting.default
+        )
         return f"{type(self).__name__}({changed})"

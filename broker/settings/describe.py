@@ -137,7 +137,7 @@ def _broker_entry(settings: BrokerSettings, name: str) -> ConfigEntry:
         return _unknown(name, [source for source, texts in _layers(settings) if name in texts])
     synonyms = _synonyms(settings, setting)
     if name not in settings.declared:
-        value = synonyms[0].value
+        value = synonyms[0].value if synonyms else None
     elif name in ("listeners", "advertised.listeners"):
         value = join_listeners(settings.value_of(name))
     else:
@@ -148,12 +148,14 @@ def _broker_entry(settings: BrokerSettings, name: str) -> ConfigEntry:
 def _entry(
     setting: Setting, value: str | None, synonyms: list[ConfigSynonym], *, read_only: bool
 ) -> ConfigEntry:
+    if setting.is_secret:
+        value, synonyms = None, [synonym._replace(value=None) for synonym in synonyms]
     return ConfigEntry(
         name=setting.name,
         value=value,
         source=synonyms[0].source if synonyms else ConfigSource.DEFAULT_CONFIG,
         read_only=read_only,
-        is_sensitive=False,
+        is_sensitive=setting.is_secret,
         type=setting.kind.type,
         synonyms=synonyms,
         documentation=setting.documentation,

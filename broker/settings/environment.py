@@ -3,16 +3,22 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from ottla.broker.settings.security import JAAS_FILE
+
 # For the JVM, for an image's own scripts, or for clients. None is a setting, so none is reported.
 _OTHER_USES = (
     r"(\w+_)?OPTS|HOME|VERSION|DEBUG|(TOOLS_)?LOG4J_\w+|JMX_\w+|(BASE|BIN|CONF|VOLUME)_DIR"
     r"|BOOTSTRAP_SERVERS?|BROKERS?|SERVERS?|HOSTS?|UR[IL]|TOPICS?|(GROUP|CLIENT)_ID"
+    r"|SECURITY_PROTOCOL|SASL_(MECHANISMS?|USERNAME|PASSWORD)|SSL_(CA|CERTIFICATE|KEY)_LOCATION"
     r"|(\w+_)?SERVICE_(HOST|PORT(_\w+)?)|(\w+_)?PORT_[0-9]+_(TCP|UDP|SCTP)(_\w+)?"
 )
 
 
 def settings_in(environment: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
     """Yield (name, value, variable). Bitnami's KAFKA_CFG_ form comes last, and so wins."""
+    options = environment.get("KAFKA_OPTS", "")
+    if found := re.search(rf"-D{re.escape(JAAS_FILE)}==?[\"']?([^\s\"']+)", options):
+        yield JAAS_FILE, found[1], "KAFKA_OPTS"
     variables = [variable for variable in environment if variable.startswith("KAFKA_")]
     for variable in sorted(variables, key=lambda v: (v.startswith("KAFKA_CFG_"), v)):
         suffix = variable.removeprefix("KAFKA_")
@@ -22,6 +28,10 @@ def settings_in(environment: Mapping[str, str]) -> Iterator[tuple[str, str, str]
             words = suffix.removeprefix("CFG_").lower()
             name = words.replace("_", ".").replace("...", "-").replace("..", "_")
             yield name, value, variable
+
+
+def variable_for(name: str) -> str:
+    return "KAFKA_CFG_" + name.upper().replace("_", "__").replace("-", "___").replace(".", "_")
 
 
 def _has_another_use(suffix: str, value: str) -> bool:

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ottla.broker.settings.declaration import InvalidValueError
-
-SECURITY_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-NO_SECURITY = "ottla has no TLS or SASL yet, and will not serve unprotected in their place."
+from ottla.protocol.security.client import SECURITY_PROTOCOLS
 
 
 class Listener(NamedTuple):
@@ -87,13 +85,10 @@ def _problem(listeners: Sequence[Listener], protocols: Mapping[str, str]) -> str
         return "It must name a listener for clients, such as PLAINTEXT://localhost:9092."
     taken = set()
     for name, host, port in listeners:
-        protocol = protocols.get(name, name if name in SECURITY_PROTOCOLS else None)
-        if protocol is None:
+        if name not in protocols and name not in SECURITY_PROTOCOLS:
             return (
                 f"{name} has no protocol: add {name}:PLAINTEXT to listener.security.protocol.map."
             )
-        if protocol != "PLAINTEXT":
-            return f"Listener {name} uses {protocol}, but it must be PLAINTEXT: {NO_SECURITY}"
         # As in Kafka, an IPv4 and an IPv6 address may share a port.
         if port and (port, ":" in host) in taken:
             return f"Ports must differ, but {port} is there twice."

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ottla.broker.settings.broker import FALLBACKS, BrokerSettings
-from ottla.broker.settings.declaration import InvalidValueError
+from ottla.broker.settings.declaration import InvalidValueError, Setting, SettingError
 from ottla.broker.settings.environment import settings_in
 from ottla.broker.settings.flags import ADVERTISE, LISTEN, moved
 from ottla.broker.settings.listeners import Listener, join_listeners, parse_listeners
 from ottla.broker.settings.properties import read_properties
+from ottla.broker.settings.security import guards_something, listener_of, listener_setting
 from ottla.broker.settings.spelling import nearest
 
 _COMMAND_LINE = "command line"
@@ -39,6 +40,7 @@ def load_settings(
         _listen_as_advertised(given)
         dropped = _drop_controller_listeners(given)
         _apply_flags(given)
+        _refuse_unknown_security(given)
         static = {name: entry.text for name, entry in given.items() if _is_used(name, entry.text)}
         if "log.dirs" in static:
             static.pop("log.dir", None)
@@ -99,6 +101,10 @@ def _drop_controller_listeners(given: dict[str, _Given]) -> list[str]:
         return []
     names = {name.strip() for name in given["controller.listener.names"].text.upper().split(",")}
     dropped: dict[str, str] = {}
+    for name in list(given):
+        if listener_of(name) in names or name == "sasl.mechanism.controller.protocol":
+            del given[name]
+            dropped[name] = f"{name} (there is no controller listener)"
     for setting in ("listeners", "advertised.listeners"):
         listeners = _listeners(given, setting) if setting in given else []
         kept = [listener for listener in listeners if listener.name not in names]
@@ -146,11 +152,26 @@ def _apply_flags(given: dict[str, _Given]) -> None:
         given["advertised.listeners"] = source._replace(text=join_listeners(advertised.values()))
 
 
+def _declaration(name: str) -> Setting | None:
+    return BrokerSettings.declared.get(name) or listener_setting(name)
+
+
+def _refuse_unknown_security(given: Mapping[str, _Given]) -> None:
+    for name, entry in given.items():
+        if entry.text and guards_something(name) and _declaration(name) is None:
+            meant = nearest(name, BrokerSettings.declared)
+            raise SettingError(
+                f"ottla does not support the security setting {name} ({entry.origin}), and will "
+                "not run without it. " + (f"Did you mean {meant}?" if meant else "Remove it.")
+            )
+
+
 def _is_used(name: str, text: str) -> bool:
-    setting = BrokerSettings.declared.get(name)
+    setting = _declaration(name)
     if setting is None:
         return False
-    if "${" in text:
+    # A password may hold anything, but for what one of Kafka's providers would replace.
+    if re.search(r"\$\{\w+:.*\}" if setting.is_secret else r"\$\{", text):
         raise InvalidValueError(name, text, "It must be the value itself: ${...} is not expanded.")
     return not setting.fixed or setting.parse(text) == setting.default
 
@@ -158,7 +179,7 @@ def _is_used(name: str, text: str) -> bool:
 def _ignored_entry(name: str, given: Mapping[str, _Given]) -> str | None:
     entry = given[name]
     label = entry.origin if entry.rank == _Rank.ENVIRONMENT else name
-    setting = BrokerSettings.declared.get(name)
+    setting = _declaration(name)
     if setting is None:
         # A line that broke off a password or a key looks like a name, and must not be repeated.
         if entry.rank == _Rank.FILE and not _looks_like_a_setting(name, entry.text):

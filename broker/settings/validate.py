@@ -6,6 +6,7 @@ from typing import Any
 from ottla.broker.settings.broker import BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting, looks_secret, quoted
 from ottla.broker.settings.group import GroupSettings, group_limits
+from ottla.broker.settings.security import listener_setting
 from ottla.broker.settings.spelling import nearest
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.values import DOUBLE, LIST, STRING, int32, int64
@@ -46,7 +47,7 @@ KAFKA_ONLY: Mapping[str, Setting] = {
 
 
 def broker_setting(name: str) -> Setting | None:
-    return BrokerSettings.declared.get(name) or KAFKA_ONLY.get(name)
+    return BrokerSettings.declared.get(name) or KAFKA_ONLY.get(name) or listener_setting(name)
 
 
 def validate_topic_overrides(
@@ -102,7 +103,7 @@ def validate_broker_overrides(overrides: Mapping[str, str]) -> None:
     if secure := [n for n in overrides if n.startswith(_SECURITY_PREFIXES) or looks_secret(n)]:
         raise KafkaError(
             code,
-            f"Cannot set {_names(secure)}: ottla has no TLS or SASL yet and stores no secrets.",
+            f"Cannot set {_names(secure)}: security settings are read only at the start.",
         )
     for name, text in overrides.items():
         if setting := broker_setting(name):

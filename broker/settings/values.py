@@ -20,6 +20,7 @@ class ConfigType(enum.IntEnum):
     LONG = 5
     DOUBLE = 6
     LIST = 7
+    PASSWORD = 9
 
 
 class Kind(NamedTuple):
@@ -110,6 +111,7 @@ def any_of(*choices: str) -> Kind:
 
 BOOLEAN = Kind(ConfigType.BOOLEAN, "true or false")
 STRING = Kind(ConfigType.STRING, "text")
+PASSWORD = Kind(ConfigType.PASSWORD, "secret text")
 LIST = Kind(ConfigType.LIST, "a comma-separated list")
 DOUBLE = Kind(ConfigType.DOUBLE, "a number")
 RATIO = DOUBLE.only(lambda value: 0 <= value <= 1, "a number from 0 to 1")

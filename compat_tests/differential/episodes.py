@@ -58,6 +58,8 @@ _GROUP_WRITES = {11, 12, 13, 14, 42, 68}
 _TRANSACTION_WRITES = {22, 26}
 _METADATA_WRITES = {19, 20, 33, 37, 44, 45, 49}
 _WRITES = {0, 8, 21, 24, 25, 27, 28, 47} | _GROUP_WRITES | _TRANSACTION_WRITES | _METADATA_WRITES
+# compat_tests/security holds these to Kafka, on a broker where they have an effect.
+_SECURITY_KEYS = (17, 29, 30, 31, 36, 50, 51)
 _WEIGHTS = {
     0: 8,
     1: 5,
@@ -153,7 +155,7 @@ def shared_versions(kafka):
             if max(theirs[key].min_version, 3 * (key == 0)) <= v <= theirs[key].max_version
         ]
         for key, route in sorted(ROUTES.items())
-        if route.is_advertised and key in theirs
+        if route.is_advertised and key in theirs and key not in _SECURITY_KEYS
     }
 
 

@@ -48,6 +48,7 @@ class Broker:
         self._output_path = self.folder / "output.log"
         self._output_path.touch()
         self._process = None
+        self._listeners = [f"PLAINTEXT://{self.bootstrap_servers}"]
 
     def __enter__(self):
         return self.start()
@@ -62,6 +63,9 @@ class Broker:
     @property
     def is_running(self):
         return self._process is not None and self._process.poll() is None
+
+    def add_listener(self, listener):
+        self._listeners.append(listener)
 
     def prepare(self):
         """Does what must happen before the process can start. `start` calls it."""
@@ -126,6 +130,8 @@ class OttlaBroker(Broker):
         command += ["--data-dir", self.data_dir, "--broker-id", self.node_id]
         if self.zookeeper:
             command += ["--zookeeper", self.zookeeper]
+        if len(self._listeners) > 1:
+            command += ["-o", f"listeners={','.join(self._listeners)}"]
         for assignment in _assignments(self.settings):
             command += ["-o", assignment]
         return command
@@ -147,8 +153,8 @@ class KafkaBroker(Broker):
         properties = {
             "process.roles": "broker,controller",
             "node.id": self.node_id,
-            "listeners": f"PLAINTEXT://{self.bootstrap_servers},CONTROLLER://{self._controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.bootstrap_servers}",
+            "listeners": ",".join([*self._listeners, f"CONTROLLER://{self._controller}"]),
+            "advertised.listeners": ",".join(self._listeners),
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"{self.node_id}@{self._controller}",
             "log.dirs": self.data_dir,

@@ -57,7 +57,7 @@ async def ensure_paths(store: Store, paths: Iterable[str], guard: Sequence[Check
 async def delete_tree(store: Store, path: str, guard: Sequence[Check] = ()) -> None:
     """Deletes a node and all below it, if it exists. Every multi starts with `guard`."""
     while True:
-        deletes = [Delete(found) for found in reversed(await _subtree(store, path))]
+        deletes = [Delete(found) for found in reversed(await subtree(store, path))]
         try:
             for chunk in chunked(deletes, reserve=len(guard)):
                 await store.multi([*guard, *chunk])
@@ -70,7 +70,7 @@ async def delete_tree(store: Store, path: str, guard: Sequence[Check] = ()) -> N
 
 async def walk(store: Store, path: str) -> list[tuple[str, Node]]:
     """`path` and all below it, depth first and sorted by name. Empty if `path` is missing."""
-    paths = await _subtree(store, path)
+    paths = await subtree(store, path)
     nodes = await store.get_many(paths)
     return [(found, node) for found, node in zip(paths, nodes, strict=True) if node is not None]
 
@@ -82,7 +82,7 @@ def _lineage(path: str) -> Iterator[str]:
         path = parent_of(path)
 
 
-async def _subtree(store: Store, root: str) -> list[str]:
+async def subtree(store: Store, root: str) -> list[str]:
     paths: list[str] = []
     level = [root]
     while level:

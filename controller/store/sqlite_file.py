@@ -111,6 +111,7 @@ def _create(path: Path) -> None:
         # SQLite would replay the log of a deleted store into the new one.
         for leftover in (draft, _beside(path, "-wal"), _beside(path, "-shm")):
             leftover.unlink(missing_ok=True)
+        draft.touch(0o600)  # It will hold the keys by which passwords are checked.
         with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
             connection.executescript(_SCHEMA)
         with draft.open("rb") as file:

@@ -81,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
     folder = args.data_dir.absolute()
     _check_folder(folder)
     settings = _shared_settings(args, folder)
+    _move_secrets_to_environment(settings)
     commands = {
         node_id: _serve_command(node_id, address, folder, settings)
         for node_id, address in enumerate(_addresses(args.listen, args.brokers), 1)
@@ -144,6 +145,15 @@ def _serve_command(
     for name, value in settings.items():
         command += ["-o", f"{name}={value}"]
     return command
+
+
+def _move_secrets_to_environment(settings: dict[str, str]) -> None:
+    """A broker's command line is printed, and any user of the machine can read it."""
+    from ottla.broker.settings.declaration import looks_secret
+    from ottla.broker.settings.environment import variable_for
+
+    for name in [name for name in settings if looks_secret(f"{name}={settings[name]}")]:
+        os.environ[variable_for(name)] = settings.pop(name)
 
 
 def _welcome(children: list[_Child], folder: Path, settings: Mapping[str, str]) -> str:

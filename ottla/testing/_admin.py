@@ -4,9 +4,10 @@ from typing import Any
 
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages import alter_partition_reassignments as reassignments
-from ottla.protocol.messages import create_topics, elect_leaders
+from ottla.protocol.messages import create_acls, create_topics, elect_leaders
 from ottla.protocol.messages.find_coordinator import FindCoordinatorRequest
 from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
+from ottla.protocol.security.acls import Operation, Pattern, Permission
 from ottla.testing._client import TIMEOUT_MS, Client, require_success
 from ottla.testing._errors import PATIENCE_S, ClusterError, wait_for
 
@@ -25,6 +26,25 @@ def create_topic(
     [result] = client.call(request).topics
     require_success(result, f"Could not create {name}")
     client.wait_for_leaders(name, range(result.num_partitions), PATIENCE_S)
+
+
+def allow(client: Client, user: str, operations: list[Operation], pattern: Pattern) -> None:
+    creations = [
+        create_acls.AclCreation(
+            resource_type=pattern.resource_type,
+            resource_name=pattern.name,
+            resource_pattern_type=pattern.pattern_type,
+            principal=f"User:{user}",
+            host="*",
+            operation=operation,
+            permission_type=Permission.ALLOW,
+        )
+        for operation in operations
+    ]
+    # A broker answers once it has the change itself, and a repeat changes nothing.
+    for via in client.healthy_ids():
+        for result in client.call(create_acls.CreateAclsRequest(creations=creations), via).results:
+            require_success(result, f"Could not allow that to {user}")
 
 
 def move_leader(client: Client, topic: str, index: int, to: int | None) -> int:

@@ -1,5 +1,6 @@
 """The kit's own requests. Faults spare them, and the journal leaves them out."""
 
+import contextlib
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from ottla.protocol.messages.metadata import (
     MetadataResponsePartition,
 )
 from ottla.protocol.schema import Request
+from ottla.protocol.security.client import ClientSecurity
+from ottla.protocol.security.errors import AuthenticationError
 from ottla.testing._errors import PATIENCE_S, ClusterError, wait_for
 from ottla.testing._process import HOST, BrokerProcess
 
@@ -21,7 +24,8 @@ TIMEOUT_MS = int(PATIENCE_S * 1000)
 
 
 class Client:
-    def __init__(self, brokers: dict[int, BrokerProcess]) -> None:
+    def __init__(self, brokers: dict[int, BrokerProcess], security: ClientSecurity) -> None:
+        self._security = security
         self._brokers = brokers
         self.deadline = time.monotonic() + PATIENCE_S
         """Until when `ask_leader` waits for one."""
@@ -35,16 +39,18 @@ class Client:
         broker = self._brokers[via or self.healthy_ids()[0]]
         version = request.MAX_VERSION if version is None else version
         try:
-            with (
-                socket.create_connection((HOST, broker.port), PATIENCE_S + 5) as connection,
-                connection.makefile("rb") as stream,
-            ):
-                connection.sendall(encode_request(request, version, 0, CLIENT_ID))
-                if not (frame := stream.read(int.from_bytes(stream.read(4)))):
-                    raise ConnectionError("it closed the connection")
-        except OSError as error:
+            with contextlib.ExitStack() as stack:
+                address, (tls, new_login) = (HOST, broker.port), self._security
+                sock = stack.enter_context(socket.create_connection(address, PATIENCE_S + 5))
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if tls:
+                    sock = stack.enter_context(tls.wrap_socket(sock, server_hostname=HOST))
+                login, response = new_login() if new_login else None, None
+                while login and (step := login.next_request(response)):
+                    response = _exchange(sock, step, step.MAX_VERSION)
+                return _exchange(sock, request, version)
+        except (OSError, AuthenticationError) as error:
             raise ClusterError(f"Broker {broker.node_id} does not answer: {error}.") from None
-        return decode_response(type(request), version, frame)[1]
 
     def views(self, topics: Sequence[str] | None) -> list[Any]:
         """What each healthy broker says."""
@@ -107,6 +113,14 @@ class Client:
         answer = wait_for(answered, lambda: f"the leader of {topic}-{index} to answer", left_s)
         require_success(answer, f"{topic}-{index} refused the request")
         return answer
+
+
+def _exchange(sock: socket.socket, request: Request, version: int) -> Any:
+    sock.sendall(encode_request(request, version, 0, CLIENT_ID))
+    with sock.makefile("rb") as stream:
+        if not (frame := stream.read(int.from_bytes(stream.read(4)))):
+            raise ConnectionError("it closed the connection")
+    return decode_response(type(request), version, frame)[1]
 
 
 def require_success(answer: Any, failure: str) -> None:

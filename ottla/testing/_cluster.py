@@ -4,16 +4,19 @@ import functools
 import importlib
 import itertools
 import pkgutil
+import re
 import shutil
 import signal
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ottla.protocol import messages, schema
 from ottla.protocol.errors import ErrorCode
+from ottla.protocol.security import acls
+from ottla.protocol.security.client import PLAINTEXT, SECURITY_PROTOCOLS, client_security
 from ottla.testing import _admin, _records
 from ottla.testing._client import Client
 from ottla.testing._errors import PATIENCE_S, ClusterError, wait_for
@@ -22,9 +25,14 @@ from ottla.testing._journal import Request, read_journal
 from ottla.testing._process import HEAL, HOST, ISOLATE, BrokerProcess
 from ottla.testing._records import Record
 
+if TYPE_CHECKING:
+    from ottla.testing._security import Security
+
 Config = Mapping[str, str | int | float | bool]
 
 _MAX_BROKERS = 100
+_ADMIN = "admin"
+_LIBRARIES = {"librdkafka", "java", "kafka-python"}
 _ISOLATED = "Isolated from the cluster."
 # Failures are noticed soon, and the first group or transaction starts quickly.
 _DEFAULTS = {
@@ -49,9 +57,25 @@ class Cluster:
     """Real broker processes on free loopback ports, for as long as the `with` block lasts.
 
     Their ids are 1 to `brokers`. `config` holds settings for each, under Kafka's names.
+    With a `security` protocol, ACLs are on: "admin" may do anything, and the `users` nothing yet.
     """
 
-    def __init__(self, brokers: int = 1, config: Config | None = None) -> None:
+    def __init__(
+        self,
+        brokers: int = 1,
+        config: Config | None = None,
+        *,
+        security: str = "PLAINTEXT",
+        users: Iterable[str] = (),
+    ) -> None:
+        require_known(security, set(SECURITY_PROTOCOLS), "security protocol")
+        self._protocol, self._users = security, tuple(users)
+        if isinstance(users, str) or not all(re.fullmatch(r"[\w.-]+", u) for u in self._users):
+            raise ValueError("users is a list of names, of letters, digits, '.', '_' and '-'.")
+        if self._users and security == "PLAINTEXT":
+            raise ValueError('Users need a way to log in, such as security="SASL_SSL".')
+        self._security: Security | None = None
+        self._own_security = PLAINTEXT
         if not 1 <= brokers <= _MAX_BROKERS:
             raise ValueError(f"A cluster has 1 to {_MAX_BROKERS} brokers, not {brokers}.")
         for name in set(config or ()).intersection(_SET_BY_THE_KIT):
@@ -69,8 +93,16 @@ class Cluster:
         folder = self._open_folder = Path(tempfile.mkdtemp(prefix="ottla-test-"))
         settings = self._settings | {"metadata.store.path": str(folder / "metadata.db")}
         try:
+            if self._protocol != "PLAINTEXT":
+                from ottla.testing._security import Security
+
+                self._security = Security(folder / "secrets", self._protocol, _ADMIN, self._users)
+                settings = self._security.broker_settings() | settings
+                offered = settings.get("sasl.enabled.mechanisms", "PLAIN").partition(",")[0]
+                own = self._security.client_settings(_ADMIN, offered.strip(), "java")
+                self._own_security = client_security(own)
             for node_id in self.broker_ids:
-                self._brokers[node_id] = BrokerProcess(node_id, folder, settings)
+                self._brokers[node_id] = BrokerProcess(node_id, folder, settings, self._protocol)
             self.start(*self.broker_ids)
         except BaseException:
             self.__exit__()
@@ -93,6 +125,46 @@ class Cluster:
     def log(self, broker_id: int) -> str:
         """What the broker has logged, over all its starts."""
         return self._broker(broker_id).log()
+
+    # Security
+
+    def client_settings(
+        self, user: str = _ADMIN, mechanism: str = "SCRAM-SHA-256", library: str = "librdkafka"
+    ) -> dict[str, Any]:
+        """All that a client needs to connect, for "librdkafka", "java" or "kafka-python"."""
+        require_known(library, _LIBRARIES, "library")
+        settings = {"bootstrap.servers": self.bootstrap_servers}
+        if self._security is not None:
+            settings |= self._security.client_settings(user, mechanism, library)
+        if library == "kafka-python":
+            return {name.replace(".", "_"): value for name, value in settings.items()}
+        return settings
+
+    def token(self, user: str = _ADMIN, lifetime_s: float = 3600) -> str:
+        """For OAUTHBEARER. The user can be anyone."""
+        if self._security is None:
+            raise ClusterError('Tokens need a running cluster with security="SASL_SSL".')
+        return self._security.issuer.token(user, lifetime_s)
+
+    def allow(
+        self,
+        user: str,
+        *operations: str,
+        topic: str | None = None,
+        group: str | None = None,
+        transactional_id: str | None = None,
+        prefixed: bool = False,
+    ) -> None:
+        """Allows operations such as "Read" on each resource named, or else on the cluster."""
+        known = {each.label: each for each in acls.Operation if each > acls.Operation.ANY}
+        for label in operations or [""]:
+            require_known(label, set(known), "operation")
+        kinds = acls.ResourceType
+        named = {kinds.TOPIC: topic, kinds.GROUP: group, kinds.TRANSACTIONAL_ID: transactional_id}
+        how = acls.PatternType.PREFIXED if prefixed else acls.PatternType.LITERAL
+        patterns = [acls.Pattern(kind, n, how) for kind, n in named.items() if n is not None]
+        for pattern in patterns or [acls.Pattern(kinds.CLUSTER, acls.CLUSTER_NAME)]:
+            _admin.allow(self._client, user, [known[label] for label in operations], pattern)
 
     # Topics and records
 
@@ -279,7 +351,9 @@ class Cluster:
 
     @property
     def _client(self) -> Client:
-        return Client({node_id: self._broker(node_id) for node_id in self.broker_ids})
+        return Client(
+            {node_id: self._broker(node_id) for node_id in self.broker_ids}, self._own_security
+        )
 
     def _broker(self, broker_id: int) -> BrokerProcess:
         if self._folder and broker_id not in self._brokers:

@@ -21,11 +21,11 @@ from ottla.broker.core import Broker
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.fetch import FetchRequest, FetchResponse
 from ottla.protocol.messages.metadata import MetadataRequest
+from ottla.protocol.refusals import refusal, results_of, struct_arrays
 from ottla.protocol.schema import Struct
 from ottla.testing._client import CLIENT_ID
 from ottla.testing._faults import Rule, Rules
 from ottla.testing._journal import JournalWriter, Request, plain
-from ottla.testing._refusals import refusal, results_of, struct_arrays
 
 _NOT_CLIENTS = re.compile(rf"{CLIENT_ID}|broker-\d+(-fetcher|-cleaner|-transactions)?")
 _TOPIC_RESOURCE = 2

@@ -10,6 +10,7 @@ from ottla.protocol.schema import Struct
 
 _FILE_NAME = "requests"
 _LENGTH_BYTES = 4
+_SECRETS = ("auth_bytes", "salted_password")
 _CODECS = dict(enumerate(["none", "gzip", "snappy", "lz4", "zstd"]))
 
 
@@ -51,7 +52,7 @@ def plain(value: Any, version: int) -> Any:
     return {
         row.name: (_batches if row.kind == "records" else plain)(getattr(value, row.name), version)
         for row in value.FIELDS
-        if row.exists_in(version)
+        if row.exists_in(version) and row.name not in _SECRETS
     }
 
 

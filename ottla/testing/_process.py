@@ -15,7 +15,7 @@ ISOLATE, HEAL = signal.SIGUSR1, signal.SIGUSR2
 
 
 class BrokerProcess:
-    def __init__(self, node_id: int, folder: Path, settings: dict[str, str]) -> None:
+    def __init__(self, node_id: int, folder: Path, settings: dict[str, str], protocol: str) -> None:
         self.node_id = node_id
         self.pid: int | None = None
         self.is_paused = self.is_isolated = False
@@ -29,7 +29,7 @@ class BrokerProcess:
         own = folder / f"broker-{node_id}"
         settings = settings | {
             "node.id": str(node_id),
-            "listeners": f"PLAINTEXT://{HOST}:{self.port}",
+            "listeners": f"{protocol}://{HOST}:{self.port}",
             "log.dirs": str(own),
         }
         paths = own.with_suffix(".log"), own.with_suffix(".status")

@@ -200,10 +200,13 @@ def test_a_bad_value_is_reported_with_its_origin(load):
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect"),
         ("inter.broker.listener.name=OTHER", "one of the names in listeners"),
         ("listeners=C://:9093\ncontroller.listener.names=C", "KRaft controller"),
-        ("listeners=PLAINTEXT://:1,SSL://:2", "uses SSL"),
-        ("listener.security.protocol.map=PLAINTEXT:SASL_SSL", "uses SASL_SSL"),
-        ("security.inter.broker.protocol=SSL", "no TLS or SASL"),
-        ("authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "no access control"),
+        ("security.inter.broker.protocol=SSL", "uses PLAINTEXT"),
+        ("authorizer.class.name=com.example.Authorizer", "classes cannot be loaded"),
+        ("sasl.enabled.mechanisms=GSSAPI", "list of: PLAIN"),
+        ("ssl.cipher.suites=TLS_AES_128_GCM_SHA256", "does not support the security setting"),
+        ("ssl.client.autth=required", "Did you mean ssl.client.auth"),
+        ("listener.name.other.ssl.client.auth=required", "none of the listeners"),
+        ("zookeeper.set.acl=true", "needs zookeeper.connect"),
     ],
 )
 def test_what_cannot_be_honoured_stops_the_start_in_one_line(load, file, cause):
@@ -213,8 +216,8 @@ def test_what_cannot_be_honoured_stops_the_start_in_one_line(load, file, cause):
 
 
 def test_listen_does_not_turn_a_secure_listener_into_a_plain_one(load):
-    with pytest.raises(SettingError, match="uses SSL"):
-        load("listeners=SSL://:9093", listen_overrides("127.0.0.1:9092", None))
+    settings, _ = load("listeners=SSL://:9093", listen_overrides("127.0.0.1:9092", None))
+    assert settings.listener_protocols == {"SSL": "SSL"}
 
 
 @pytest.mark.parametrize(
@@ -242,7 +245,7 @@ def test_secrets_are_never_repeated(load):
         'ssl.key.password=hunter2\nsasl.jaas.config=Module required\n password="hunter2";\nhunter2'
     )
     settings, ignored = load(file, KAFKA_SSL_KEYSTORE_PASSWORD="hunter2")
-    assert len(ignored) == 5
+    assert len(ignored) == 2
     assert "hunter2" not in repr((settings, ignored, describe_broker(settings)))
     with pytest.raises(SettingError, match=r"\[hidden\] for num.partitions"):
         load("num.partitions=3\\\nssl.key.password=hunter2")

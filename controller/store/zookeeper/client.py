@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -9,9 +10,13 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from kazoo.client import KazooClient
+from kazoo.exceptions import AuthFailedError, ConnectionDropped
 from kazoo.handlers.threading import SequentialThreadingHandler
+from kazoo.protocol.serialization import SASL
 from kazoo.protocol.states import KazooState
 from kazoo.retry import KazooRetry
+
+from ottla.controller.store.zookeeper.security import LoginRefusedError, ZooKeeperSecurity, log_in
 
 
 class Listener(Protocol):
@@ -35,8 +40,24 @@ class Reply(Protocol):
 class _InlineHandler(SequentialThreadingHandler):  # type: ignore[misc]
     """Has no callback threads, so that watch events and replies keep the server's order."""
 
+    tls: ssl.SSLContext | None = None
+
     def start(self) -> None:
         pass
+
+    def create_connection(self, *arguments: Any, **options: Any) -> Any:
+        """kazoo's own TLS reads only PEM files, and always trusts the system's authorities."""
+        sock = super().create_connection(*arguments, **options)
+        if self.tls is None:
+            return sock
+        sock.settimeout(options["timeout"])
+        host = options.get("hostname") or options["address"][0]
+        return self.tls.wrap_socket(sock, server_hostname=host)
+
+    def select(self, readers: list[Any], *others: Any) -> Any:
+        # One TLS record can hold several replies, of which the socket then shows no sign.
+        decrypted = [each for each in readers if isinstance(each, ssl.SSLSocket) and each.pending()]
+        return (decrypted, [], []) if decrypted else super().select(readers, *others)
 
     def dispatch_callback(self, callback: Any) -> None:
         callback.func(*callback.args)
@@ -53,15 +74,20 @@ class _InlineHandler(SequentialThreadingHandler):  # type: ignore[misc]
 
 
 class OneSessionClient:
-    def __init__(self, hosts: str, timeout_ms: int, listener: Listener) -> None:
+    def __init__(
+        self, hosts: str, timeout_ms: int, security: ZooKeeperSecurity, listener: Listener
+    ) -> None:
         self.last_failure = "no answer, or the name does not resolve"
         self._listener = listener
+        self._login = security.login
+        handler = _InlineHandler()
+        handler.tls = security.tls
         silent = logging.Logger("kazoo")
         silent.disabled = True
         self._kazoo = KazooClient(
             hosts,
             timeout=timeout_ms / 1000,
-            handler=_InlineHandler(),
+            handler=handler,
             connection_retry=KazooRetry(max_tries=-1, delay=0.05, max_delay=0.3),
             logger=silent,
         )
@@ -95,10 +121,28 @@ class OneSessionClient:
         except Exception as error:
             self.last_failure = str(error).removeprefix("socket connection error: ")
             raise
+        if self._login:
+            self._log_in(*self._login, read_timeout_ms / 1000)
         # The server clamps the session timeout. kazoo keeps only this, two thirds of the result.
         timeout_s = read_timeout_ms * 1.5 / 1000
         self._listener.on_connected(self._kazoo._session_id, timeout_s, asked_at)
         return read_timeout_ms, connect_timeout_ms
+
+    def _log_in(self, user: str, password: str, timeout_s: float) -> None:
+        connection = self._kazoo._connection
+
+        def exchange(message: bytes) -> bytes:
+            connection._submit(SASL(message), timeout_s, 1)
+            header, buffer, offset = connection._read_header(timeout_s)
+            if header.err:
+                raise LoginRefusedError
+            return bytes(SASL.deserialize(buffer, offset)[0] or b"")
+
+        try:
+            log_in(exchange, user, password)
+        except (LoginRefusedError, ConnectionDropped):  # It may just hang up on a wrong password.
+            self._listener.on_ended(f"it refused the login of {user!r}")
+            raise AuthFailedError from None
 
     def _on_state(self, state: str) -> None:
         if state == KazooState.SUSPENDED:

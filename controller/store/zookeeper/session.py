@@ -13,6 +13,7 @@ from kazoo.protocol.serialization import Sync, Transaction
 
 from ottla.controller.store.interface import SessionLostError, StoreUnavailableError
 from ottla.controller.store.zookeeper.client import OneSessionClient
+from ottla.controller.store.zookeeper.security import ZooKeeperSecurity
 
 _MAX_IN_FLIGHT = 100
 _CLOSE_WAIT_S = 2.0
@@ -51,14 +52,20 @@ class Session:
     and when the loop is stuck, which kazoo's own pings would hide.
     """
 
-    def __init__(self, hosts: str, timeout_ms: int, on_reconnected: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        hosts: str,
+        timeout_ms: int,
+        security: ZooKeeperSecurity,
+        on_reconnected: Callable[[], None],
+    ) -> None:
         self.id = 0
         self.timeout_s = timeout_ms / 1000
         self.lost = trio.Event()
         self._hosts = hosts
         self._on_reconnected = on_reconnected
         self._token = trio.lowlevel.current_trio_token()
-        self._client = OneSessionClient(hosts, timeout_ms, self)
+        self._client = OneSessionClient(hosts, timeout_ms, security, self)
         self._connected = False
         self._changed = trio.Event()
         self._slots = trio.Semaphore(_MAX_IN_FLIGHT)

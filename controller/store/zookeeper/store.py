@@ -8,7 +8,7 @@ import trio
 from kazoo import exceptions as refusals
 from kazoo.protocol import serialization as wire
 from kazoo.protocol.states import EventType
-from kazoo.security import OPEN_ACL_UNSAFE
+from kazoo.security import Permissions
 
 from ottla.controller.store.concurrency import map_concurrently
 from ottla.controller.store.interface import (
@@ -28,10 +28,11 @@ from ottla.controller.store.interface import (
     StoreError,
     Watch,
 )
-from ottla.controller.store.recipes import ensure_paths
+from ottla.controller.store.recipes import ensure_paths, subtree
 from ottla.controller.store.validation import validate_multi, validate_path
 from ottla.controller.store.zookeeper.connect_string import parse_connect
 from ottla.controller.store.zookeeper.multi_read import MultiRead, node_from
+from ottla.controller.store.zookeeper.security import ZooKeeperSecurity
 from ottla.controller.store.zookeeper.session import DisconnectedError, Session
 
 # Even with paths of a kilobyte, a request stays far below the server's limit.
@@ -51,17 +52,23 @@ _Watches = dict[str, set[Watch]]
 
 @asynccontextmanager
 async def open_zookeeper(
-    connect: str, *, session_timeout_ms: int, connection_timeout_ms: int, create_chroot: bool = True
+    connect: str,
+    *,
+    session_timeout_ms: int,
+    connection_timeout_ms: int,
+    create_chroot: bool = True,
+    security: ZooKeeperSecurity | None = None,
 ) -> AsyncIterator[Store]:
     """Opens a session with `HOSTS[/chroot]`. Leaving removes its ephemeral nodes."""
     hosts, chroot = parse_connect(connect)
-    store = _ZooKeeperStore(hosts, session_timeout_ms)
+    store = _ZooKeeperStore(hosts, session_timeout_ms, security or ZooKeeperSecurity())
     try:
         await store.session.start(connection_timeout_ms)
         store.session_id, store.timeout_s = store.session.id, store.session.timeout_s
         if chroot and create_chroot:
             await ensure_paths(store, [chroot])
         store.chroot = chroot
+        await store.protect_older_nodes()
         yield store
     finally:
         with trio.CancelScope(shield=True):
@@ -69,8 +76,9 @@ async def open_zookeeper(
 
 
 class _ZooKeeperStore(Store):
-    def __init__(self, hosts: str, timeout_ms: int) -> None:
-        self.session = Session(hosts, timeout_ms, self._fire_all)
+    def __init__(self, hosts: str, timeout_ms: int, security: ZooKeeperSecurity) -> None:
+        self._security = security
+        self.session = Session(hosts, timeout_ms, security, self._fire_all)
         self.chroot = ""
         self._node_watches: _Watches = {}
         self._child_watches: _Watches = {}
@@ -114,6 +122,25 @@ class _ZooKeeperStore(Store):
     async def wait_lost(self) -> None:
         await self.session.lost.wait()
 
+    async def protect_older_nodes(self) -> None:
+        """Those from before there were ACLs. The last root tells whether that is done."""
+        roots = self._security.protected
+        found = await self.session.ask(wire.GetACL(self._on_server(roots[-1]))) if roots else None
+        if not isinstance(found, tuple) or not any(
+            acl.id.scheme == "world" and acl.perms != Permissions.READ for acl in found[0]
+        ):
+            return
+        if self.chroot:
+            await self._protect("/")
+        for root in roots:
+            await map_concurrently(self._protect, await subtree(self, root))
+
+    async def _protect(self, path: str) -> None:
+        request = wire.SetACL(self._on_server(path), self._security.acl_of(path), -1)
+        answer = await self.session.ask(request)
+        if isinstance(answer, Exception) and not isinstance(answer, refusals.NoNodeError):
+            raise _unexpected(answer, f"a change of the ACL of {path}")
+
     def _on_server(self, path: str) -> str:
         return self.chroot if self.chroot and path == "/" else self.chroot + path
 
@@ -122,7 +149,7 @@ class _ZooKeeperStore(Store):
             case Create(path, data, ephemeral, sequential):
                 flags = _EPHEMERAL * ephemeral | _SEQUENTIAL * sequential
                 target = self.chroot + path if sequential else self._on_server(path)
-                return wire.Create(target, data, OPEN_ACL_UNSAFE, flags)
+                return wire.Create(target, data, self._security.acl_of(path), flags)
             case Set(path, data, version):
                 return wire.SetData(self._on_server(path), data, version)
             case Delete(path, version):
@@ -182,6 +209,8 @@ class _ZooKeeperStore(Store):
 def _unexpected(error: Exception, action: str) -> StoreError:
     if isinstance(error, refusals.NoAuthError):
         return StoreError(
-            f"ZooKeeper's ACLs forbid {action}. Use a chroot that is open to world:anyone."
+            f"ZooKeeper's ACLs forbid {action}. Log in as the znodes' owner, or use another chroot."
         )
+    if isinstance(error, refusals.InvalidACLError):
+        return StoreError("zookeeper.set.acl needs a login, and ZooKeeper has accepted none.")
     return StoreError(f"ZooKeeper refused {action}: {type(error).__name__}.")

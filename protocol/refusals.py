@@ -1,5 +1,6 @@
 """The reply that refuses a request with a given error, for any API, made from the field tables."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ottla.protocol.errors import ErrorCode
@@ -31,6 +32,13 @@ def refusal(request: Request, version: int, code: ErrorCode) -> Response:
     )
     response: Response = _refuse(request.RESPONSE, request, version, code, is_deep)
     return response
+
+
+def refused_entries(
+    results: Field, refused: Iterable[tuple[Any, ErrorCode]], version: int
+) -> list[Any]:
+    """Entries for a reply's `results`, one for each of these entries of a request."""
+    return [_refuse(results.kind, asked, version, code, True) for asked, code in refused]
 
 
 def struct_arrays(cls: type[Struct], version: int) -> list[Field]:

@@ -1,0 +1,135 @@
+"""The broker's side of OAUTHBEARER: signed tokens, checked against an issuer's published keys."""
+
+import json
+import logging
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import jwt
+import trio
+
+from ottla.broker.security.mechanisms import Conversation, Verified, check_acting_for
+from ottla.broker.settings.security import value_in
+from ottla.protocol.security.errors import AuthenticationError, SecuritySettingError
+from ottla.protocol.security.scram import unescape_user
+from ottla.protocol.security.tokens import download
+
+logger = logging.getLogger(__name__)
+
+_URL = "sasl.oauthbearer.jwks.endpoint.url"
+_FIRST_MESSAGE = re.compile(r"n,(?:a=([^,]+))?,\x01((?:[A-Za-z]+=[^\x01]*\x01)+)\x01")
+# No shared secrets: whoever can read the published keys could sign with them.
+_ALGORITHMS = {
+    "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
+    "EC": ["ES256", "ES384", "ES512"],
+    "OKP": ["EdDSA"],
+}
+# Anyone can send a token with an unknown key, so that must not flood the issuer.
+_MIN_REFRESH_S = 1
+
+
+class TokenChecker:
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        """Blocks, to read the keys."""
+        self._texts = texts
+        self._url = texts.get(_URL, "")
+        if not self._url:
+            raise SecuritySettingError(f"OAUTHBEARER needs {_URL}: ottla takes no unsigned tokens.")
+        self._keys = self._read_keys()
+        self._read_at = time.monotonic()
+        self._reading = trio.Lock()
+
+    async def check(self, token: str) -> Verified:
+        claim = self._setting("sub.claim.name")
+        try:
+            key = await self._key(jwt.get_unverified_header(token).get("kid"))
+            claims = jwt.decode(
+                token,
+                key.key,
+                _ALGORITHMS[key.key_type or ""],
+                options={"require": ["exp", claim]},
+                audience=self._setting("expected.audience") or None,
+                issuer=self._setting("expected.issuer") or None,
+                leeway=self._setting("clock.skew.seconds"),
+            )
+            expires_at_ms = float(claims["exp"]) * 1000
+        except jwt.ExpiredSignatureError:
+            raise AuthenticationError("its token has expired") from None
+        except (jwt.InvalidAudienceError, jwt.InvalidIssuerError) as error:
+            raise AuthenticationError(f"its token is for others ({error})") from None
+        except jwt.MissingRequiredClaimError as error:
+            raise AuthenticationError(f"its token lacks the claim {error.claim}") from None
+        except jwt.ImmatureSignatureError:
+            raise AuthenticationError("its token is not valid yet") from None
+        except (jwt.PyJWTError, TypeError, ValueError, OverflowError, RecursionError):
+            raise AuthenticationError("its token is malformed or wrongly signed") from None
+        if not isinstance(user := claims[claim], str) or not user.strip():
+            raise AuthenticationError(f"its token's claim {claim} is not a name")
+        return Verified(user.strip(), expires_at_ms)
+
+    def _setting(self, name: str) -> Any:
+        return value_in(self._texts, f"sasl.oauthbearer.{name}")
+
+    async def _key(self, key_id: str | None) -> jwt.PyJWK:
+        if self._is_due(key_id):
+            async with self._reading:
+                if self._is_due(key_id):
+                    await self._refresh()
+        if (key := self._find(key_id)) is None:
+            raise AuthenticationError("its token is signed by a key that is not in the JWKS")
+        return key
+
+    def _find(self, key_id: str | None) -> jwt.PyJWK | None:
+        return next((key for key in self._keys if key_id in (key.key_id, None)), None)
+
+    def _is_due(self, key_id: str | None) -> bool:
+        max_age_s = self._setting("jwks.endpoint.refresh.ms") / 1000 if self._find(key_id) else 0
+        return time.monotonic() - self._read_at > max(max_age_s, _MIN_REFRESH_S)
+
+    async def _refresh(self) -> None:
+        try:
+            self._keys = await trio.to_thread.run_sync(self._read_keys, abandon_on_cancel=True)
+        except SecuritySettingError as error:
+            logger.warning("%s Keeping the keys that were read before.", error)
+        finally:
+            self._read_at = time.monotonic()
+
+    def _read_keys(self) -> list[jwt.PyJWK]:
+        try:
+            published = jwt.PyJWKSet(json.loads(download(self._url))["keys"]).keys
+        except OSError as error:
+            raise SecuritySettingError(f"Cannot read {_URL}: {error}.") from None
+        except (jwt.PyJWTError, ValueError, LookupError, TypeError, AttributeError):
+            published = []
+        keys = [k for k in published if k.key_type in _ALGORITHMS and k.public_key_use != "enc"]
+        if not keys:
+            raise SecuritySettingError(f"{_URL} is not a JWKS with a public key for signatures.")
+        return keys
+
+
+class Bearer(Conversation):
+    refusal = '{"status":"invalid_token"}'
+
+    def __init__(self, checker: TokenChecker) -> None:
+        self._checker = checker
+
+    async def answer(self, message: str) -> str:
+        """RFC 7628 has a refusal sent as a challenge, and fail only once it is acknowledged."""
+        if self.failure:
+            raise self.failure
+        found = _FIRST_MESSAGE.fullmatch(message)
+        token = (
+            re.search(r"(?:^|\x01)auth=(?i:bearer) +([\w.~+/=-]+)\x01", found[2]) if found else None
+        )
+        if not found or not token:
+            raise AuthenticationError("its OAUTHBEARER message is malformed")
+        try:
+            verified = await self._checker.check(token[1])
+            check_acting_for(verified.user, unescape_user(found[1] or ""))
+        except AuthenticationError as error:
+            self.failure = error
+            return self.refusal
+        self.verified = verified
+        return ""

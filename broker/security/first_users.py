@@ -1,0 +1,66 @@
+"""The SCRAM users that a new cluster starts with, without whom nobody could log in to add any."""
+
+import contextlib
+import logging
+import re
+
+from ottla.controller import loading, znodes
+from ottla.controller.quota_entities import USER_CONFIGS, escape_name
+from ottla.controller.store.interface import Create, Operation, RefusedError, Set, Store
+from ottla.protocol.security import scram
+from ottla.protocol.security.errors import SecuritySettingError
+
+logger = logging.getLogger(__name__)
+
+_FIELD = r'\s*(name|password|iterations)=("[^"]*"|[^,\]]*)\s*'
+_USER = re.compile(rf"[\s,;]*(SCRAM-SHA-(?:256|512))=\[((?:{_FIELD},?)+)\][\s,;]*")
+
+Users = dict[str, dict[str, str]]
+"""By escaped name, what each one's config znode is to hold."""
+
+
+def parse_users(text: str) -> Users:
+    """In the syntax of `kafka-storage.sh format --add-scram`."""
+    users: Users = {}
+    while text:
+        found = _USER.match(text)
+        fields = {k: v.strip('"') for k, v in re.findall(_FIELD, found[2])} if found else {}
+        count = fields.get("iterations", str(scram.MIN_ITERATIONS))
+        iterations = int(count) if re.fullmatch("[0-9]{4,5}", count) else 0
+        is_sound = scram.MIN_ITERATIONS <= iterations <= scram.MAX_ITERATIONS
+        if not (found and is_sound and fields.get("name") and fields.get("password")):
+            raise SecuritySettingError(
+                "Cannot read sasl.scram.initial.users. Write each user as "
+                "SCRAM-SHA-256=[name=NAME,password=PASSWORD], if need be with iterations="
+                f"{scram.MIN_ITERATIONS} to {scram.MAX_ITERATIONS}."
+            )
+        mechanism, salt = scram.SCRAM_MECHANISMS[found[1]], scram.new_salt()
+        salted = mechanism.salt(fields["password"], salt, iterations)
+        credential = scram.Credential.derive(mechanism, salted, salt, iterations)
+        users.setdefault(escape_name(fields["name"]), {})[found[1]] = credential.format()
+        text = text[found.end() :]
+    return users
+
+
+async def create_first_users(store: Store, users: Users) -> None:
+    """Only while there is no user, so that a restart undoes no change of password.
+
+    It writes as an outside tool would, as the controller may be out of reach without them.
+    """
+    while True:
+        paths = [znodes.config_path(USER_CONFIGS, name) for name in users]
+        nodes = await store.get_many(paths)
+        names = await store.children(f"/config/{USER_CONFIGS}") or []
+        stored = await loading.read_configs(store, [(USER_CONFIGS, name) for name in names])
+        if any(each.config.keys() & scram.SCRAM_MECHANISMS.keys() for each in stored):
+            return
+        operations: list[Operation] = []
+        for (name, credentials), path, node in zip(users.items(), paths, nodes, strict=True):
+            content = znodes.encode_config(znodes.decode_config(path, node) | credentials)
+            notice = znodes.encode_config_change(USER_CONFIGS, name)
+            operations.append(Set(path, content, node.version) if node else Create(path, content))
+            operations.append(Create(znodes.CONFIG_CHANGE_PREFIX, notice, sequential=True))
+        with contextlib.suppress(RefusedError):  # Another broker was quicker.
+            await store.multi(operations)
+            logger.info("Created the first SCRAM users: %s.", ", ".join(users))
+            return

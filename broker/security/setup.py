@@ -1,0 +1,133 @@
+"""Turns the settings into what secures each listener, and this broker's own connections.
+
+It runs once, at the start, and raises SecuritySettingError for anything that could not work.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from ottla.broker.security.jaas_sources import server_options
+from ottla.broker.security.login import Mechanism
+from ottla.broker.security.mechanisms import Plain, Scram
+from ottla.broker.settings import BrokerSettings
+from ottla.broker.settings.security import MECHANISMS, for_listener, value_in
+from ottla.controller.metadata import ClusterMetadata
+from ottla.protocol.security import jaas
+from ottla.protocol.security.client import ClientSecurity, client_security
+from ottla.protocol.security.errors import SecuritySettingError
+from ottla.protocol.security.scram import SCRAM_MECHANISMS
+
+if TYPE_CHECKING:
+    import ssl
+
+    from ottla.broker.security.principals import PrincipalRules
+
+logger = logging.getLogger(__name__)
+
+
+class ListenerSecurity(NamedTuple):
+    tls: ssl.SSLContext | None
+    principal_rules: PrincipalRules | None
+    """Only where a certificate is what names the user."""
+    mechanisms: Mapping[str, Mechanism]
+    max_login_bytes: int
+
+
+def listener_security(
+    settings: BrokerSettings, name: str, metadata: ClusterMetadata
+) -> ListenerSecurity:
+    protocol, texts = settings.listener_protocols[name], for_listener(settings.static, name)
+    tls, rules, mechanisms = None, None, {}
+    own = f"listener.name.{name.lower()}.ssl.client.auth"
+    is_unreached = protocol == "SASL_SSL" and own not in texts
+    if is_unreached and texts.pop("ssl.client.auth", "none").lower() != "none":
+        logger.warning("As in Kafka, ssl.client.auth skips a SASL_SSL listener. Use %s.", own)
+    if protocol.endswith("SSL"):
+        tls = _tls(name, texts)
+    if protocol == "SSL":
+        from ottla.broker.security.principals import PrincipalRules
+
+        rules = PrincipalRules(value_in(texts, "ssl.principal.mapping.rules"))
+    if protocol.startswith("SASL"):
+        mechanisms = {m: _mechanism(settings, name, m, metadata) for m in _enabled(name, texts)}
+    return ListenerSecurity(tls, rules, mechanisms, value_in(texts, "sasl.server.max.receive.size"))
+
+
+def peer_security(settings: BrokerSettings) -> ClientSecurity:
+    name = settings.inter_broker_listener_name
+    protocol, texts = settings.listener_protocols[name], for_listener(settings.static, name)
+    if protocol.startswith("SASL"):
+        enabled = _enabled(name, texts)
+        mechanism = settings.sasl_mechanism_inter_broker_protocol or enabled[0]
+        if mechanism not in enabled:
+            raise SecuritySettingError(
+                f"sasl.mechanism.inter.broker.protocol is {mechanism}, which listener {name} "
+                "does not offer. Add it to sasl.enabled.mechanisms."
+            )
+        options = server_options(settings, name, mechanism)
+        if mechanism != "OAUTHBEARER" and not (options.get("username") and options.get("password")):
+            raise SecuritySettingError(
+                f"Brokers log in to each other on listener {name} by {mechanism}. Give this one "
+                f"a username and a password in {_jaas_setting(name, mechanism)}."
+            )
+        texts = for_listener(settings.static, name, mechanism)
+        texts["sasl.mechanism"] = mechanism
+        texts["sasl.jaas.config"] = jaas.format_module(
+            mechanism, {key: value for key, value in options.items() if key.isalpha()}
+        )
+    return client_security(texts | {"security.protocol": protocol})
+
+
+def _tls(listener: str, texts: Mapping[str, str]) -> ssl.SSLContext:
+    from ottla.protocol.security.key_stores import load_identity
+    from ottla.protocol.security.tls import server_context
+
+    if (identity := load_identity(texts)) is None:
+        raise SecuritySettingError(
+            f"Listener {listener} uses TLS, and has no key. Set ssl.keystore.location to a PEM "
+            "or PKCS12 file."
+        )
+    if (end := identity.chain[0].not_valid_after_utc) < datetime.now(UTC):
+        message = "The certificate of listener %s expired on %s. Clients will refuse it."
+        logger.warning(message, listener, end.date())
+    return server_context(texts, identity)
+
+
+def _enabled(listener: str, texts: Mapping[str, str]) -> tuple[str, ...]:
+    enabled: tuple[str, ...] = value_in(texts, "sasl.enabled.mechanisms")
+    if not enabled:
+        raise SecuritySettingError(
+            f"Listener {listener} uses SASL. Set sasl.enabled.mechanisms to some of: "
+            f"{', '.join(MECHANISMS)}. Kafka's default, GSSAPI, is not supported."
+        )
+    return enabled
+
+
+def _mechanism(
+    settings: BrokerSettings, listener: str, name: str, metadata: ClusterMetadata
+) -> Mechanism:
+    texts = for_listener(settings.static, listener, name)
+    max_session_ms = value_in(texts, "connections.max.reauth.ms")
+    options = server_options(settings, listener, name)
+    if name in SCRAM_MECHANISMS:
+        return Mechanism(functools.partial(Scram, metadata, SCRAM_MECHANISMS[name]), max_session_ms)
+    if name == "OAUTHBEARER":
+        from ottla.broker.security.bearer import Bearer, TokenChecker
+
+        return Mechanism(functools.partial(Bearer, TokenChecker(texts)), max_session_ms)
+    passwords = {k.removeprefix("user_"): v for k, v in options.items() if k.startswith("user_")}
+    if not passwords:
+        raise SecuritySettingError(
+            f'PLAIN has no users on listener {listener}. Add user_NAME="PASSWORD" to '
+            f"{_jaas_setting(listener, name)}."
+        )
+    return Mechanism(functools.partial(Plain, passwords), max_session_ms)
+
+
+def _jaas_setting(listener: str, mechanism: str) -> str:
+    return f"listener.name.{listener}.{mechanism}.sasl.jaas.config".lower()

@@ -1,0 +1,207 @@
+"""Every version of every API, with no login, no permission, and just what the API declares.
+
+The expected codes are Apache Kafka's: `--broker=kafka` runs the same against it.
+"""
+
+import ssl
+import uuid
+from types import SimpleNamespace
+
+import pytest
+
+import ottla.broker.api.routes  # noqa: F401
+from compat_tests.harness.topics import create_topic
+from compat_tests.harness.waiting import wait_until
+from compat_tests.harness.wire import Connection
+from compat_tests.security.grants import acl, grant
+from compat_tests.wire.batches import Record, build
+from ottla.broker.api.dispatch import ROUTES
+from ottla.broker.api.needs import CLUSTER, GROUP, TOPIC, TRANSACTIONAL_ID, Anyone, Whole
+from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages.api_versions import ApiVersionsRequest
+from ottla.protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from ottla.protocol.schema import Struct
+
+REFUSALS = {code for code in ErrorCode if code.name.endswith("AUTHORIZATION_FAILED")}
+# What a user without any permission is told. A new API fails here until it is listed.
+EXPECTED = {
+    ErrorCode.TOPIC_AUTHORIZATION_FAILED: """Produce Fetch ListOffsets Metadata CreateTopics
+        DeleteTopics DeleteRecords OffsetForLeaderEpoch DescribeConfigs AlterConfigs
+        IncrementalAlterConfigs CreatePartitions DescribeProducers DescribeTopicPartitions""",
+    ErrorCode.GROUP_AUTHORIZATION_FAILED: """OffsetCommit OffsetFetch FindCoordinator JoinGroup
+        Heartbeat LeaveGroup SyncGroup DescribeGroups DeleteGroups OffsetDelete
+        ConsumerGroupHeartbeat ConsumerGroupDescribe""",
+    ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: """InitProducerId AddPartitionsToTxn
+        AddOffsetsToTxn EndTxn TxnOffsetCommit DescribeTransactions""",
+    ErrorCode.CLUSTER_AUTHORIZATION_FAILED: """WriteTxnMarkers DescribeAcls CreateAcls DeleteAcls
+        DescribeLogDirs ElectLeaders AlterPartitionReassignments ListPartitionReassignments
+        DescribeClientQuotas AlterClientQuotas DescribeUserScramCredentials
+        AlterUserScramCredentials Control""",
+    # These leave out what the user may not see.
+    None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster
+        CleanOffsets""",
+}
+CODES = {api: code for code, apis in EXPECTED.items() for api in apis.split()}
+VALUES = {
+    "acks": 1,
+    "replica_id": -1,
+    "session_epoch": -1,
+    "timeout_ms": 1000,
+    "transaction_timeout_ms": 10_000,
+    "resource_type": 2,
+    "resource_type_filter": 2,
+    "pattern_type_filter": 3,
+    "operation": 3,
+    "permission_type": 3,
+    "num_partitions": 1,
+    "replication_factor": 1,
+    "assignments": [],
+    "configs": [],
+    "forgotten_topics_data": [],
+    "client_software_name": "test",
+    "client_software_version": "1",
+    "member_id": "member",
+    "member_epoch": 5,
+    "entity_type": "user",
+    "protocol_type": "consumer",
+    "protocol_name": "range",
+}
+
+every_api = pytest.mark.parametrize(
+    "route",
+    [
+        pytest.param(
+            route,
+            id=route.request_class.__name__.removesuffix("Request"),
+            marks=[] if route.is_advertised else pytest.mark.differs("ottla's own request"),
+        )
+        for _, route in sorted(ROUTES.items())
+    ],
+)
+
+
+def filled(cls, version, world):
+    """A request with one of everything, about the world's topic, group and transactional id."""
+    message = cls()
+    for row in cls.FIELDS:
+        if not row.exists_in(version) or row.tag is not None:
+            continue
+        if row.name in VALUES:
+            value = VALUES[row.name]
+        elif row.name == "topic_id":
+            value = message.topic_id if cls is MetadataRequestTopic else world.topic_id
+        elif row.name == "cluster_id" and row.default is not None:
+            value = "another"
+        elif row.kind == "records":
+            value = build(Record())
+        elif row.kind == "string" and (row.is_array or row.default is not None):
+            value = [world.name] if row.is_array else world.name
+        elif row.is_array:
+            value = [0] if isinstance(row.kind, str) else [filled(row.kind, version, world)]
+        else:
+            continue
+        setattr(message, row.name, value)
+    return message
+
+
+def codes_in(value):
+    if isinstance(value, list):
+        return {code for item in value for code in codes_in(item)}
+    if not isinstance(value, Struct):
+        return set()
+    found = {getattr(value, name, 0) for name in ("error_code", "partition_error_code")} - {0}
+    return found.union(*(codes_in(getattr(value, row.name)) for row in value.FIELDS))
+
+
+@pytest.fixture(scope="module")
+def served(secured):
+    with Connection(secured.broker.address) as connection:
+        return {each.api_key: each for each in connection.call(ApiVersionsRequest(), 0).api_keys}
+
+
+@pytest.fixture
+def versions(secured, served, route):
+    key = route.request_class.API_KEY
+    if not secured.broker.is_kafka:
+        return sorted(route.handlers)
+    lowest = max(served[key].min_version, 3 * (key == 0))
+    return [v for v in sorted(route.handlers) if lowest <= v <= served[key].max_version]
+
+
+def new_world(secured):
+    name = create_topic(secured.broker, f"every-{uuid.uuid4().hex[:8]}")
+    with Connection(secured.broker.address) as connection:
+        asked = MetadataRequest(topics=[MetadataRequestTopic(name=name)])
+        [topic] = wait_until(
+            lambda: [t for t in connection.call(asked).topics if t.partitions], name
+        )
+    return SimpleNamespace(name=name, topic_id=topic.topic_id)
+
+
+@pytest.fixture(scope="module")
+def world(secured):
+    return new_world(secured)
+
+
+def answer(connection, route, version, world):
+    request = filled(route.request_class, version, world)
+    if not route.is_advertised:
+        request.cluster_id = "another"
+    return codes_in(connection.call(request, version))
+
+
+@every_api
+def test_without_a_login(secured, route, versions, world):
+    key = route.request_class.API_KEY
+    with secured.connect() as connection:
+        if key == ApiVersionsRequest.API_KEY:
+            assert answer(connection, route, versions[-1], world) == set()
+        elif key == 17:
+            assert answer(connection, route, 1, world) == {ErrorCode.UNSUPPORTED_SASL_MECHANISM}
+        else:
+            with pytest.raises((ConnectionError, ssl.SSLError)):
+                answer(connection, route, versions[-1], world)
+
+
+@every_api
+def test_without_a_permission(secured, route, versions, world):
+    api = route.request_class.__name__.removesuffix("Request")
+    for version in versions:
+        expected = CODES[api]
+        if api == "AddPartitionsToTxn" and version >= 4:
+            expected = ErrorCode.CLUSTER_AUTHORIZATION_FAILED
+        elif api == "DescribeLogDirs" and version < 3:
+            expected = None
+        with secured.connect("nobody") as connection:
+            found = answer(connection, route, version, world)
+        assert found == {expected} if expected else not found & REFUSALS, (version, found)
+
+
+@every_api
+def test_with_just_the_declared_permissions(secured, route, versions, tmp_path):
+    world, needs = new_world(secured), route.needs[versions[0]]
+    needs = {*needs, *route.needs[versions[-1]]}
+    names = {
+        CLUSTER: "kafka-cluster",
+        **dict.fromkeys((TOPIC, GROUP, TRANSACTIONAL_ID), world.name),
+    }
+    acls = [
+        acl(world.name, need.operation, kind, names[kind])
+        for need in needs
+        if not isinstance(need, Anyone)
+        for kind in [need.resource_type or TOPIC]
+    ]
+    if acls:
+        grant(secured, *acls)
+    # A token is the quickest way to a new user.
+    (tmp_path / "token").write_text(secured.security.issuer.token(world.name, 600))
+    token = {"sasl.oauthbearer.token.endpoint.url": (tmp_path / "token").as_uri()}
+    with secured.connect("admin", "OAUTHBEARER", **token) as connection:
+        if not route.is_advertised:
+            # It gets as far as the handler, which takes it only from the brokers' listener.
+            assert all(isinstance(need, Whole) for need in needs)
+            with pytest.raises((ConnectionError, ssl.SSLError)):
+                answer(connection, route, 0, world)
+            return
+        for version in versions[-1:] if route.request_class.API_KEY == 17 else versions:
+            assert not answer(connection, route, version, world) & REFUSALS, version
