@@ -41,6 +41,18 @@ def _asks_for_newest(request):
 
 DIFFERENCES = [
     Difference(
+        "A connection that does not finish its login",
+        "Closed after 30 s",
+        "Closed once it is idle",
+        "Strangers cannot hold connections open",
+    ),
+    Difference(
+        "A SCRAM login by an unknown user",
+        "Fails at the second message",
+        "Fails at the first",
+        "It does not tell which users exist",
+    ),
+    Difference(
         "Versions that Kafka 4 dropped",
         "Served",
         "Connection closed",
