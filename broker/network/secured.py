@@ -29,35 +29,36 @@ class SecuredConnection(Connection):
     ) -> None:
         super().__init__(broker, sock, listener_name, host)
         self._security = security
+        self._failure: str | None = None
         self._failure_delay_s = broker.settings.connection_failed_authentication_delay_ms / 1000
         self._until_login = trio.move_on_after(broker.settings.connections_max_login_ms / 1000)
         if security.mechanisms:
             self._context.login = Login(security.mechanisms, self._failure_delay_s)
 
+    async def serve(self) -> None:
+        with self._until_login:
+            await super().serve()
+        login = self._context.login
+        cause = (login and login.cause) or self._failure
+        if self._until_login.cancelled_caught:
+            cause = cause or "it did not finish within connections.max.login.ms"
+        if cause:
+            listener = self._context.listener_name
+            logger.warning("Failed login of %s on %s: %s.", self._peer(), listener, cause)
+
     async def _serve(self) -> None:
-        login, cause = self._context.login, None
+        login = self._context.login
         try:
-            with self._until_login:
-                await self._start_tls()
-                if login is None:
-                    self._until_login.deadline = math.inf
-                else:
-                    self._receiver.limit(
-                        "sasl.server.max.receive.size", self._security.max_login_bytes
-                    )
-                await super()._serve()
-            if self._until_login.cancelled_caught:
-                # Not an error that is answered: the client may be one that never reads.
-                self._sender.discard()
-                cause = "it did not finish within connections.max.login.ms"
+            await self._start_tls()
+            if login is None:
+                self._until_login.deadline = math.inf
+            else:
+                self._receiver.limit("sasl.server.max.receive.size", self._security.max_login_bytes)
+            await super()._serve()
         except AuthenticationError as error:
-            cause = str(error)
-        finally:
-            if cause := (login and login.cause) or cause:
-                listener = self._context.listener_name
-                logger.warning("Failed login of %s on %s: %s.", self._peer(), listener, cause)
-        if cause and not (login and login.cause):
-            await trio.sleep(self._failure_delay_s)
+            self._failure = str(error)
+            if not (login and login.cause):  # Which has had its delay.
+                await trio.sleep(self._failure_delay_s)
 
     async def _start_tls(self) -> None:
         context, rules = self._security.tls, self._security.principal_rules

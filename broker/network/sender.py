@@ -51,9 +51,6 @@ class Sender:
         self._parts += len(message).to_bytes(4), message
         self.queued_bytes += 4 + len(message)
 
-    def discard(self) -> None:
-        self._parts, self.queued_bytes = [], 0
-
     async def flush(self) -> None:
         """Waits for a slow reader, holding no more of its records in memory than one chunk."""
         parts, self._parts, self.queued_bytes = self._parts, [], 0

@@ -34,6 +34,8 @@ class SecuredBroker:
             )
         given |= settings or {}
         if is_kafka:
+            protocols = f"CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,{protocol}:{protocol}"
+            given["listener.security.protocol.map"] = protocols
             allowed = f"-D{ALLOWED_URLS}={self.security.issuer.jwks_path.as_uri()}"
             self.broker = KafkaBroker(folder, given, (*jvm_options, allowed))
         else:

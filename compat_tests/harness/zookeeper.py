@@ -10,13 +10,19 @@ from compat_tests.harness.ports import reserve_port
 from compat_tests.harness.processes import spawn
 
 JARS = ("zookeeper", "slf4j-api", "metrics-core", "snappy-java", "commons-io")
+TLS_JARS = tuple(
+    f"netty-{part}"
+    for part in ("buffer", "codec-base", "common", "handler", "resolver", "transport")
+)
 START_TIMEOUT_S = 90
 
 
 class ZooKeeper:
     """Serves at `address` inside `with`. `stop()` and `start()` keep the port and the data."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, settings=None, jaas_file=None):
+        self._settings = settings or {}
+        self._jaas_file = jaas_file
         self.folder = Path(folder)
         self.port = reserve_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -42,11 +48,14 @@ class ZooKeeper:
             "admin.enableServer": "false",
             "forceSync": "no",
             "preAllocSize": 1024,
+            **self._settings,
         }
         config = self.folder / "zoo.cfg"
         config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        jars = [str(jar) for name in JARS for jar in pyspark_jars().glob(f"{name}-*.jar")]
+        names = JARS + TLS_JARS * ("secureClientPort" in settings)
+        jars = [str(jar) for name in names for jar in pyspark_jars().glob(f"{name}-*.jar")]
         command = ["java", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+        command += [f"-Djava.security.auth.login.config={self._jaas_file}"] * bool(self._jaas_file)
         command += ["-cp", os.pathsep.join(jars)]
         command += ["org.apache.zookeeper.server.ZooKeeperServerMain", config]
         with open(self.folder / "zookeeper.log", "ab") as log:

@@ -20,6 +20,7 @@ from ottla.broker.api.needs import CLUSTER, GROUP, TOPIC, TRANSACTIONAL_ID, Anyo
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
 from ottla.protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from ottla.protocol.messages.sasl_handshake import SaslHandshakeRequest
 from ottla.protocol.schema import Struct
 
 REFUSALS = {code for code in ErrorCode if code.name.endswith("AUTHORIZATION_FAILED")}
@@ -88,6 +89,8 @@ def filled(cls, version, world):
             continue
         if row.name in VALUES:
             value = VALUES[row.name]
+        elif (cls, row.name) == (SaslHandshakeRequest, "mechanism"):
+            value = world.mechanism
         elif row.name == "topic_id":
             value = message.topic_id if cls is MetadataRequestTopic else world.topic_id
         elif row.name == "cluster_id" and row.default is not None:
@@ -128,19 +131,19 @@ def versions(secured, served, route):
     return [v for v in sorted(route.handlers) if lowest <= v <= served[key].max_version]
 
 
-def new_world(secured):
+def new_world(secured, mechanism):
     name = create_topic(secured.broker, f"every-{uuid.uuid4().hex[:8]}")
     with Connection(secured.broker.address) as connection:
         asked = MetadataRequest(topics=[MetadataRequestTopic(name=name)])
         [topic] = wait_until(
             lambda: [t for t in connection.call(asked).topics if t.partitions], name
         )
-    return SimpleNamespace(name=name, topic_id=topic.topic_id)
+    return SimpleNamespace(name=name, topic_id=topic.topic_id, mechanism=mechanism)
 
 
 @pytest.fixture(scope="module")
 def world(secured):
-    return new_world(secured)
+    return new_world(secured, "PLAIN")
 
 
 def answer(connection, route, version, world):
@@ -154,10 +157,8 @@ def answer(connection, route, version, world):
 def test_without_a_login(secured, route, versions, world):
     key = route.request_class.API_KEY
     with secured.connect() as connection:
-        if key == ApiVersionsRequest.API_KEY:
+        if key in (ApiVersionsRequest.API_KEY, SaslHandshakeRequest.API_KEY):
             assert answer(connection, route, versions[-1], world) == set()
-        elif key == 17:
-            assert answer(connection, route, 1, world) == {ErrorCode.UNSUPPORTED_SASL_MECHANISM}
         else:
             with pytest.raises((ConnectionError, ssl.SSLError)):
                 answer(connection, route, versions[-1], world)
@@ -179,7 +180,7 @@ def test_without_a_permission(secured, route, versions, world):
 
 @every_api
 def test_with_just_the_declared_permissions(secured, route, versions, tmp_path):
-    world, needs = new_world(secured), route.needs[versions[0]]
+    world, needs = new_world(secured, "OAUTHBEARER"), route.needs[versions[0]]
     needs = {*needs, *route.needs[versions[-1]]}
     names = {
         CLUSTER: "kafka-cluster",
@@ -203,5 +204,5 @@ def test_with_just_the_declared_permissions(secured, route, versions, tmp_path):
             with pytest.raises((ConnectionError, ssl.SSLError)):
                 answer(connection, route, 0, world)
             return
-        for version in versions[-1:] if route.request_class.API_KEY == 17 else versions:
+        for version in versions[-1:] if route.request_class is SaslHandshakeRequest else versions:
             assert not answer(connection, route, version, world) & REFUSALS, version

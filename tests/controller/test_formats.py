@@ -19,16 +19,21 @@ from ottla.controller.metadata import (
 from ottla.controller.store.interface import Create, Node
 from ottla.protocol.codec import MalformedError
 from ottla.protocol.errors import ErrorCode
+from ottla.protocol.security import acls
 from tests.replication.cluster import CONTROLLER, handle, in_cluster
 
 ID = bytes(range(16))
 STATE = PartitionState((3, 1, 2, 4), 1, 5, (1,), 7, (2,), (4,), (3,), (2,))
 BROKER = BrokerInfo(1, 9, {"IN": Endpoint("::1", 1), "OUT": Endpoint("example", 2)}, "räck")
+PATTERN = acls.Pattern(acls.ResourceType.TOPIC, "t", acls.PatternType.PREFIXED)
+ENTRY = acls.Entry("User:a", "*", acls.Operation.READ, acls.Permission.DENY)
 MESSAGES = [
     commands.CreateTopic("t", ID, -1, -1, ((1, 2), (2, 1)), {"a": "b"}, True),
     commands.CreatePartitions("t", 3, None, False),
     commands.DeleteTopic(ID),
     commands.AlterConfig("topics", "t", {"a": None, "b": ""}, True),
+    commands.CreateAcls((acls.Acl(PATTERN, ENTRY),)),
+    commands.DeleteAcls((acls.AclFilter(name="t"),)),
     commands.AllocateProducerIds(1, 1000),
     commands.AlterIsr(1, 1 << 60, (commands.IsrProposal(ID, 0, 3, (1, 2), {2: 1 << 60}),)),
     commands.LeaveIsr(1, 2, ((ID, 0),)),

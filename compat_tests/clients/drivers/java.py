@@ -25,6 +25,8 @@ class Java(Client):
     def __init__(self, jvm_options=QUICK_JVM):
         self._jvm_options = jvm_options
         self._jvm = None
+        self.security = {}
+        """Settings that each producer and consumer gets too."""
 
     def produce(self, broker, topic, records, codec="none", acks="all", idempotent=False):
         settings = {
@@ -83,6 +85,8 @@ class Java(Client):
             pipe = subprocess.PIPE
             self._jvm = spawn(self._command(), stdin=pipe, stdout=pipe, encoding="utf-8")
         request = {"action": action, "timeoutS": READ_TIMEOUT_S, **arguments}
+        if "settings" in request:
+            request["settings"] |= self.security
         try:
             print(json.dumps(request), file=self._jvm.stdin, flush=True)
             reply = json.loads(self._jvm.stdout.readline())
