@@ -33,8 +33,8 @@ def main():
     load_before = os.getloadavg()[0]
     rows = []
     with tempfile.TemporaryDirectory(prefix="ottla-benchmark-") as folder:
-        for count in sorted({workload.brokers for workload in workloads}):
-            alike = [workload for workload in workloads if workload.brokers == count]
+        for kind in sorted({(workload.brokers, workload.has_tls) for workload in workloads}):
+            alike = [each for each in workloads if (each.brokers, each.has_tls) == kind]
             rows += measure_workloads(Path(folder), alike, options)
         if "start" in options.only:
             rows.append(measure_start(Path(folder), options))
@@ -104,7 +104,10 @@ def measure_workloads(folder, workloads, options):
             title = f"{action.capitalize()}: {workload.title}"
             speed[workload, action] = Row(title, "1,000 records/s", 0, min_ratio=workload.min_ratio)
             cpu[workload, action] = Row(title, "broker CPU s/GB")
-    if workloads[0].brokers == 1:
+    if workloads[0].has_tls:
+        new_system, folder = measurements.new_tls_broker, folder / "tls"
+        memory = Row("Peak resident memory with TLS", "MiB", 0)
+    elif workloads[0].brokers == 1:
         new_system = measurements.new_broker
         memory = Row("Peak resident memory", "MiB", 0, max_ratio=MAX_MEMORY_RATIO)
     else:

@@ -43,7 +43,7 @@ class KafkaPerfTools:
         options += [f"{key}={value}" for key, value in _producer_settings(workload).items()]
         if workload.transaction_ms:
             options += ["--transaction-duration-ms", workload.transaction_ms]
-        output = self._run("ProducerPerformance", broker, topic, records, options)
+        output = self._run("ProducerPerformance", broker, topic, workload, records, options)
         summary = re.search(r"^(\d+) records sent, ([\d.]+) records/sec.*99\.9th", output, re.M)
         if not summary or int(summary[1]) != records:
             raise RuntimeError(f"ProducerPerformance did not send {records} records:\n{output}")
@@ -55,7 +55,7 @@ class KafkaPerfTools:
         options += ["--command-property", "fetch.max.wait.ms=100"]
         if workload.transaction_ms:
             options += ["--command-property", "isolation.level=read_committed"]
-        output = self._run("ConsumerPerformance", broker, topic, records, options)
+        output = self._run("ConsumerPerformance", broker, topic, workload, records, options)
         rows = [line.split(", ") for line in output.splitlines() if line.count(", ") == 9]
         summary = dict(zip(rows[0], rows[-1], strict=True))
         if summary["data.consumed.in.nMsg"] != str(records):
@@ -66,8 +66,13 @@ class KafkaPerfTools:
     def close(self):
         self._java.close()
 
-    def _run(self, tool, broker, topic, records, options):
-        common = ["--bootstrap-server", broker.bootstrap_servers, "--topic", topic]
+    def _run(self, tool, broker, topic, workload, records, options):
+        servers = broker.tls_servers if workload.has_tls else broker.bootstrap_servers
+        if workload.has_tls:
+            path = broker.folder / "client.properties"
+            path.write_text("".join(f"{k}={v}\n" for k, v in broker.tls_settings.items()))
+            options = [*options, "--command-config", path]
+        common = ["--bootstrap-server", servers, "--topic", topic]
         status, output = self._java.tool(tool, *common, "--num-records", records, *options)
         if status != 0:
             raise RuntimeError(f"{tool} ended with status {status}:\n{output}")

@@ -11,6 +11,7 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from compat_tests.harness.brokers import TEST_SETTINGS, KafkaBroker, OttlaBroker
 from compat_tests.harness.cluster import Cluster, KafkaCluster, OttlaCluster
+from compat_tests.harness.secured import SecuredBroker
 from compat_tests.harness.topics import create_topic, end_offsets
 from compat_tests.harness.waiting import wait_until
 from compat_tests.harness.wire import Connection
@@ -49,6 +50,15 @@ def new_broker(name, folder, more_settings=None):
         if name == "kafka"
         else OttlaBroker(folder, settings)
     )
+
+
+def new_tls_broker(name, folder):
+    """The load goes to its TLS listener, and the set-up to its open one."""
+    no_acls = {"authorizer.class.name": None, "super.users": None, "ssl.client.auth": "none"}
+    secured = SecuredBroker(name == "kafka", folder, "SSL", (), SETTINGS | no_acls, KAFKA_JVM)
+    secured.broker.tls_servers = secured.bootstrap_servers
+    secured.broker.tls_settings = secured.security.client_settings("admin", "PLAIN", "java")
+    return secured.broker
 
 
 def new_cluster(name, folder):

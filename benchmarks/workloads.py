@@ -45,6 +45,7 @@ class Workload:
     min_ratio: float | None = None
     brokers: int = 1
     transaction_ms: int | None = None
+    has_tls: bool = False
 
 
 WORKLOADS = [
@@ -73,6 +74,9 @@ WORKLOADS = [
         share_of_records=0.3,
         min_ratio=MIN_TRANSACTIONAL_RATIO,
         transaction_ms=5,
+    ),
+    Workload(
+        "tls", "TLS, Java, 1 MB batches", "java", min_ratio=MIN_THROUGHPUT_RATIO, has_tls=True
     ),
     Workload(
         "three",
