@@ -42,7 +42,7 @@ def escape_resource(name: str) -> str:
 
 
 def unescape_resource(text: str) -> str:
-    return unquote(text.removeprefix(_ESCAPED)) if text.startswith(_ESCAPED) else text
+    return (unquote(text.removeprefix(_ESCAPED)) if text.startswith(_ESCAPED) else "") or text
 
 
 def _fits_a_znode(name: str) -> bool:

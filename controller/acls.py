@@ -9,7 +9,6 @@ from ottla.controller.commands import CreateAcls, DeleteAcls
 from ottla.controller.ledger import Ledger
 from ottla.controller.metadata import AclChange
 from ottla.controller.store.interface import Create, Delete, Set, Watch
-from ottla.controller.store.recipes import ensure_paths
 from ottla.protocol.security.acls import (
     ANY_USER,
     WILDCARD,
@@ -109,7 +108,7 @@ class Acls:
         paths = [acl_nodes.path_of(each.pattern) for each in change.acls]
         if paths:
             folders = {path.rpartition("/")[0] for path in paths}
-            await ensure_paths(self._store, [*folders, *acl_nodes.NOTICES.values()])
+            await self._ledger.term.ensure_paths([*folders, *acl_nodes.NOTICES.values()])
         nodes = await self._store.get_many(paths)
         for (pattern, entries), path, node in zip(change.acls, paths, nodes, strict=True):
             content = acl_nodes.encode_entries(entries)

@@ -99,6 +99,7 @@ def _transactional_id(request: ProduceRequest) -> str | None:
     is_transactional = any(
         type(records) is memoryview
         and len(records) >= HEADER_BYTES
+        and records[MAGIC_POSITION] == MAGIC
         and records[_LOW_ATTRIBUTES_POSITION] & TRANSACTIONAL
         for records in batches
     )

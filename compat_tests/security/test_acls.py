@@ -1,16 +1,19 @@
 """How ACLs combine, and what they hide."""
 
+import ssl
+
 import pytest
 
 from compat_tests.harness.topics import create_topic
 from compat_tests.harness.waiting import wait_until
 from compat_tests.security.grants import acl, filter_for, grant
-from compat_tests.wire.batches import Record, build
+from compat_tests.wire.batches import TRANSACTIONAL, Record, build
 from compat_tests.wire.client import Topic, fetch_request, metadata_request, produce_request
 from ottla.broker.api.needs import GROUP, TOPIC, Operation
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages import alter_client_quotas as quotas
 from ottla.protocol.messages.delete_acls import DeleteAclsFilter, DeleteAclsRequest
+from ottla.protocol.messages.describe_configs import DescribeConfigsRequest, DescribeConfigsResource
 from ottla.protocol.messages.list_groups import ListGroupsRequest
 from ottla.protocol.messages.metadata import MetadataRequest
 from ottla.protocol.messages.offset_commit import (
@@ -108,6 +111,35 @@ def test_reading_a_topic_is_not_enough_to_fetch_as_a_follower(secured, alice, na
     for replica_id, code in ((-1, 0), (2, DENIED)):
         request = fetch_request({(Topic(names[1], ZERO_ID), 0): 0}, replica_id=replica_id)
         assert alice.call(request, 12).responses[0].partitions[0].error_code == code
+
+
+def test_a_transactional_write_needs_the_transactional_id_too(secured, alice, names):
+    grant(secured, acl("alice", WRITE, TOPIC, names[1]))
+    batch = build(Record(), flags=TRANSACTIONAL, producer_id=1, producer_epoch=0, base_sequence=0)
+    request = produce_request({(Topic(names[1], ZERO_ID), 0): batch})
+    request.transactional_id = names[1]
+    [answer] = alice.call(request, 11).responses[0].partition_responses
+    assert answer.error_code == ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+
+
+def test_a_denied_write_without_acks_closes_the_connection(alice, names):
+    alice.send(produce_request({(Topic(names[1], ZERO_ID), 0): build(Record())}, acks=0), 11)
+    with pytest.raises((ConnectionError, ssl.SSLError)):
+        alice.receive_frame()
+
+
+def test_each_config_resource_needs_the_permission_of_its_own_type(secured, alice, names):
+    _, a, b = names
+    grant(secured, acl("alice", Operation.ALTER_CONFIGS, GROUP, a))
+    expected = {
+        (32, a): ErrorCode.NONE,
+        (32, b): ErrorCode.GROUP_AUTHORIZATION_FAILED,
+        (2, a): DENIED,
+        (4, "1"): ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+    }
+    asked = [DescribeConfigsResource(resource_type=kind, resource_name=n) for kind, n in expected]
+    results = alice.call(DescribeConfigsRequest(resources=asked)).results
+    assert {(r.resource_type, r.resource_name): r.error_code for r in results} == expected
 
 
 def test_a_quota_follows_the_user_who_logged_in(secured, alice, names):
