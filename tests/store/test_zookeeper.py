@@ -197,9 +197,10 @@ async def test_a_session_that_the_server_ended_is_not_replaced_by_a_new_one(prox
 @pytest.mark.java
 @pytest.mark.parametrize("old_server", [False, True])
 async def test_get_many_uses_multi_read_where_the_server_has_it(proxy, chroot, old_server):
-    proxy.unknown_opcode = MULTI_READ if old_server else None
     async with open_at(proxy.address + chroot) as store:
         await store.multi([Create("/a", b"1")])
+        # Only now, as the refusal would overtake the answer to the session's first ping.
+        proxy.unknown_opcode = MULTI_READ if old_server else None
         found, missing = await store.get_many(["/a", "/b"])
     assert (found.data, missing) == (b"1", None)
     assert (GET_DATA in proxy.opcodes) == old_server
