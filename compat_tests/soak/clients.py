@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from collections import Counter
+from concurrent.futures import Future
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
@@ -123,7 +124,7 @@ class Transactor(Client):
                     return
                 if self._walks_away and self._random.random() < 0.2:
                     transactional_id = next(ids)  # Only its timeout can end that transaction.
-            producer.purge()
+            producer.purge(blocking=False)
 
     def _transact(self, producer, group):
         """False if it left the transaction open."""
@@ -136,7 +137,8 @@ class Transactor(Client):
         key, is_tombstone = f"{self.name}.{slot}", choose.random() < 0.3
         self._send(producer, TABLE, slot % PARTITIONS, key, is_tombstone, name)
         self._history.add(events.OffsetSent(name, self.name, turn))
-        producer.send_offsets_to_transaction([TopicPartition(LEDGER, 0, turn)], group, 10)
+        if not _send_offset(producer, TopicPartition(LEDGER, 0, turn), group):
+            return False
         luck = choose.random()
         if luck < 0.75:
             self._history.add(events.Committing(name))
@@ -148,6 +150,24 @@ class Transactor(Client):
         if luck < 0.97:
             retrying(producer.abort_transaction)
         return luck < 0.97
+
+
+def _send_offset(producer, offset, group):
+    """False if librdkafka is stuck, as `copier.send_offsets` explains."""
+    outcome = Future()
+
+    def send():
+        try:
+            outcome.set_result(producer.send_offsets_to_transaction([offset], group, 10))
+        except KafkaException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=send, daemon=True).start()
+    try:
+        outcome.result(TRANSACTION_TIMEOUT_MS / 1000)
+    except TimeoutError:
+        return False
+    return True
 
 
 class Member(Client):
