@@ -200,4 +200,5 @@ class Membership:
         defaults = metadata.config(BROKER_CONFIGS, DEFAULT_ENTITY)
         settings = self._settings.with_dynamic(defaults, {}) if defaults else self._settings
         found = settings.for_topic(metadata.config(TOPIC_CONFIGS, topic))
-        return Policy(found.min_insync_replicas, found.unclean_leader_election_enable)
+        is_unclean = found.unclean_leader_election_enable
+        return Policy(found.min_insync_replicas, is_unclean, found.flush_messages == 1)

@@ -16,6 +16,7 @@ class Policy(NamedTuple):
 
     min_insync_replicas: int = 1
     allows_unclean_election: bool = False
+    syncs_every_write: bool = False
 
 
 def initial_state(replicas: tuple[int, ...], live: Container[int]) -> PartitionState:
@@ -45,6 +46,9 @@ def after_broker_changes(
     doubted = {node_id for node_id, exit_ in returned.items() if exit_ is not Exit.CLEAN}
     if doubted:
         lost = {node_id for node_id in doubted if returned[node_id] is Exit.UNKNOWN}
+        if policy.syncs_every_write:
+            # A power cut has cost it nothing, and an empty disk shows in its report.
+            lost.clear()
         last_known = among(state.replicas, new.last_known + among(new.eligible, doubted))
         new = new._replace(
             eligible=without(new.eligible, doubted), last_known=without(last_known, lost)
@@ -83,12 +87,16 @@ def after_recovery(
     if without(needed, log_ends):
         return state
     heard = among(state.replicas, log_ends)
-    if state.last_known:
+    # A log whose records were all deleted has no epoch, but all before its end was committed.
+    deleted_offset = max((log_ends[n][1] for n in heard if log_ends[n][0] < 0), default=0)
+    fit = tuple(n for n in heard if log_ends[n][1] >= deleted_offset)
+    epoch, end_offset = max((log_ends[n] for n in among(fit, state.last_known)), default=(-1, 0))
+    if end_offset:
         # A later epoch proves nothing: a leader can commit older records and write none itself.
-        epoch = max(log_ends[node_id][0] for node_id in state.last_known)
-        if epoch >= 0:
-            heard = tuple(n for n in heard if log_ends[n][0] == epoch)
-    return with_leader(state, max(heard, key=log_ends.__getitem__), policy)
+        fit = tuple(n for n in fit if log_ends[n][0] == epoch)
+    elif policy.syncs_every_write and heard != state.replicas:
+        return state
+    return with_leader(state, max(fit, key=log_ends.__getitem__), policy)
 
 
 def with_preferred_leader(state: PartitionState, policy: Policy) -> PartitionState:

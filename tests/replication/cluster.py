@@ -75,7 +75,7 @@ def content_of(log):
     return data
 
 
-def _over_the_wire(message, version):
+def over_the_wire(message, version):
     parts = codec.encoder(type(message), version)(message)
     data = b"".join(part.read() if type(part) is Region else part for part in parts)
     return codec.decode(type(message), version, bytearray(data))
@@ -127,10 +127,15 @@ class Cluster:
     def wipe(self, node_id):
         shutil.rmtree(self.folder(node_id))
 
+    def reboot(self, *node_ids):
+        for meta in (self.folder(node_id) / "meta.properties" for node_id in node_ids):
+            meta.write_text(
+                re.sub(r"running\.on=(?!nothing).*", "running.on=old", meta.read_text())
+            )
+
     def lose_power(self, node_id):
         """For a broker that was killed: the machine restarts, without what was never synced."""
-        meta = self.folder(node_id) / "meta.properties"
-        meta.write_text(re.sub(r"running\.on=(?!nothing).*", "running.on=old", meta.read_text()))
+        self.reboot(node_id)
         for segment in self.folder(node_id).glob("*/*.log"):
             segment.write_bytes(b"")
 
@@ -274,8 +279,8 @@ class Cluster:
             raise ConnectionRefusedError
         with trio.CancelScope() as call:
             node.calls.add(call)
-            response = await handle(node.broker, _over_the_wire(request, version), version)
-            response = _over_the_wire(response, version)
+            response = await handle(node.broker, over_the_wire(request, version), version)
+            response = over_the_wire(response, version)
         node.calls.remove(call)
         if call.cancelled_caught:
             raise ConnectionResetError

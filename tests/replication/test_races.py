@@ -18,10 +18,11 @@ from tests.replication.cluster import CONTROLLER, TOPIC, handle, in_cluster, unt
 RETRIED = {"producer_id": 7, "producer_epoch": 0, "base_sequence": 0}
 
 
+@pytest.mark.parametrize("loses_power", [False, True])
 @in_cluster
-async def test_killed_last_leader_beats_a_stale_replica_with_a_later_epoch(cluster):
+async def test_killed_last_leader_beats_a_stale_replica_with_a_later_epoch(cluster, loses_power):
     """A leader can commit a record of an older epoch without writing any in its own."""
-    await cluster.create(2, 1, 3)
+    await cluster.create(2, 1, 3, **({"flush_messages": 1} if loses_power else {}))
     await cluster.cut_fetches(1)
     await cluster.produce(2, "acknowledged", timeout_ms=500, **RETRIED)
     await cluster.cut_fetches(3)
@@ -30,9 +31,42 @@ async def test_killed_last_leader_beats_a_stale_replica_with_a_later_epoch(clust
     await cluster.kill(1)
     await cluster.write(3, "acknowledged", **RETRIED)
     await cluster.kill(3)
+    if loses_power:
+        cluster.reboot(1, 2, 3)
     cluster.release("Fetch", 1, 3)
     await cluster.start(1, 2, 3)
     assert await cluster.converged() == ["acknowledged"]
+
+
+@in_cluster
+async def test_wiped_last_leader_waits_for_every_replica_although_it_synced_each_write(cluster):
+    await cluster.create(1, 2, flush_messages=1)
+    await cluster.write(1, "a")
+    await cluster.kill(2, 1)
+    cluster.wipe(1)
+    await cluster.start(1)
+    await trio.sleep(5)
+    assert not cluster.replica(1).is_leader
+    await cluster.start(2)
+    assert await cluster.converged() == ["a"]
+
+
+@pytest.mark.parametrize("loses_power", [False, True])
+@in_cluster
+async def test_log_whose_records_were_all_deleted_beats_a_stale_one(cluster, loses_power):
+    await cluster.create(1, 2)
+    await cluster.write(1, "deleted")
+    await cluster.kill(2)
+    await cluster.write(1, "deleted too")
+    cluster.replica(1).log.advance_start(2)
+    await cluster.replica(1).durability.checkpoint()
+    await cluster.kill(1)
+    if loses_power:
+        cluster.reboot(1)
+    await cluster.start(2, 1)
+    await until(lambda: len(cluster.state().isr) == 2)
+    assert (await cluster.latest(cluster.state().leader)).offset == 2
+    assert cluster.values(1) == cluster.values(2) == []
 
 
 @in_cluster
