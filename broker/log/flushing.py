@@ -50,16 +50,21 @@ class Flusher:
         if log.segments[-1] is not self._newest_segment:
             self._newest_segment = log.segments[-1]
             self.checkpoint_soon()
+        self.sync_if_due()
+
+    def sync_if_due(self) -> None:
+        """Also for what an earlier process left unsynced, or earlier settings did."""
+        log = self._log
         unsynced = log.end_offset - max(self._durability.synced_offset, self.wanted_offset)
-        if unsynced >= log.settings.flush_messages:
+        if unsynced >= log.settings.flush_messages and log.is_on_disk:
             self.wanted_offset = log.end_offset
             if not self._is_syncing:
                 self._is_syncing = True
                 self._nursery.start_soon(self._sync_while_wanted)
         elif log.settings.flush_ms < _NEVER_MS:
-            self.start_timer()
+            self._start_timer()
 
-    def start_timer(self) -> None:
+    def _start_timer(self) -> None:
         flush_ms = self._log.settings.flush_ms
         is_dirty = self._durability.synced_offset < self._log.end_offset
         if (
@@ -87,7 +92,7 @@ class Flusher:
         await trio.sleep(delay_ms / 1000)
         await self._sync()
         self._has_timer = False
-        self.start_timer()
+        self._start_timer()
 
     async def _sync(self) -> None:
         try:

@@ -90,6 +90,7 @@ class Fetcher:
                 self._peer.close()
 
     async def _fetch(self) -> None:
+        await self._wait_for_syncs()
         request = self._request()
         if not self._asked:
             self._end_session()
@@ -101,7 +102,6 @@ class Fetcher:
         response = await self._leader().call(request, FetchResponse, timeout_ms / 1000)
         if response.error_code:
             raise PeerError(f"it answered {ErrorCode(response.error_code).name}")
-        written = []
         for topic in response.responses:
             for answer in topic.partitions:
                 key = topic.topic_id, answer.partition_index
@@ -109,18 +109,22 @@ class Fetcher:
                 # The role or the log may have changed while the request was out.
                 if partition and self._asked.get(key) == _position(partition):
                     self._take(key, partition, answer)
-                    written.append(partition)
                 elif partition:
                     self._changed[key] = None
         self._session_id, self._session_epoch = response.session_id, self._session_epoch + 1
         if not self._session_id or self._session_epoch >= 1 << 31:
             self._end_session()
-        # The next request acknowledges these records, so any sync that they need comes first.
-        for partition in written:
-            while partition.is_following and (
-                partition.flusher.settled_offset < partition.log.end_offset
-            ):
-                await partition.next_change(math.inf)
+
+    async def _wait_for_syncs(self) -> None:
+        """A request acknowledges records, whoever they came from, so their syncs come first."""
+        while waiting := list(filter(self._awaits_sync, self._changed)):
+            for key in waiting:
+                while self._awaits_sync(key):
+                    await self.partitions[key].next_change(math.inf)
+
+    def _awaits_sync(self, key: _Key) -> bool:
+        partition = self.partitions.get(key)
+        return partition is not None and partition.flusher.settled_offset < partition.log.end_offset
 
     def _leader(self) -> Peer:
         host = self._host

@@ -82,7 +82,7 @@ class Partition:
         self.log.settings = settings
         self.log.is_configured = True
         self.rules = batch_rules(settings)
-        self.flusher.start_timer()
+        self.flusher.sync_if_due()
         self.review()
 
     def update(self, state: PartitionState, is_current: bool) -> bool:

@@ -4,11 +4,14 @@ import errno
 import os
 
 import pytest
+import trio
 
 from ottla.broker import data_folder
 from ottla.broker.data_folder import DataFolder
+from ottla.broker.log.durability import Durability
 from ottla.broker.log.files import SyncFailedError
 from ottla.controller import znodes
+from ottla.protocol.errors import ErrorCode
 from tests.log.test_durability import fail_with
 from tests.log.test_integrity import flip
 from tests.replication.cluster import content_of, in_cluster, until
@@ -88,3 +91,41 @@ def test_exit_for_a_failed_sync_does_not_pass_for_a_mere_crash(tmp_path):
             raise ExceptionGroup("", [error])
         with DataFolder(tmp_path, 1) as folder:
             assert folder.previous_exit is told
+
+
+def hold_syncs(cluster, node_id):
+    """Returns the event that lets them go on."""
+    sync, released = Durability.sync, trio.Event()
+
+    async def held(durability):
+        if durability._log.folder.path.parent == cluster.folder(node_id):
+            await released.wait()
+        await sync(durability)
+
+    cluster.patch.setattr(Durability, "sync", held)
+    return released
+
+
+@in_cluster
+async def test_what_a_killed_broker_had_not_synced_counts_only_once_it_has(cluster):
+    retried = {"producer_id": 7, "producer_epoch": 0, "base_sequence": 0}
+    await cluster.create(1, flush_messages=1)
+    released = hold_syncs(cluster, 1)
+    await cluster.produce(1, "a", **retried)
+    await cluster.kill(1)
+    await cluster.start(1)
+    assert (await cluster.produce(1, "a", **retried)).error_code == ErrorCode.REQUEST_TIMED_OUT
+    released.set()
+    assert (await cluster.produce(1, "a", **retried)).base_offset == 0
+
+
+@in_cluster
+async def test_follower_tells_a_new_leader_of_no_record_that_it_has_yet_to_sync(cluster):
+    await cluster.create(1, 2, 3, flush_messages=1)
+    released = hold_syncs(cluster, 3)
+    await cluster.produce(1, "a", timeout_ms=500)
+    await cluster.kill(1)
+    await trio.sleep(2)
+    assert (cluster.state().isr, cluster.replica(2).high_watermark) == ((2, 3), 0)
+    released.set()
+    await until(lambda: cluster.replica(2).high_watermark == 1)
