@@ -210,7 +210,12 @@ class _Checker:
             elif stored != event.name and not may_be_gone:
                 yield Violation("lost", f"{what}, which now holds {stored}")
         for (group, partition), offsets in covered.items():
-            if missed := sorted(names[partition].keys() - offsets):
+            owed = set(names[partition])
+            if partition in self._outcome.compacted:
+                # The replica that was read may have been further on in its compaction.
+                table = next(iter(self._contents[partition].values())).table()
+                owed = {record.offset for record in table.values()}
+            if missed := sorted(owed - offsets):
                 yield Violation("skipped", f"{group} never read {missed[:5]} of {partition}")
 
     def _check_transactional_offsets(self):

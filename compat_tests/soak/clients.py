@@ -7,7 +7,6 @@ import random
 import threading
 import time
 from collections import Counter
-from concurrent.futures import Future
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
@@ -153,21 +152,18 @@ class Transactor(Client):
 
 
 def _send_offset(producer, offset, group):
-    """False if librdkafka is stuck, as `copier.send_offsets` explains."""
-    outcome = Future()
+    """False if that failed, or if librdkafka is stuck as `copier.send_offsets` explains."""
+    is_sent = threading.Event()
 
     def send():
-        try:
-            outcome.set_result(producer.send_offsets_to_transaction([offset], group, 10))
-        except KafkaException as error:
-            outcome.set_exception(error)
+        with contextlib.suppress(KafkaException):
+            producer.send_offsets_to_transaction([offset], group, 10)
+            is_sent.set()
 
-    threading.Thread(target=send, daemon=True).start()
-    try:
-        outcome.result(TRANSACTION_TIMEOUT_MS / 1000)
-    except TimeoutError:
-        return False
-    return True
+    thread = threading.Thread(target=send, daemon=True)
+    thread.start()
+    thread.join(TRANSACTION_TIMEOUT_MS / 1000)
+    return is_sent.is_set()
 
 
 class Member(Client):

@@ -1,0 +1,84 @@
+"""Applies each mutation to a copy of the source, and reports any that goes unnoticed."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.invariants.mutations import MUTATIONS
+
+_ROOT = Path(__file__).parents[2]
+_FOLDERS = "broker compat_tests controller ottla pipeline protocol tests"
+_TESTS_FAILED = 1
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.invariants", description=__doc__)
+    parser.add_argument("names", nargs="*", help="such as 7b (default: all)")
+    parser.add_argument("--seeds", type=int, help="try so many simulator seeds, and not the tests")
+    options = parser.parse_args()
+    chosen = [each for each in MUTATIONS if each.name in options.names or not options.names]
+    if unknown := set(options.names) - {each.name for each in chosen}:
+        parser.error(f"There is no mutation {unknown.pop()}.")
+    survivors = []
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder)
+        for name in _FOLDERS.split():
+            shutil.copytree(_ROOT / name, copy / name, symlinks=True)
+        for name in ("conftest.py", "pyproject.toml"):
+            shutil.copy(_ROOT / name, copy)
+        tests = sorted({each.test for each in chosen})
+        if not options.seeds and (unchanged := _pytest(copy, *tests)).returncode:
+            sys.exit(f"These tests must pass without a mutation.\n{unchanged.stdout}")
+        for mutation in chosen:
+            catcher = _try(copy, mutation, options.seeds)
+            print(f"{mutation.name:4} {catcher or 'NOT CAUGHT'}", flush=True)
+            survivors += [] if catcher else [mutation.name]
+    print(f"{len(chosen) - len(survivors)} of {len(chosen)} were caught.")
+    return bool(survivors)
+
+
+def _try(copy, mutation, seed_count):
+    """Returns what caught it."""
+    path = copy / mutation.path
+    source = path.read_text()
+    try:
+        _rewrite(path, mutation.applied_to(source))
+        if seed_count:
+            output = _run(
+                copy, "tests.simulation", f"--seeds={seed_count}", "--stop-after=1"
+            ).stdout
+            return (found := re.search("^Seed .*", output, re.MULTILINE)) and found[0][:150]
+        return _pytest(copy, mutation.test).returncode == _TESTS_FAILED and mutation.test
+    finally:
+        _rewrite(path, source)
+
+
+def _rewrite(path, source):
+    path.write_text(source)
+    # Python would take a cached module of the same size and second for this one.
+    for cached in path.parent.glob(f"__pycache__/{path.stem}.*"):
+        cached.unlink()
+
+
+def _pytest(copy, *tests):
+    return _run(copy, "pytest", "-qx", "--tb=line", *tests)
+
+
+def _run(copy, module, *arguments):
+    return subprocess.run(
+        [sys.executable, "-m", module, *arguments],
+        cwd=copy,
+        env=os.environ | {"PYTHONPATH": str(copy)},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=False,
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""One broker's machine: its disk, and the process that is started again whenever it ends."""
+
+import errno
+
+import trio
+
+from ottla.broker.data_folder import DataFolderError
+from ottla.broker.log.files import SyncFailedError
+from ottla.broker.server import run_broker
+from ottla.broker.settings import BrokerSettings
+from ottla.controller.store.interface import SessionLostError, StoreUnavailableError
+from tests.simulation import kernel
+from tests.simulation.disk import Disk
+from tests.simulation.system_calls import ROOT
+
+_DATA_FOLDER = "data"
+
+
+class Machine:
+    def __init__(self, world, node_id, settings):
+        self._world, self.node_id = world, node_id
+        self.disk = Disk(world.random)
+        self.disk.before_change = self._count_down
+        own = {
+            "broker.id": node_id,
+            "log.dirs": f"{ROOT}/{_DATA_FOLDER}",
+            "listeners": f"PLAINTEXT://127.0.0.1:{node_id}",
+        }
+        self._settings = BrokerSettings({key: str(text) for key, text in (settings | own).items()})
+        self.boot_count = 0
+        self.process = self.stop = None
+        self.broker = None
+        """The last one that got as far as joining."""
+        self.connections = None
+        """Their nursery, while the broker listens."""
+        self._answers = {}
+        self._down_until = 0
+        self.fuse = None
+        """After how many more changes to the disk something is to happen, and what."""
+
+    @property
+    def is_serving(self):
+        return self.connections is not None
+
+    def segments(self, partition):
+        folder = self.disk.root[_DATA_FOLDER].get("{}-{}".format(*partition), {})
+        return [folder[name] for name in sorted(folder) if name.endswith(".log")]
+
+    def start(self):
+        world = self._world
+        if self.process is None and world.kernel.now >= self._down_until:
+            world.note(f"Broker {self.node_id} starts.")
+            self.process, self.stop = world.kernel.new_process(self), trio.Event()
+            running = run_broker(self._settings, self.stop, self._on_started)
+            world.kernel.spawn(running, self.process, None, self._on_exit)
+
+    def kill(self, down_s):
+        world = self._world
+        if self.process is not None:
+            world.kernel.kill(self.process)
+            for session in list(world.store.sessions) if world.plan.notices_kills else ():
+                if session.process is self.process:
+                    world.store.expire(session)
+        self.process = self.connections = None
+        while self._answers:
+            self._answers.popitem()[0](None)
+        self._down_until = max(self._down_until, world.kernel.now + down_s)
+        world.kernel.call_at(self._down_until, self.start)
+
+    async def accept_connections(self):
+        try:
+            async with trio.open_nursery() as self.connections:
+                await trio.sleep_forever()
+        finally:
+            if self._world.kernel.task.process is self.process:
+                self.connections = None
+
+    def serve(self, handler, request, version, answer):
+        async def run():
+            answer(await handler(self.broker, request, version))
+            del self._answers[answer]
+
+        # Whatever is unanswered when the process ends sees its connection reset.
+        self._answers[answer] = None
+        if not self.connections.is_closed:
+            self.connections.start_soon(run)
+
+    def _on_started(self, started):
+        self.broker = started.broker
+
+    def _on_exit(self, task, error):
+        self._world.note(f"Broker {self.node_id} exits with {error!r}.")
+        if error is not None:
+            group = BaseExceptionGroup(f"Broker {self.node_id} crashed", [error])
+            if (unexpected := group.split(lambda each: self._is_excusable(each))[1]) is not None:
+                raise unexpected
+        self.kill(self._world.random.uniform(0.1, 1))
+
+    def _is_excusable(self, error):
+        if isinstance(error, DataFolderError):
+            return "Stopped without a checkpoint" in str(error)
+        is_running = self.broker is not None and self.broker.host.nursery.process is self.process
+        if isinstance(error, SyncFailedError):
+            self._world.reach("exit for a failed sync")
+            return True
+        is_disk = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EIO)
+        is_store = isinstance(error, SessionLostError | StoreUnavailableError)
+        # A broker may refuse to start or fail to stop, but must not end for these in between.
+        return (is_disk or is_store) and (not is_running or self.stop.is_set())
+
+    def _count_down(self):
+        if self.fuse is not None:
+            count, action = self.fuse
+            self.fuse = (count - 1, action) if count else None
+            if not count:
+                action()
+                raise kernel.Halt

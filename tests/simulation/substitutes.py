@@ -1,0 +1,128 @@
+"""Every point at which the simulator stands in for the world, or looks on."""
+
+import contextlib
+import logging
+import os
+import random
+import time
+
+import pytest
+import trio
+
+from ottla.broker import data_folder, fetch_sessions, server
+from ottla.broker.api import delete_records
+from ottla.broker.cleaning.rewrite import Round
+from ottla.broker.cleaning.worker import RoundFailedError, Worker
+from ottla.broker.log.log import Log
+from ottla.broker.membership import Membership
+from ottla.broker.network.peer import Peer
+from ottla.broker.replication import fetcher, following
+from ottla.broker.replication.partition import Partition
+from tests.simulation import system_calls, tasking
+
+_WALL_START_S = 1_800_000_000
+
+
+@contextlib.contextmanager
+def substituted(world):
+    kernel, shared_state = world.kernel, random.getstate()
+
+    def machine():
+        return kernel.task.process.machine
+
+    def exchange(peer, request):
+        return world.network.call(peer.endpoint.port, request, request.MAX_VERSION)
+
+    with pytest.MonkeyPatch.context() as patch, _logging_to(world):
+        tasking.install(patch)
+        system_calls.install(patch)
+        random.seed(world.seed)
+        patch.setattr(os, "urandom", world.random.randbytes)
+        patch.setattr(time, "monotonic", lambda: kernel.now)
+        patch.setattr(time, "time", lambda: _WALL_START_S + kernel.now)
+        patch.setattr(time, "time_ns", lambda: int((_WALL_START_S + kernel.now) * 1e9))
+        patch.setattr(data_folder, "_boot_id", lambda: str(machine().boot_count))
+        patch.setattr(server, "bind_listeners", lambda *_: contextlib.nullcontext([]))
+        patch.setattr(server, "accept_connections", lambda *_: machine().accept_connections())
+        patch.setattr(Peer, "_exchange", exchange)
+        patch.setattr(Membership, "_open_store", lambda _: world.store.open())
+        patch.setattr(Worker, "run", _compact)
+        # One for all brokers, so it must not make one wait for another.
+        patch.setattr(delete_records, "_checkpoints", trio.CapacityLimiter(1000))
+        _order_sets(patch)
+        # Shorter waits, in step with the short timeouts of a run.
+        patch.setattr(fetch_sessions, "_HURRY_S", 0.02)
+        patch.setattr(fetcher, "_AFTER_WRITE_FAILURE_S", 1)
+        _watch(patch, Log, "rewind", lambda *_: world.reach("truncation"))
+        _watch(patch, Log, "drop_oldest", lambda *_: world.reach("retention"))
+        _watch(patch, following, "start_anew", lambda *_: world.reach("follower starting anew"))
+        _watch(patch, Log, "replace", lambda log, *_: _on_compacted(world, log))
+        try:
+            yield
+        finally:
+            random.setstate(shared_state)
+
+
+async def _compact(worker, job, take):
+    """In place of the child process, which also works while the broker goes on."""
+    with contextlib.closing(Round(job, lambda size: None).run()) as steps:
+        while True:
+            await trio.sleep(random.choice([0.001, 0.01, 0.1]))
+            try:
+                rewritten = next(steps)
+            except StopIteration:
+                return
+            except Exception as error:
+                raise RoundFailedError(repr(error)) from None
+            await take(rewritten)
+
+
+def _on_compacted(world, log):
+    world.reach("compaction")
+    if log.compaction.purged_offset:
+        world.reach("purge of tombstones or markers")
+
+
+def _watch(patch, owner, name, on_call):
+    original = getattr(owner, name)
+
+    def watched(*arguments):
+        result = original(*arguments)
+        on_call(*arguments)
+        return result
+
+    patch.setattr(owner, name, watched)
+
+
+class _OrderedSet(dict):
+    def add(self, item):
+        self[item] = None
+
+    def discard(self, item):
+        super().pop(item, None)
+
+    def pop(self):
+        return self.popitem()[0]
+
+
+def _order_sets(patch):
+    """These would be ordered by addresses in memory, which no seed decides."""
+
+    def on_new(partition, *_):
+        partition.watchers, partition.append_watchers = _OrderedSet(), _OrderedSet()
+
+    _watch(patch, Partition, "__init__", on_new)
+    patch.setattr(Partition, "__hash__", lambda self: 7 * len(self.topic) + self.index)
+
+
+@contextlib.contextmanager
+def _logging_to(world):
+    handler, logger = logging.Handler(), logging.getLogger("ottla")
+    handler.emit = world.on_logged
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.propagate = True
+        logger.removeHandler(handler)
