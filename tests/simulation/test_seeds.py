@@ -53,7 +53,7 @@ async def sync_nothing(*_):
     [
         (Followers, "replicated_offset", lambda _, own_end, *others: own_end, "lacks offset"),
         (Followers, "propose", lambda *_: False, "Gave up waiting|never finished"),
-        (Producers, "check", lambda *_: None, "duplicated"),
+        (Producers, "check", lambda *_: None, "moved|duplicated"),
         (Durability, "_sync_files", sync_nothing, "lacks offset|DamagedLogError"),
     ],
     ids=["at each step", "recovery", "the history", "power cuts"],
