@@ -139,7 +139,7 @@ def test_a_pattern_subscription_leaves_out_what_the_user_may_not_see(clusters):
 
 def test_three_brokers_replicate_and_fail_over_with_sasl_ssl_everywhere():
     # Sessions are short, so that brokers and clients log in again on the way.
-    config = {"min.insync.replicas": 2, "connections.max.reauth.ms": 2000}
+    config = {"min.insync.replicas": 2, "connections.max.reauth.ms": 3000}
     with Cluster(3, config, security="SASL_SSL", users=["alice"]) as cluster:
         cluster.create_topic("orders")
         cluster.allow("alice", "Write", topic="orders", transactional_id="writer")

@@ -118,11 +118,17 @@ def test_no_secret_is_described(secured):
 
 
 @pytest.mark.differs("Kafka has no deadline for a login")
-def test_certificates_are_checked_and_a_silent_client_is_dropped(tmp_path):
-    with SecuredBroker(
-        False, tmp_path, "SSL", settings={"connections.max.login.ms": 2000}
-    ) as mutual:
-        silent = Connection(mutual.address)
+def test_a_silent_client_is_dropped(tmp_path):
+    settings = {"connections.max.login.ms": 100}
+    with SecuredBroker(False, tmp_path, "SASL_PLAINTEXT", settings=settings) as strict:
+        with strict.connect() as silent:
+            assert silent.is_closed_by_peer(60)
+        wait_logged(strict, "did not finish within connections.max.login.ms")
+
+
+@pytest.mark.differs("it starts ottla itself")
+def test_a_bad_certificate_is_refused_and_logged(tmp_path):
+    with SecuredBroker(False, tmp_path, "SSL") as mutual:
         stores = {
             "certificate has expired": mutual.security.issuer.key_store("CN=admin", -60),
             "no rule of ssl.principal.mapping.rules": mutual.security.issuer.key_store("O=admin"),
@@ -133,6 +139,3 @@ def test_certificates_are_checked_and_a_silent_client_is_dropped(tmp_path):
             with pytest.raises(CLOSED), mutual.connect(**changes) as connection:
                 connection.call(metadata_request())
             wait_logged(mutual, cause)
-        with silent:
-            assert silent.is_closed_by_peer(60)
-        wait_logged(mutual, "did not finish within connections.max.login.ms")
