@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import statistics
 import time
 from collections import Counter
@@ -46,7 +47,8 @@ _TOPICS = {
     LEDGER: {"internal.segment.bytes": 1 << 17},
     TABLE: {"cleanup.policy": "compact", "max.compaction.lag.ms": 3000},
 }
-_INTERNAL_ERRORS = ("internal error", "Could not mirror", "Dropping committed offsets")
+# A compacted log's first copy may rightly start over, and so drop committed records.
+_LOGGED_FAULT = re.compile(f"internal error|Could not mirror|is damaged|Dropping commit.*{LEDGER}")
 
 
 class Fault(NamedTuple):
@@ -252,7 +254,7 @@ class Soak:
     def _internal_errors(self):
         for node_id, broker in self._cluster.brokers.items():
             for line in broker.output().splitlines():
-                if any(words in line for words in _INTERNAL_ERRORS):
+                if _LOGGED_FAULT.search(line):
                     yield checker.Violation("logged", f"broker {node_id}: {line}")
 
     def _abandon_clients(self):

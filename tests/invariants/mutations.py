@@ -26,6 +26,7 @@ class Mutation(NamedTuple):
 _COPYING = "tests/replication/test_copying.py::test_"
 _IN_SYNC = "tests/replication/test_in_sync.py::test_"
 _LEADERSHIP = "tests/replication/test_leadership.py::test_"
+_DISK_FAULTS = "tests/replication/test_disk_faults.py::test_"
 _FENCING = "tests/controller/test_fencing.py::test_"
 _SHARD = "tests/transactions/test_shard.py::test_"
 _DURABILITY = "tests/log/test_durability.py::test_"
@@ -51,7 +52,7 @@ MUTATIONS = [
         "broker/replication/following.py",
         "min(leader_end_offset, own_end_offset)",
         "leader_end_offset",
-        _COPYING + "truncation_repeats_until_both_sides_agree",
+        _COPYING + "follower_truncates_to_its_own_end_of_an_epoch_if_that_comes_first",
     ),
     Mutation(
         "2a",
@@ -170,7 +171,7 @@ MUTATIONS = [
         "broker/data_folder.py",
         "self.previous_exit = Exit.KILLED",
         "self.previous_exit = Exit.CLEAN",
-        _COPYING + "exit_is_not_marked_clean_unless_every_log_was_synced",
+        _DISK_FAULTS + "exit_for_a_failed_sync_does_not_pass_for_a_mere_crash",
     ),
     Mutation(
         "9a",

@@ -78,6 +78,23 @@ async def test_follower_drops_an_epoch_that_its_leader_never_had_though_its_log_
 
 
 @in_cluster
+async def test_follower_truncates_to_its_own_end_of_an_epoch_if_that_comes_first(cluster):
+    await cluster.create(1, 2, 3)
+    await cluster.write(1, "a")
+    await cluster.cut_fetches(2)
+    await cluster.write(1, "b", acks=1)
+    await cluster.cut_fetches(3)
+    await cluster.kill(1)
+    for value in "xy":
+        await cluster.write(2, value, acks=1)
+    await cluster.kill(2)
+    await cluster.write(3, "c")
+    cluster.release("Fetch", 2, 3)
+    await cluster.start(1, 2)
+    assert await cluster.converged() == ["a", "b", "c"]
+
+
+@in_cluster
 async def test_fetch_in_another_epoch_is_no_progress(cluster):
     await cluster.create(1, 2, 3)
     await cluster.kill(1)
