@@ -36,6 +36,19 @@ def path_of(handle):
     return Path(os.readlink(f"/proc/self/fd/{handle}"))
 
 
+def fail_with(code):
+    def fail(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+def flip(path, bit):
+    with open(path, "r+b") as file:
+        [byte] = os.pread(file.fileno(), 1, bit // 8)
+        os.pwrite(file.fileno(), bytes([byte ^ 1 << bit % 8]), bit // 8)
+
+
 class Rig:
     def __init__(self, path, settings):
         path.mkdir()

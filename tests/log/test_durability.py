@@ -9,7 +9,7 @@ import trio
 
 from ottla.broker.log.checkpoint import decode_checkpoint
 from ottla.broker.log.files import SyncFailedError
-from tests.log.rig import path_of
+from tests.log.rig import fail_with, path_of
 
 
 class Disk:
@@ -45,13 +45,6 @@ def disk(monkeypatch):
     disk = Disk(os.fsync)
     monkeypatch.setattr(os, "fsync", disk.fsync)
     return disk
-
-
-def fail_with(code):
-    def fail(*arguments):
-        raise OSError(code, os.strerror(code))
-
-    return fail
 
 
 @pytest.mark.parametrize("after_crash", [False, True])

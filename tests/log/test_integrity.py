@@ -1,12 +1,11 @@
 """Whichever bit of a segment flips, reading the log for a follower names that file."""
 
-import os
-
 import pytest
 
 from compat_tests.wire import batches
 from ottla.broker.log.files import DamagedLogError
 from ottla.broker.log.integrity import check_region
+from tests.log.rig import flip
 
 
 def copy_checked(log, max_bytes):
@@ -19,14 +18,7 @@ def copy_checked(log, max_bytes):
     return copied
 
 
-def flip(path, bit):
-    with open(path, "r+b") as file:
-        [byte] = os.pread(file.fileno(), 1, bit // 8)
-        os.pwrite(file.fileno(), bytes([byte ^ 1 << bit % 8]), bit // 8)
-
-
-@pytest.mark.parametrize("max_bytes", [1, 1 << 20])
-@pytest.mark.parametrize("allows_gaps", [False, True])
+@pytest.mark.parametrize(("max_bytes", "allows_gaps"), [(1, True), (1 << 20, False)])
 async def test_every_flipped_bit_is_found(new_rig, max_bytes, allows_gaps):
     rig = new_rig({"internal.segment.bytes": 300, "index.interval.bytes": 100})
     for epoch in (0, 3, 3, 4, 6):

@@ -12,8 +12,7 @@ from ottla.broker.log.durability import Durability
 from ottla.broker.log.files import SyncFailedError
 from ottla.controller import znodes
 from ottla.protocol.errors import ErrorCode
-from tests.log.test_durability import fail_with
-from tests.log.test_integrity import flip
+from tests.log.rig import fail_with, flip
 from tests.replication.cluster import content_of, in_cluster, until
 
 each_field = pytest.mark.parametrize(
