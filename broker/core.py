@@ -9,6 +9,7 @@ from ottla.broker.fetch_sessions import FetchSessions
 from ottla.broker.groups.coordinator import GroupCoordinator
 from ottla.broker.internal_topics import internal_topics
 from ottla.broker.log.directory import LogDirectory
+from ottla.broker.metrics.counters import count_changes
 from ottla.broker.producer_ids import ProducerIds
 from ottla.broker.quotas.registry import Quotas
 from ottla.broker.replication.host import Host
@@ -55,6 +56,7 @@ class Broker:
 
     def apply(self, update: MetadataUpdate) -> None:
         """Brings this broker in line with the controller's word."""
+        count_changes(self.node_id, self.metadata, update)
         deleted = self.metadata.apply(update)
         reconfigured = update.is_snapshot or any(
             change.entity_type == BROKER_CONFIGS for change in update.configs

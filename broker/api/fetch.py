@@ -20,6 +20,7 @@ from ottla.broker.log.aborts import aborted_between
 from ottla.broker.log.epochs import UNDEFINED
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
 from ottla.broker.log.log import Log
+from ottla.broker.metrics.counters import count_read
 from ottla.broker.replication.partition import NO_EPOCH, Partition
 from ottla.broker.replication.rules import is_throttled
 from ottla.broker.security.access import UNRESTRICTED, Access
@@ -159,7 +160,7 @@ class _Reading:
     def finish(self) -> FetchResponse:
         session = self._session
         response = FetchResponse(session_id=session.id)
-        topics = response.responses
+        topics, is_follower = response.responses, self._follower_id is not None
         for subscription in self._answered:
             (name, topic_id, _), answer = subscription.key, subscription.answer
             if not topics or (topics[-1].topic, topics[-1].topic_id) != (name, topic_id):
@@ -171,6 +172,8 @@ class _Reading:
             if answer.records or not (answer.error_code or subscription.has_backlog):
                 session.active.pop(subscription.key, None)
             if answer.records:
+                known = self._broker.metadata.topics_by_id.get(topic_id)
+                count_read(known.name if known else name, len(answer.records), is_follower)
                 subscription.activate()  # Now last, so that the others get their turn.
         for subscription in self._throttled:
             rate = self._broker.settings.leader_replication_throttled_rate

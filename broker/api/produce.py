@@ -24,6 +24,7 @@ from ottla.broker.api.needs import (
     Whole,
 )
 from ottla.broker.core import Broker
+from ottla.broker.metrics.counters import count_write
 from ottla.broker.replication.partition import Partition
 from ottla.broker.transactions.admission import Admission, NotAdmittedError, admit
 from ottla.controller.metadata import INTERNAL_TOPICS, ClusterMetadata
@@ -280,6 +281,7 @@ class _Write(Deferred):
         appended = partition.append(batch, header, now_ms, self._acks == _ALL, verification)
         if isinstance(appended, int):
             answer.base_offset = appended
+            count_write(partition.topic, header.record_count, len(batch))
         else:
             answer.base_offset, now_ms = appended.base_offset, appended.max_timestamp
         # Kafka reports a retried batch's timestamp in this field, whatever its type.

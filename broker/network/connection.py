@@ -26,6 +26,7 @@ from ottla.broker.api.fetch import throttled_fetch
 from ottla.broker.api.guard import guarded
 from ottla.broker.core import Broker
 from ottla.broker.log.files import DamagedLogError, SyncFailedError
+from ottla.broker.metrics.counters import LATENCIES, Latencies
 from ottla.broker.network.receiver import BadFrameError, Receiver
 from ottla.broker.network.sender import Sender
 from ottla.broker.quotas.exemptions import is_exempt
@@ -57,6 +58,7 @@ class _Plan(NamedTuple):
     decode: Callable[[memoryview, int], tuple[Any, int]]
     encode: Callable[[Any], list[Any]]
     reply_has_tags: int
+    latencies: Latencies
 
 
 _plans: dict[bool, dict[tuple[int, int], _Plan]] = {False: {}, True: {}}
@@ -83,6 +85,7 @@ def _make_plan(api_key: int, version: int, is_guarded: bool) -> _Plan | None:
         codec.decoder(request_class, version),
         codec.encoder(request_class.RESPONSE, version),
         response_header_version(request_class, version),
+        LATENCIES[request_class.__name__.removesuffix("Request")],
     )
     return plan
 
@@ -99,7 +102,8 @@ class Connection:
         self._sender = Sender(sock)
         self._quotas = broker.quotas
         self._throttle = Throttle(broker.quotas)
-        self._deferred: deque[tuple[int, _Plan, Deferred]] = deque()
+        self._deferred: deque[tuple[int, _Plan, Deferred, float]] = deque()
+        self._began = 0.0
         self.idle_since: float | None = time.monotonic()
         """None while a request is being handled."""
 
@@ -150,6 +154,7 @@ class Connection:
         if len(frame) < _REQUEST_START.size:
             raise BadFrameError("it sent a request with no header")
         api_key, version, correlation_id = _REQUEST_START.unpack_from(frame)
+        self._began = time.perf_counter()
         if self._deferred and api_key != _PRODUCE:
             await self._settle()
         plan = self._plans.get((api_key, version)) or _make_plan(api_key, version, self._is_guarded)
@@ -171,11 +176,13 @@ class Connection:
         if type(reply) is CoroutineType:
             reply = await self._finish(reply, api_key)
         if isinstance(reply, Deferred):
-            self._deferred.append((correlation_id, plan, reply))
-        elif reply is not None:
+            self._deferred.append((correlation_id, plan, reply, self._began))
+            return
+        if reply is not None:
             if self._deferred:
                 await self._settle()
             self._sender.add(correlation_id, plan.reply_has_tags, plan.encode(reply))
+        plan.latencies.add_since(self._began)
 
     async def _finish(self, handling: Coroutine[Any, Any, Reply], api_key: int) -> Reply:
         if api_key != _PRODUCE:  # The one request that points into the buffer.
@@ -203,8 +210,9 @@ class Connection:
         unmute_at = current_time() + delay_ms / 1000
 
         if isinstance(reply, Deferred) and not delay_ms:
-            self._deferred.append((correlation_id, plan, reply))
-        elif reply is not None:
+            self._deferred.append((correlation_id, plan, reply, self._began))
+            return
+        if reply is not None:
             await self._settle()
             if isinstance(reply, Deferred):
                 await self._sender.flush()
@@ -216,6 +224,7 @@ class Connection:
                 throttle.charge_bytes(kind, sum(map(len, body)))
             throttle.charge_time()
             self._sender.add(correlation_id, plan.reply_has_tags, body)
+        plan.latencies.add_since(self._began)
         if delay_ms:
             await self._mute(unmute_at, kind)
 
@@ -253,11 +262,12 @@ class Connection:
 
     async def _settle(self) -> None:
         while self._deferred:
-            correlation_id, plan, reply = self._deferred.popleft()
+            correlation_id, plan, reply, began = self._deferred.popleft()
             if self._sender.queued_bytes and not reply.is_ready():
                 await self._sender.flush()
             response = await reply.response()
             self._sender.add(correlation_id, plan.reply_has_tags, plan.encode(response))
+            plan.latencies.add_since(began)
 
     async def _flush(self) -> None:
         # A client that never reads counts as idle.

@@ -1,0 +1,63 @@
+"""A broker's figures as plain data. Gathering them gives way to requests all along."""
+
+import shutil
+from typing import Any
+
+import trio
+
+from ottla.broker.core import Broker
+from ottla.broker.metrics.counters import CHANGES, LATENCIES, LATENCY_BOUNDS_S, TRAFFIC, Traffic
+from ottla.controller.metadata import NO_LEADER, Topic
+
+_PARTITIONS_PER_TURN = 200
+_NO_TRAFFIC = Traffic()
+
+
+async def snapshot(broker: Broker) -> dict[str, Any]:
+    metadata, topics, seen = broker.metadata, {}, 0
+    for topic in list(metadata.topics.values()):
+        topics[topic.name] = figures = _blank_figures(topic)
+        for index in range(len(topic.partitions)):
+            _add_partition(broker, topic, index, figures)
+            if (seen := seen + 1) % _PARTITIONS_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
+    disk = await trio.to_thread.run_sync(shutil.disk_usage, broker.logs.path)
+    return {
+        "brokers": len(metadata.brokers),
+        "controller": int(broker.controller.link.local is not None),
+        "controller_epoch": metadata.position.controller_epoch,
+        "disk_bytes": disk.total,
+        "disk_free_bytes": disk.free,
+        **vars(CHANGES),
+        "latency_bounds_s": LATENCY_BOUNDS_S,
+        "latencies": {api: [each.counts, each.total_s] for api, each in LATENCIES.items()},
+        "topics": topics,
+    }
+
+
+def unreadiness(broker: Broker) -> str | None:
+    """Why clients should not be sent here."""
+    if broker.host.is_draining:
+        return "it is stopping"
+    if broker.store is None or trio.current_time() > broker.host.lease_end:
+        return "it has lost the metadata store"
+    return None if broker.replicas.is_current else "it is waiting for the controller"
+
+
+def _blank_figures(topic: Topic) -> dict[str, int]:
+    traffic = TRAFFIC.get(topic.name, _NO_TRAFFIC)
+    gauges = "log_bytes", "replicas", "leaders", "under_replicated", "under_min_isr", "offline"
+    return dict.fromkeys(gauges, 0) | {name: getattr(traffic, name) for name in Traffic.__slots__}
+
+
+def _add_partition(broker: Broker, topic: Topic, index: int, figures: dict[str, int]) -> None:
+    state = topic.partitions[index]
+    if state.leader == NO_LEADER and broker.controller.link.local is not None:
+        figures["offline"] += 1
+    if partition := broker.replicas.partitions.get((topic.name, index)):
+        figures["replicas"] += 1
+        figures["log_bytes"] += partition.log.size
+        if partition.is_leader:
+            figures["leaders"] += 1
+            figures["under_replicated"] += len(state.isr) < len(state.replicas) - len(state.adding)
+            figures["under_min_isr"] += partition.is_under_min_isr
