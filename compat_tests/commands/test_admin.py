@@ -29,6 +29,14 @@ def test_topic_is_created_listed_grown_and_deleted(ottla, broker, unique_name):
     assert name not in [topic["name"] for topic in ottla.json("topics", "list")]
 
 
+def test_wide_topic_has_offsets_for_every_partition(ottla, new_topic):
+    topic = new_topic(210)
+    ottla("produce", topic, "-p", 209, stdin=b"a")
+    assert [each["end_offset"] for each in ottla.json("partitions", "list", topic)] == [0] * 209 + [
+        1
+    ]
+
+
 def test_creating_twice_fails_unless_that_is_accepted(ottla, new_topic):
     topic = new_topic()
     assert "--if-missing" in ottla.fails(1, "topics", "create", topic)

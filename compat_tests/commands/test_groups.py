@@ -6,6 +6,7 @@ import time
 import pytest
 from confluent_kafka import Consumer
 
+from compat_tests.commands.runner import Ottla
 from compat_tests.harness.topics import committed_offsets
 from compat_tests.harness.waiting import wait_until
 from ottla._client import groups
@@ -67,7 +68,7 @@ def test_backlog_past_the_budget_is_estimated_and_marked(ottla, broker, new_topi
     for _ in range(3):
         ottla("produce", topic, stdin=b"%01000d\n" % 0 * 20)
     with Client(broker.bootstrap_servers) as client:
-        [found] = groups.describe(client, LagMeter(1), [lag_at(topic, 0)["name"]])
+        found = groups.describe(client, LagMeter(1), lag_at(topic, 0)["name"])
     assert (found.lag, found.lag_is_exact) == (60, False)
 
 
@@ -85,6 +86,13 @@ def test_reset_moves_to_a_time_and_a_dry_run_moves_nothing(ottla, broker, new_to
     assert "--yes" in ottla.fails(1, "groups", "delete", group)
     ottla("groups", "delete", group, "--yes")
     ottla.fails(4, "groups", "describe", group)
+
+
+def test_group_with_an_empty_name_is_listed_like_any_other(start_broker):
+    ottla = Ottla("-b", start_broker().bootstrap_servers)
+    ottla("produce", "t", stdin=b"a")
+    ottla("groups", "reset", "", "--topic", "t", "--to", 0)
+    assert ottla("groups", "list").rows[1][:4] == ["-", "Empty", "0", "1"]
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])

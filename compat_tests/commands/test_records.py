@@ -5,6 +5,7 @@ import contextlib
 import json
 import signal
 import subprocess
+import sys
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -14,6 +15,12 @@ from compat_tests.harness.processes import spawn
 from compat_tests.harness.topics import committed_offsets, end_offsets
 from compat_tests.harness.waiting import wait_until
 
+# A shell starts its background jobs, perhaps these tests, with Ctrl-C ignored.
+INTERRUPTIBLE = [
+    sys.executable,
+    "-c",
+    "from signal import *; signal(SIGINT, default_int_handler); import ottla.__main__",
+]
 AWKWARD = [
     (b"\xff\x00key", bytes(range(256)), [("h", b"\xfe"), ("h", None), ("", b"")]),
     (None, None, []),
@@ -151,7 +158,7 @@ def test_pipes_pass_each_line_on_at_once_and_end_quietly(ottla, new_topic):
     topic, pipe = new_topic(), subprocess.PIPE
     reading = [*OTTLA, "consume", topic, "--from", "beginning", "--json", *ottla.fixed]
     with (
-        spawn([*OTTLA, "produce", topic, *ottla.fixed], stdin=pipe, stderr=pipe) as writer,
+        spawn([*INTERRUPTIBLE, "produce", topic, *ottla.fixed], stdin=pipe, stderr=pipe) as writer,
         spawn(reading, stdout=pipe, stderr=pipe) as reader,
     ):
         try:

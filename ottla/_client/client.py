@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from ottla._client.connection import Address, Connection, parse_addresses
 from ottla._client.errors import NotFoundError, UnavailableError, check
@@ -17,8 +17,11 @@ from ottla.protocol.schema import Request
 from ottla.protocol.security.client import PLAINTEXT, ClientSecurity
 
 T = TypeVar("T")
+P = TypeVar("P", bound="_OfTopic")
 
 NO_LEADER = -1
+# A broker serves nobody else while it works on one request.
+_PARTITIONS_PER_REQUEST = 200
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.25
 
 
@@ -30,8 +33,13 @@ class TopicPartition(NamedTuple):
         return f"{self.topic}-{self.partition}"
 
 
-def by_topic(partitions: Iterable[TopicPartition]) -> dict[str, list[TopicPartition]]:
-    grouped: dict[str, list[TopicPartition]] = {}
+class _OfTopic(Protocol):
+    @property
+    def topic(self) -> str: ...
+
+
+def by_topic(partitions: Iterable[P]) -> dict[str, list[P]]:
+    grouped: dict[str, list[P]] = {}
     for partition in partitions:
         grouped.setdefault(partition.topic, []).append(partition)
     return grouped
@@ -46,8 +54,10 @@ class Client:
         security: ClientSecurity = PLAINTEXT,
         timeout_s: float = 30,
         client_id: str = "ottla",
+        shortcuts: Mapping[Address, Address] | None = None,
     ) -> None:
-        self.servers = servers
+        """`shortcuts` are where to connect in place of some advertised addresses."""
+        self._shortcuts = shortcuts or {}
         self.timeout_s = timeout_s
         self.brokers: dict[int, Address] = {}
         """As of the latest metadata."""
@@ -119,7 +129,13 @@ class Client:
             if connection is not None:
                 connection.close()
             try:
-                connection = Connection(address, self._client_id, self._security, self.timeout_s)
+                connection = Connection(
+                    address,
+                    self._client_id,
+                    self._security,
+                    self.timeout_s,
+                    self._shortcuts.get(address),
+                )
             except UnavailableError as error:
                 if address in self._bootstrap:
                     raise
@@ -207,6 +223,7 @@ class Client:
         build: Callable[[list[TopicPartition]], Request],
         take: Callable[[Any], Iterable[tuple[TopicPartition, Any]]],
         read: Callable[[TopicPartition, Any], T],
+        most: int = _PARTITIONS_PER_REQUEST,
     ) -> tuple[dict[TopicPartition, T], UnavailableError | None]:
         """One try. Returns what `read` made of each answer, and why any are missing."""
         failure, led = None, dict[int, list[TopicPartition]]()
@@ -219,15 +236,20 @@ class Client:
                 f"{leaderless[0]} has no leader. Start a broker that holds one of its replicas."
             )
         results = {}
-        for response in self.ask_each({node: build(own) for node, own in led.items()}).values():
-            if isinstance(response, UnavailableError):
-                failure = response
-                continue
-            for partition, answer in take(response):
-                try:
-                    results[partition] = read(partition, answer)
-                except UnavailableError as error:
-                    failure = error
+        while led:
+            responses = self.ask_each({node: build(own[:most]) for node, own in led.items()})
+            for node, response in responses.items():
+                left = led.pop(node)[most:]
+                if isinstance(response, UnavailableError):
+                    failure = response
+                    continue
+                if left:
+                    led[node] = left
+                for partition, answer in take(response):
+                    try:
+                        results[partition] = read(partition, answer)
+                    except UnavailableError as error:
+                        failure = error
         if failure:
             self.forget_leaders()
         return results, failure

@@ -59,7 +59,12 @@ class Connection:
     """One request at a time. After an UnavailableError it is closed."""
 
     def __init__(
-        self, address: Address, client_id: str, security: ClientSecurity, timeout_s: float
+        self,
+        address: Address,
+        client_id: str,
+        security: ClientSecurity,
+        timeout_s: float,
+        via: Address | None,
     ) -> None:
         self.address = address
         self._good_until = math.inf
@@ -68,7 +73,7 @@ class Connection:
         self._versions = {ApiVersionsRequest.API_KEY: range(1)}
         self._awaited: tuple[type[Request], int] | None = None
         try:
-            self._socket = socket.create_connection(address, timeout_s)
+            self._socket = socket.create_connection(via or address, timeout_s)
         except (OSError, UnicodeError) as error:
             raise UnavailableError(
                 f"No broker answers at {address}: {_cause(error)}. "

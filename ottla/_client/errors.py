@@ -23,11 +23,13 @@ class NotFoundError(ClientError):
 
 
 class DeniedError(ClientError):
+    """No ACL allows it."""
+
     exit_status = 5
 
 
-class LoginError(DeniedError):
-    pass
+class LoginError(ClientError):
+    exit_status = 5
 
 
 _PASSING = {
@@ -62,12 +64,11 @@ _DENIED = {
 }
 _STOP_MEMBERS = "Stop the group's consumers first."
 _FIXES: dict[int, str] = {
-    **dict.fromkeys(_DENIED, "Ask for an ACL that allows it: see `ottla acls add --help`."),
+    **dict.fromkeys(_DENIED, "An administrator can allow it with `ottla acls add`."),
     ErrorCode.INVALID_REPLICATION_FACTOR: "`ottla brokers list` shows how many there are.",
     ErrorCode.MESSAGE_TOO_LARGE: "Raise the topic's max.message.bytes with `ottla configs set`.",
     ErrorCode.NON_EMPTY_GROUP: _STOP_MEMBERS,
     ErrorCode.NOT_ENOUGH_REPLICAS: "See `ottla partitions list --under-replicated`.",
-    ErrorCode.SECURITY_DISABLED: "Start the brokers with authorizer.class.name set.",
     ErrorCode.TOPIC_ALREADY_EXISTS: "Pass --if-missing to accept that.",
     ErrorCode.UNKNOWN_MEMBER_ID: _STOP_MEMBERS,
 }

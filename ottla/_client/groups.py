@@ -1,12 +1,13 @@
 """Consumer groups: their members, their offsets and their lag."""
 
-from collections.abc import Callable, Collection
+import contextlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ottla._client import lag
 from ottla._client.client import Client, TopicPartition, by_topic, not_found
 from ottla._client.connection import Address, Connection
-from ottla._client.errors import UnavailableError, check, check_partition
+from ottla._client.errors import DeniedError, UnavailableError, check, check_partition
 from ottla._client.offsets import Offsets, answers_in
 from ottla.protocol import codec
 from ottla.protocol.errors import ErrorCode
@@ -22,6 +23,11 @@ from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
 T = TypeVar("T")
 
 _DEAD = "Dead"
+_NOT_MODERN = (
+    ErrorCode.GROUP_ID_NOT_FOUND,
+    ErrorCode.INVALID_GROUP_ID,
+    ErrorCode.UNSUPPORTED_VERSION,
+)
 
 
 class Member(NamedTuple):
@@ -86,9 +92,25 @@ def names(client: Client, coordinator: int | None = None) -> list[str]:
     return client.retrying(attempt)
 
 
-def describe(client: Client, meter: lag.LagMeter, wanted: Collection[str]) -> list[Group]:
-    """Leaves out those that do not exist."""
-    rosters = {name: found for name in wanted if (found := roster(client, name)).exists}
+def describe(client: Client, meter: lag.LagMeter, name: str) -> Group:
+    if not (found := roster(client, name)).exists:
+        raise unknown_group(client, name)
+    return _measured(client, meter, {name: found})[0]
+
+
+def describe_all(
+    client: Client, meter: lag.LagMeter, coordinator: int | None = None
+) -> list[Group]:
+    """Leaves out those that the user may list but not look into."""
+    rosters = {}
+    for name in names(client, coordinator):
+        with contextlib.suppress(DeniedError):
+            if (found := roster(client, name)).exists:
+                rosters[name] = found
+    return _measured(client, meter, rosters)
+
+
+def _measured(client: Client, meter: lag.LagMeter, rosters: dict[str, Roster]) -> list[Group]:
     positions = {position for each in rosters.values() for position in each.offsets.items()}
     lags = meter.measure(client, positions)
     return [_group(name, each, lags) for name, each in rosters.items()]
@@ -156,7 +178,7 @@ def _modern(connection: Connection, group: str) -> tuple[str, str, list[Member]]
     if connection.version_of(ConsumerGroupDescribeRequest) is None:
         return None
     [found] = connection.call(ConsumerGroupDescribeRequest(group_ids=[group])).groups
-    if found.error_code in (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.UNSUPPORTED_VERSION):
+    if found.error_code in _NOT_MODERN:
         return None
     check(found, f"Cannot describe group {group!r}")
     members = [

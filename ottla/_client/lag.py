@@ -10,15 +10,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ottla._client.client import Client, TopicPartition
-from ottla._client.errors import DeniedError, UnavailableError
+from ottla._client.errors import ClientError
 from ottla._client.offsets import EARLIEST, LATEST, Offsets, offsets_at
 from ottla._client.reading import Chunk, fetch, records_of
 from ottla.protocol.records.batch import LOG_APPEND_TIME
 
 _SMALLEST_SHARE_BYTES = 16 << 10
+_MAX_SHARES = 16
 _LARGEST_FETCH_BYTES = 4 << 20
 # Within a batch that spans less, one record's time stands for all, which saves parsing it.
 _CLOSE_ENOUGH_MS = 1000
+# Kafka's cleaner has replaced such a batch's first timestamp.
+_HAS_DELETE_HORIZON = 0x40
 
 Position = tuple[TopicPartition, int]
 
@@ -38,6 +41,8 @@ class _Count:
     records: int = 0
     oldest_ms: int | None = None
     spent_bytes: int = 0
+    shares: int = 0
+    """How many times it has been given a share of the budget."""
 
     def take(self, partition: TopicPartition, chunk: Chunk, end: int) -> None:
         for batch, header in chunk.batches:
@@ -45,6 +50,7 @@ class _Count:
             if low >= high or not header.record_count:
                 continue
             is_dense = header.record_count == header.last_offset_delta + 1
+            is_dense &= not header.attributes & _HAS_DELETE_HORIZON
             is_appended = header.attributes & LOG_APPEND_TIME
             first_ms = header.max_timestamp if is_appended else header.base_timestamp
             is_timed = self.records or header.max_timestamp - first_ms < _CLOSE_ENOUGH_MS
@@ -63,7 +69,7 @@ class _Count:
 
 
 class LagMeter:
-    """Remembers its counts, so that measuring a group that stands still reads nothing twice."""
+    """Remembers its counts, so that a group that stands still is counted further each time."""
 
     def __init__(self, budget_bytes: int | None) -> None:
         self._budget_bytes = budget_bytes
@@ -105,12 +111,14 @@ class LagMeter:
     ) -> None:
         left = {at: count for at, count in counts.items() if count.reached < ends.get(at[0], 0)}
         share = max((self._budget_bytes or 1 << 62) // max(len(left), 1), _SMALLEST_SHARE_BYTES)
+        for count in left.values():
+            count.shares = min(count.shares + 1, _MAX_SHARES)
         for topic in {partition.topic for partition, _ in left}:
             own = [(at[0], count) for at, count in left.items() if at[0].topic == topic]
             try:
                 while own := _unfinished(own, ends, share):
                     own = _advance(client, own, ends, committed, share)
-            except (DeniedError, UnavailableError):
+            except ClientError:
                 continue  # Offsets alone still give an estimate.
 
 
@@ -118,7 +126,7 @@ _Work = list[tuple[TopicPartition, _Count]]
 
 
 def _unfinished(work: _Work, ends: Offsets, share: int) -> _Work:
-    return [(p, c) for p, c in work if c.reached < ends[p] and c.spent_bytes < share]
+    return [(p, c) for p, c in work if c.reached < ends[p] and c.spent_bytes < c.shares * share]
 
 
 def _advance(client: Client, work: _Work, ends: Offsets, committed: bool, share: int) -> _Work:

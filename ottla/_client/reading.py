@@ -71,10 +71,10 @@ def fetch(
         if answer.error_code == ErrorCode.OFFSET_OUT_OF_RANGE:
             return Chunk([], positions[partition], 0, is_out_of_range=True)
         check_partition(answer, f"Cannot read {partition}")
-        return _chunk(partition, answer, positions[partition])
+        return unpack(partition, answer, positions[partition])
 
     def attempt() -> dict[TopicPartition, Chunk]:
-        chunks, failure = client.ask_leaders(positions, build, take, read)
+        chunks, failure = client.ask_leaders(positions, build, take, read, len(positions))
         if failure and not chunks:
             raise failure
         return chunks
@@ -82,7 +82,7 @@ def fetch(
     return client.retrying(attempt)
 
 
-def _chunk(partition: TopicPartition, answer: Any, offset: int) -> Chunk:
+def unpack(partition: TopicPartition, answer: Any, offset: int) -> Chunk:
     data = memoryview(answer.records or b"")
     if len(data) > batches.MAGIC_POSITION and data[batches.MAGIC_POSITION] != batches.MAGIC:
         raise ClientError(f"{partition} has a format from before Kafka 0.11 at offset {offset}.")

@@ -44,15 +44,13 @@ class Writer:
 
     def add(self, record: Record, partition: int | None = None) -> None:
         if partition is None:
-            key = record.key
-            choice = self._turn if key is None else murmur2(key) & 0x7FFFFFFF
-            partition = choice % self.partition_count
+            partition = partition_of(record.key, self._turn, self.partition_count)
         self._queued.setdefault(partition, []).append(record)
 
     def flush(self) -> None:
         queued, self._queued = self._queued, {}
         for partition, records in queued.items():
-            for chunk in _chunks(records):
+            for chunk in in_batches(records):
                 self._write(TopicPartition(self._topic, partition), chunk)
         self._turn += 1
 
@@ -126,7 +124,7 @@ def _creates_topics(client: Client) -> bool:
     return any(entry.name == _AUTO_CREATE and entry.value == "true" for entry in found)
 
 
-def _chunks(records: list[Record]) -> Iterator[list[Record]]:
+def in_batches(records: list[Record]) -> Iterator[list[Record]]:
     start = size = 0
     for number, (_, _, key, value, headers) in enumerate(records):
         own = _BYTES_PER_RECORD + len(key or b"") + len(value or b"")
@@ -137,6 +135,10 @@ def _chunks(records: list[Record]) -> Iterator[list[Record]]:
             start, size = number, 0
         size += own
     yield records[start:]
+
+
+def partition_of(key: bytes | None, turn: int, partition_count: int) -> int:
+    return (turn if key is None else murmur2(key) & 0x7FFFFFFF) % partition_count
 
 
 def murmur2(data: bytes) -> int:

@@ -2,8 +2,8 @@ import confluent_kafka
 import pytest
 from kafka.partitioner.default import murmur2 as reference_murmur2
 
+from ottla._client.writing import murmur2
 from ottla.testing import Cluster, ClusterError, Record
-from ottla.testing._records import murmur2
 
 
 def values(records):
