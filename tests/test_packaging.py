@@ -117,6 +117,8 @@ def test_installed_broker_takes_a_record_and_gives_it_back(
     assert [name for name in files if not name.startswith("ottla/")] == ["../../../bin/ottla"]
     assert {name for name in files if name.endswith(".py")} == modules_of(repository)
     assert "ottla/py.typed" in files
+    pages = {str(path.relative_to(repository)) for path in repository.glob("ottla/*/static/*")}
+    assert pages and pages <= set(files)
     kernels = [name for name in files if name.endswith(".so")]
     assert kernels == ["ottla/protocol/records/_kernel.abi3.so"] * is_native
 

@@ -121,6 +121,8 @@ class Broker:
 class OttlaBroker(Broker):
     """`ottla serve`, with the embedded store unless `zookeeper` names a server."""
 
+    flags = ()
+
     def __init__(self, folder, settings=None, zookeeper=None):
         super().__init__(folder, settings)
         self.zookeeper = zookeeper
@@ -134,7 +136,7 @@ class OttlaBroker(Broker):
             command += ["-o", f"listeners={','.join(self._listeners)}"]
         for assignment in _assignments(self.settings):
             command += ["-o", assignment]
-        return command
+        return [*command, *self.flags]
 
 
 class KafkaBroker(Broker):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ottla import __version__
 from ottla._explained import ExplainedError
-from ottla.cli.serve import setting_pair
+from ottla.cli.parser import examples, pair
 
 _MAX_BROKERS = 100
 _MAX_PORT = 65535
@@ -44,6 +44,7 @@ class ClusterError(ExplainedError):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = examples("ottla cluster --brokers 3 --http 127.0.0.1:9080")
     add = parser.add_argument
     add("--brokers", type=_broker_count, default=3, metavar="N", help="how many (default: 3)")
     add("--zookeeper", metavar="HOSTS[/chroot]", help="keep metadata there, not in the data folder")
@@ -53,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:FIRST_PORT",
         help="where broker 1 listens; the others take the next ports (default: 127.0.0.1:9092)",
     )
+    add("--http", metavar="HOST:FIRST_PORT", help="likewise for each broker's console and metrics")
     add(
         "--data-dir",
         type=Path,
@@ -65,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="overrides",
         action="append",
         default=[],
-        type=setting_pair,
+        type=pair,
         metavar="key=value",
         help="a setting for every broker, such as -o min.insync.replicas=2; may be repeated",
     )
@@ -84,8 +86,11 @@ def run(args: argparse.Namespace) -> int:
     _move_secrets_to_environment(settings)
     commands = {
         node_id: _serve_command(node_id, address, folder, settings)
-        for node_id, address in enumerate(_addresses(args.listen, args.brokers), 1)
+        for node_id, address in enumerate(_addresses("--listen", args.listen, args.brokers), 1)
     }
+    if args.http is not None:
+        for node_id, address in enumerate(_addresses("--http", args.http, args.brokers), 1):
+            commands[node_id] += ["--http", address]
     with _group_that_ends_with_us() as group:
         cluster = _Cluster(group)
         try:
@@ -122,14 +127,16 @@ def _shared_settings(args: argparse.Namespace, folder: Path) -> dict[str, str]:
     return settings | {"metadata.store.path": str(folder / "metadata.db")}
 
 
-def _addresses(listen: str, count: int) -> list[str]:
+def _addresses(flag: str, text: str, count: int) -> list[str]:
     from ottla.broker.settings import Listener
-    from ottla.broker.settings.flags import LISTEN, moved
+    from ottla.broker.settings.flags import moved
 
-    first = moved(Listener("PLAINTEXT", "127.0.0.1", 9092), LISTEN, listen)
+    first = moved(
+        Listener("PLAINTEXT", "127.0.0.1", 9080 if flag == "--http" else 9092), flag, text
+    )
     if first.port + count - 1 > _MAX_PORT:
         raise ClusterError(
-            f"{count} ports from {first.port} go past {_MAX_PORT}. Pass --listen with a lower one."
+            f"{count} ports from {first.port} go past {_MAX_PORT}. Pass {flag} with a lower one."
         )
     # Port 0 gives each broker a free one.
     return [first._replace(port=first.port and first.port + n).address for n in range(count)]
@@ -162,6 +169,7 @@ def _welcome(children: list[_Child], folder: Path, settings: Mapping[str, str]) 
     rows = {
         "bootstrap.servers": ",".join(child.address for child in children),
         **{f"broker {c.node_id}": f"{c.address}, pid {c.process.pid}" for c in children},
+        **({"console": children[0].console} if children[0].console else {}),
         "data": str(folder),
         "metadata": f"ZooKeeper at {zookeeper}" if zookeeper else "the embedded store",
     }
@@ -196,6 +204,7 @@ class _Child:
         self.command = command
         self.address = ""
         """Empty until the broker is ready."""
+        self.console = ""
         self.has_ended = False
         self.process = subprocess.Popen(
             command,
@@ -226,7 +235,8 @@ class _Child:
 _Events = queue.SimpleQueue[tuple[_Child, str | None]]
 # The first lines of a broker's own start-up message, which the cluster's replaces.
 _GREETING = re.compile(
-    r"ottla \S+: broker \d+ is ready\.$|  (?:bootstrap\.servers +(\S+)|data  |metadata  )"
+    r"ottla \S+: broker \d+ is ready\.$"
+    r"|  (?:bootstrap\.servers +(\S+)|console +(\S+)|data  |metadata  )"
 )
 
 
@@ -307,6 +317,7 @@ class _Cluster:
             return child
         if greeting := _GREETING.match(line):
             child.address = child.address or greeting[1] or ""
+            child.console = greeting[2] or child.console
         elif causes is not None and line.startswith(_FAILURE_PREFIX):
             causes[child] = line.removeprefix(_FAILURE_PREFIX)
         elif self._held_back is not None:

@@ -5,8 +5,9 @@ import argparse
 from ottla._client import configs
 from ottla._client.client import Client
 from ottla._client.errors import NotFoundError
+from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
-from ottla.cli.output import inert, print_json, print_table, say
+from ottla.cli.output import print_json, print_table, say
 from ottla.cli.parser import Actions, number, pair
 
 

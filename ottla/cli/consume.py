@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-e", "--exit", action="store_true", help="stop at the end, and wait for nothing new")
     add("-n", "--count", type=number(1), metavar="N", help="stop after N records")
     add("-p", "--partition", type=numbers, metavar="N[,N...]", help="default: all")
-    about = "go on from this group's offsets, and commit what is printed; it must have no members"
+    about = "commit what is printed for this stopped group; its offsets come before --from"
     add("-g", "--group", help=about)
     about = "also the records of open and aborted transactions"
     add("--uncommitted", action="store_true", help=about)

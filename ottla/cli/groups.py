@@ -7,8 +7,9 @@ from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError
 from ottla._client.lag import LagMeter
 from ottla._client.offsets import locate
+from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
-from ottla.cli.output import confirm, counted, in_seconds, inert, note, print_json, print_table, say
+from ottla.cli.output import confirm, counted, in_seconds, note, print_json, print_table, say
 from ottla.cli.parser import Actions, add_yes, numbers
 from ottla.cli.places import PLACES, place
 
@@ -52,7 +53,7 @@ def _lag(found: groups.Group | groups.Progress) -> tuple[str | None, str | None]
 
 def _list(args: argparse.Namespace) -> None:
     with connect(args) as client:
-        found = groups.describe(client, _meter(args), groups.names(client))
+        found = groups.describe_all(client, _meter(args))
     if args.json:
         print_json(found)
         return
@@ -62,10 +63,7 @@ def _list(args: argparse.Namespace) -> None:
 
 def _describe(args: argparse.Namespace) -> None:
     with connect(args) as client:
-        found = groups.describe(client, _meter(args), [args.group])
-        if not found:
-            raise groups.unknown_group(client, args.group)
-    [group] = found
+        group = groups.describe(client, _meter(args), args.group)
     if args.json:
         print_json(group)
         return

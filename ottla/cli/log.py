@@ -6,9 +6,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ottla._inert import inert
 from ottla.cli import record_json
 from ottla.cli.log_files import Batch, Damage, scan
-from ottla.cli.output import Progress, counted, in_bytes, inert, note, print_json, say, write
+from ottla.cli.output import Progress, counted, in_bytes, note, print_json, say, write
 from ottla.cli.parser import Actions
 from ottla.cli.places import format_time
 from ottla.protocol.records import batch as batches

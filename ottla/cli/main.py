@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from ottla import __version__
 from ottla._explained import explain
-from ottla.cli.output import inert
+from ottla._inert import inert
 from ottla.cli.parser import Parser, sentence
 
 # Each is a module here, which is imported only when it is needed.
@@ -31,7 +31,7 @@ COMMANDS = {
 }
 _EXAMPLES = """\
 Examples:
-  ottla serve
+  ottla serve --http 127.0.0.1:9080
   echo hello | ottla produce greetings
   ottla consume greetings --from beginning --exit"""
 _INTERRUPTED = 130

@@ -4,19 +4,13 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from ottla._explained import ExplainedError
+from ottla._inert import inert
 
 _UNKNOWN = "-"
 
 
 class DeclinedError(ExplainedError):
     pass
-
-
-def inert(text: str) -> str:
-    """Escapes whatever a terminal would act on rather than show."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def write(data: bytes) -> None:

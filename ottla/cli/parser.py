@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ottla._explained import ExplainedError
-from ottla.cli.output import inert
+from ottla._inert import inert
 
 Run = Callable[[argparse.Namespace], int | None]
 

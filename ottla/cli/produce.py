@@ -5,7 +5,7 @@ import os
 import sys
 import time
 
-from ottla._client.errors import ClientError
+from ottla._client.errors import ClientError, UnavailableError
 from ottla._client.writing import RejectedError, Writer
 from ottla.cli import record_json
 from ottla.cli.connecting import add_connection, connect
@@ -63,7 +63,9 @@ def run(args: argparse.Namespace) -> None:
                     progress.show(f"Wrote {counted(writer.written, 'record')}.")
         except (ClientError, InputError) as error:
             line = f"Line {error.record.offset}: " if isinstance(error, RejectedError) else ""
-            error.args = (f"{line}{error} Wrote {counted(writer.written, 'record')}.",)
+            # A write that got no answer may have been stored.
+            verb = "Wrote at least" if isinstance(error, UnavailableError) else "Wrote"
+            error.args = (f"{line}{error} {verb} {counted(writer.written, 'record')}.",)
             raise
     if sys.stderr.isatty():
         note(f"Wrote {counted(writer.written, 'record')} to {args.topic}.")

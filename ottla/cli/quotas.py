@@ -4,8 +4,9 @@ import argparse
 import math
 
 from ottla._client import quotas
+from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
-from ottla.cli.output import inert, print_json, print_table, say
+from ottla.cli.output import print_json, print_table, say
 from ottla.cli.parser import Actions, UsageError, pair
 
 _NAMES = "producer_byte_rate, consumer_byte_rate or request_percentage"

@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ottla import __version__
+from ottla._logs import FORMATS, set_up_logging
+from ottla.cli.parser import examples, pair
 
 if TYPE_CHECKING:
     from ottla.broker.server import Started
     from ottla.broker.settings import BrokerSettings
+    from ottla.console.port import HttpPort
 
 logger = logging.getLogger("ottla")
 
@@ -22,6 +25,9 @@ _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = examples(
+        "ottla serve --http 127.0.0.1:9080", "ottla serve server.properties -o num.partitions=3"
+    )
     add = parser.add_argument
     add("properties", nargs="?", type=Path, metavar="server.properties", help="Kafka's settings")
     add("--listen", metavar="HOST:PORT", help="where to listen (default: 127.0.0.1:9092)")
@@ -29,22 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data-dir", metavar="DIR", help="where to keep the data (default: ./ottla-data)")
     add("--zookeeper", metavar="HOSTS[/chroot]", help="keep metadata there, not in the data folder")
     add("--broker-id", metavar="N", help="this broker's id (default: 1)")
+    add("--http", metavar="HOST:PORT", help="serve the console, /metrics and health checks there")
+    add("--log-format", choices=FORMATS, default="text", help="default: text")
     add(
         "-o",
         dest="overrides",
         action="append",
         default=[],
-        type=setting_pair,
+        type=pair,
         metavar="key=value",
         help="a setting under Kafka's name, such as -o num.partitions=3; may be repeated",
     )
-
-
-def setting_pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or not name.strip():
-        raise argparse.ArgumentTypeError(f"{text!r} is not key=value")
-    return name.strip(), value
 
 
 def run(args: argparse.Namespace) -> int:
@@ -57,8 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
     from ottla.broker.settings import listen_overrides, load_settings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logger.setLevel(logging.INFO)
+    set_up_logging(args.log_format)
     flags = {
         "log.dirs": args.data_dir,
         "zookeeper.connect": args.zookeeper,
@@ -67,11 +67,18 @@ def run(args: argparse.Namespace) -> int:
     overrides = dict(args.overrides) | listen_overrides(args.listen, args.advertise)
     overrides |= {name: value for name, value in flags.items() if value is not None}
     settings, ignored = load_settings(args.properties, os.environ, overrides)
-    trio.run(_serve_until_signalled, settings, ignored)
+    http = None
+    if args.http is not None:
+        from ottla.console.port import HttpPort
+
+        http = HttpPort(args.http, settings, args.log_format)
+    trio.run(_serve_until_signalled, settings, ignored, http, args.log_format)
     return 0
 
 
-async def _serve_until_signalled(settings: BrokerSettings, ignored: list[str]) -> None:
+async def _serve_until_signalled(
+    settings: BrokerSettings, ignored: list[str], http: HttpPort | None, log_format: str
+) -> None:
     import trio
 
     from ottla.broker.server import run_broker
@@ -83,7 +90,12 @@ async def _serve_until_signalled(settings: BrokerSettings, ignored: list[str]) -
         gc.enable()
         if ignored:
             logger.warning("These settings have no effect: %s.", "; ".join(ignored))
-        print(_welcome(started), flush=True)
+        if http:
+            http.started = started
+        if log_format == "json":
+            _log_ready(started, http)
+        else:
+            print(_welcome(started, http), flush=True)
 
     async def stop_on_signal() -> None:
         await anext(signals)
@@ -95,17 +107,34 @@ async def _serve_until_signalled(settings: BrokerSettings, ignored: list[str]) -
     with trio.open_signal_receiver(*_STOP_SIGNALS) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(stop_on_signal)
+            if http:
+                nursery.start_soon(http.run)
             await run_broker(settings, stop, on_started)
+            nursery.cancel_scope.cancel()
     logger.info("Stopped.")
 
 
-def _welcome(started: Started) -> str:
+def _log_ready(started: Started, http: HttpPort | None) -> None:
+    from ottla.broker.settings import Listener
+
+    name = started.listeners[0].name
+    fields = {
+        "version": __version__,
+        "bootstrap_servers": Listener(name, *started.advertised[name]).address,
+        "http": http and http.url,
+    }
+    logger.info("Broker %d is ready.", started.broker.node_id, extra={"fields": fields})
+
+
+def _welcome(started: Started, http: HttpPort | None) -> str:
     from ottla.broker.membership import store_name
     from ottla.broker.settings import Listener
     from ottla.protocol.records.scan import IS_NATIVE
 
     broker = started.broker
     lines = [f"ottla {__version__}: broker {broker.node_id} is ready."]
+    if http:
+        lines.append(f"  console            {http.url}")
     for listener in started.listeners:
         address = Listener(listener.name, *started.advertised[listener.name]).address
         notes = [listener.name] if len(started.listeners) > 1 else []

@@ -6,7 +6,7 @@ import string
 from collections.abc import Callable
 
 from ottla._client.client import TopicPartition
-from ottla.cli.output import inert
+from ottla._inert import inert
 from ottla.cli.places import format_time
 from ottla.protocol.records.record import Record
 

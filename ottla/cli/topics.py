@@ -5,8 +5,9 @@ import argparse
 from ottla._client import cluster, configs, topics
 from ottla._client.errors import ClientError, DeniedError
 from ottla._client.offsets import EARLIEST, locate, offsets_at
+from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
-from ottla.cli.output import confirm, counted, inert, print_json, print_table, say
+from ottla.cli.output import confirm, counted, print_json, print_table, say
 from ottla.cli.parser import Actions, add_yes, number, numbers, pair
 from ottla.cli.places import PLACES, place
 from ottla.protocol.errors import ErrorCode

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ottla.cli.output import inert, say
+from ottla._inert import inert
+from ottla.cli.output import say
 
 if TYPE_CHECKING:
     from ottla.controller.store.interface import Node

@@ -6,9 +6,10 @@ import sys
 
 from ottla._client import access
 from ottla._client.client import not_found
+from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.lines import read_lines
-from ottla.cli.output import confirm, inert, print_json, print_table, say
+from ottla.cli.output import confirm, print_json, print_table, say
 from ottla.cli.parser import Actions, UsageError, add_yes
 from ottla.protocol.security.scram import SCRAM_MECHANISMS
 

@@ -30,7 +30,7 @@ def test_every_command_has_help_with_examples_that_parse():
     for parser in parsers_below(root):
         lines = parser.format_help().partition("\nExample")[2].splitlines()
         commands = [part for line in lines for part in line.split("|") if " ottla " in part]
-        assert commands or parser.prog.split()[1] in ("serve", "cluster", "pipeline", "tree")
+        assert commands or parser.prog.split()[1] in ("pipeline", "tree")
         for command in commands:
             words = shlex.split(command.partition(" < ")[0].partition(" > ")[0])
             assert callable(root.parse_args(words[words.index("ottla") + 1 :]).run)
@@ -95,3 +95,11 @@ def test_help_and_the_client_commands_load_nothing_slow():
     )
     slow = {"trio", "ssl", "cryptography", "hypercorn", "starlette", "shtab", "ottla.broker"}
     assert not slow & set(run([sys.executable, "-c", code]).split())
+
+
+def test_text_log_keeps_each_event_on_one_inert_line():
+    code = (
+        "import logging, sys; from ottla._logs import set_up_logging; sys.stderr = sys.stdout; "
+        "set_up_logging('text'); logging.getLogger('ottla').info('Group %s.', 'a\\nb\\x1b[2J')"
+    )
+    assert run([sys.executable, "-c", code]).endswith(" INFO Group a\\nb\\x1b[2J.\n")

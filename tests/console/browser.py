@@ -1,0 +1,101 @@
+"""Headless Chromium, driven as a person would use it."""
+
+import contextlib
+import os
+import shutil
+
+from selenium import webdriver
+from selenium.common import exceptions
+
+from compat_tests.harness.waiting import wait_until
+
+_FLAGS = [
+    "--headless",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-dev-shm-usage",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--window-size=1280,900",
+]
+_WHILE_REDRAWN = (
+    exceptions.ElementClickInterceptedException,
+    exceptions.ElementNotInteractableException,
+    exceptions.NoSuchElementException,
+    exceptions.StaleElementReferenceException,
+)
+_ROWS = """
+const cards = [...document.querySelectorAll(".card")];
+const card = cards.find((each) => each.querySelector("h2")?.textContent.startsWith(arguments[0]));
+const rows = [...(card ?? document).querySelectorAll("tbody tr, summary")];
+return rows.map((row) => [...row.children].map((cell) => cell.textContent));
+"""
+
+
+class Browser:
+    def __init__(self):
+        options = webdriver.ChromeOptions()
+        for flag in _FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
+            options.add_argument(flag)
+        if binary := shutil.which("chromium") or shutil.which("chromium-browser"):
+            options.binary_location = binary
+        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+        # With a driver named, Selenium downloads nothing.
+        service = webdriver.ChromeService(shutil.which("chromedriver"))
+        self.driver = webdriver.Chrome(options, service)
+
+    def close(self):
+        self.driver.quit()
+
+    def open(self, url):
+        self.driver.get("about:blank")
+        self.faults()
+        self.driver.get(url)
+
+    def run(self, script, *arguments):
+        return self.driver.execute_script(script, *arguments)
+
+    def text(self, selector="body"):
+        return self.run("return document.querySelector(arguments[0])?.innerText ?? ''", selector)
+
+    def rows(self, card="\0"):
+        """The cells of the card with that title, or of the whole page."""
+        return self.run(_ROWS, card)
+
+    def wait(self, condition, what):
+        try:
+            return wait_until(condition, what, 60)
+        except TimeoutError as error:
+            raise AssertionError(f"{error}. The page says:\n{self.text()}") from None
+
+    def see(self, text, selector="body"):
+        self.wait(lambda: text in self.text(selector), repr(text))
+
+    def follow(self, link_text):
+        self._use("link text", link_text, lambda element: element.click())
+
+    def click(self, selector):
+        self._use("css selector", selector, lambda element: element.click())
+
+    def type(self, selector, text):
+        self._use("css selector", selector, lambda field: (field.clear(), field.send_keys(text)))
+
+    def prefer(self, scheme):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def faults(self):
+        """Script errors and policy violations since the last call."""
+        return [e["message"] for e in self.driver.get_log("browser") if e["source"] != "network"]
+
+    def _use(self, kind, name, action):
+        def attempt():
+            with contextlib.suppress(*_WHILE_REDRAWN):
+                action(self.driver.find_element(kind, name))
+                return True
+
+        self.wait(attempt, name)

@@ -1,0 +1,145 @@
+"""The console in a browser, on three live brokers."""
+
+import contextlib
+import re
+
+import pytest
+from confluent_kafka import Consumer
+
+from compat_tests.commands.runner import Ottla
+from compat_tests.harness.cluster import OttlaCluster
+from compat_tests.harness.waiting import wait_until
+from tests.console.rig import Site
+
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("console")]
+SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 2'>"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = OttlaCluster(tmp_path_factory.mktemp("console"), 3)
+    cluster.site = Site(cluster.brokers[1])
+    with cluster:
+        yield cluster
+
+
+@pytest.fixture
+def ottla(cluster):
+    return Ottla("-b", cluster.bootstrap_servers)
+
+
+@pytest.fixture
+def page(browser, cluster):
+    browser.open(cluster.site.url)
+    yield browser
+    assert browser.faults() == []
+
+
+def test_walk_from_the_brokers_to_a_topic_its_group_and_the_tree(page, cluster, ottla):
+    ottla("topics", "create", "orders", "-p", 2, "-r", 3, "-c", "retention.ms=7200000")
+    ottla("produce", "orders", "-p", 0, stdin=b"a\nb\nc\n")
+    ottla("groups", "reset", "billing", "--topic", "orders", "--to", 1)
+    settings = {"group.id": "billing", "client.id": "till", "enable.auto.commit": False}
+    consumer = Consumer({"bootstrap.servers": cluster.bootstrap_servers, **settings})
+    with contextlib.closing(consumer):
+        consumer.subscribe(["orders"])
+        wait_until(lambda: consumer.poll(0.02) or consumer.assignment(), "an assignment")
+        page.see("3 of 3")
+        brokers = page.rows("Brokers")
+        assert [row[1] for row in brokers] == cluster.bootstrap_servers.split(",")
+        assert sum("controller" in row[2] for row in brokers) == 1
+
+        page.follow("orders")
+        page.see("retention.ms")
+        assert [row[3:] for row in page.rows("Partitions")] == [["3 of 3", "0", n] for n in "30"]
+        page.wait(lambda: page.text(".latest").startswith("0"), "a rate")
+        ottla("produce", "orders", "-p", 0, stdin=b"x\n" * 100)
+        lowest_y = (
+            "return Math.min(...[...document.querySelector('polyline').points].map(p => p.y))"
+        )
+        page.wait(lambda: page.run(lowest_y) < 100, "the chart to rise")
+
+        page.follow("billing")
+        wanted = ["orders", "0", "till", "1", "103", "102"]
+        page.wait(lambda: wanted in [row[:6] for row in page.rows("Offsets")], "the lag")
+        assert [(row[0], row[3]) for row in page.rows("Members")] == [("till", "2")]
+
+    for name in ("Tree", "brokers", "ids", "2"):
+        page.follow(name)
+    page.see(str(cluster.brokers[2].address[1]), "pre")
+    assert "ephemeral" in page.text()
+    loaded = page.run("return performance.getEntriesByType('resource').map(each => each.name)")
+    assert all(address.startswith(cluster.site.url) for address in loaded)
+
+
+def test_script_in_a_record_or_a_name_stays_text(page, ottla):
+    ottla.write("hostile", [{"key": SCRIPT, "value": SCRIPT, "headers": {SCRIPT: SCRIPT}}])
+    ottla("groups", "reset", SCRIPT, "--topic", "hostile", "--to", 0)
+    for name in ("Groups", SCRIPT):
+        page.follow(name)
+    page.see(SCRIPT, "h1")
+    for name in ("hostile", "Records"):
+        page.follow(name)
+    page.click("summary")
+    page.wait(lambda: page.text(".record .body").count(SCRIPT) == 4, "the record as text")
+    assert page.run("return document.querySelectorAll('main script, main img').length") == 0
+    assert page.run("return window.ran") is None
+
+
+def test_records_are_paged_searched_rendered_and_tailed(page, cluster, ottla):
+    ottla("topics", "create", "events", "-p", 1)
+    special = [
+        {"value": '{"id":12345678901234567890,"tags":["Needle"]}'},
+        {"value_base64": "AP9oaQ=="},
+    ]
+    ottla.write("events", special + [{"value": f"plain {n}"} for n in range(60)])
+    page.open(f"{cluster.site.url}/#/records/events")
+    page.see("50 shown")
+    page.click(".footer button")
+    page.see("nothing older")
+    assert [int(row[2]) for row in page.rows()] == list(range(61, -1, -1))
+    page.click(".record:nth-last-child(2) summary")
+    page.wait(lambda: re.match("0000  00 ff 68 69 +··hi", page.text("pre")), "a hex dump")
+
+    page.type("[type=search]", "needle\n")
+    page.see("1 shown")
+    page.click("summary")
+    page.see('{\n  "id": 12345678901234567890,\n  "tags": [\n    "Needle"\n  ]\n}', "pre")
+
+    page.click("[name=live]")
+    ottla("produce", "events", stdin=b"hay\nlate needle\n")
+    page.wait(lambda: [row[2] for row in page.rows()] == ["63", "0"], "the new record")
+
+
+def test_page_follows_the_light_or_dark_preference(page):
+    def brightness(scheme, part):
+        page.prefer(scheme)
+        colour = page.run(f"return getComputedStyle(document.body).{part}")
+        return min(map(int, re.findall(r"\d+", colour)))
+
+    assert brightness("dark", "backgroundColor") < 50 < 200 < brightness("dark", "color")
+    assert brightness("light", "color") < 50 < 200 < brightness("light", "backgroundColor")
+
+
+def test_open_page_shows_the_new_leader_after_a_kill(page, cluster, ottla):
+    ottla("topics", "create", "payments", "-p", 1, "-r", 3)
+    plan = b'{"partitions": [{"topic": "payments", "partition": 0, "replicas": [3, 1, 2]}]}'
+    ottla("partitions", "reassign", "-", "--yes", stdin=plan)
+    elections = cluster.site.metrics()["ottla_leader_elections_total",]
+    page.follow("payments")
+
+    def shows(*cells):
+        return [row[1:4] for row in page.rows("Partitions")] == [list(cells)]
+
+    page.wait(lambda: shows("3", "312", "3 of 3"), "broker 3 to lead")
+    cluster.brokers[3].kill()
+    try:
+        page.wait(lambda: shows("1", "3 out of sync12", "2 of 3"), "broker 1 to lead")
+        page.follow("Cluster")
+        page.wait(lambda: ["3", "\u2013", "down"] in [r[:3] for r in page.rows("Brokers")], "down")
+        metrics = cluster.site.metrics()
+        assert metrics["ottla_under_replicated_partitions", "payments"] == 1
+        assert metrics["ottla_leader_elections_total",] > elections
+        assert metrics["ottla_isr_shrinks_total",] > 0 and metrics["ottla_brokers",] == 2
+    finally:
+        cluster.start()

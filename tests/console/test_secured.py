@@ -1,0 +1,103 @@
+"""The console and the metrics of a broker with SASL_SSL and ACLs."""
+
+import base64
+
+import pytest
+
+from compat_tests.commands.runner import Ottla
+from compat_tests.harness.brokers import OttlaBroker
+from compat_tests.harness.secured import SecuredBroker
+from compat_tests.harness.waiting import wait_until
+from tests.console.rig import Site
+
+pytestmark = pytest.mark.xdist_group("console")
+VIEWS = "session", "cluster", "groups", "topic?name=open", "records?topic=open", "tree"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Ann may read `open` and its group, and see the cluster. Bob may only see `open`."""
+    secured = SecuredBroker(False, tmp_path_factory.mktemp("secured"), "SASL_SSL", ["ann", "bob"])
+    # Its other listener lets anyone in as a super user. The console must not go that way.
+    broker, security = secured.broker, secured.security
+    site = Site(broker)
+    site.security, site.ottla = security, Ottla("-b", broker.bootstrap_servers)
+    with broker:
+        for topic in ("open", "secret"):
+            site.ottla("produce", topic, stdin=f"in {topic}\n".encode())
+            site.ottla("groups", "reset", f"{topic}-readers", "--topic", topic, "--to", 0)
+        reading = "--topic", "open", "--group", "open-readers"
+        site.ottla("acls", "add", "--user", "ann", "--operation", "read", *reading)
+        site.ottla("acls", "add", "--user", "ann", "--operation", "describe", "--cluster")
+        site.ottla("acls", "add", "--user", "bob", "--operation", "describe", "--topic", "open")
+        wait_until(lambda: site.ottla.json("acls", "list", "--user", "bob"), "the ACLs")
+        yield site
+
+
+def basic(site, user, password=None):
+    pair = f"{user}:{password or site.security.passwords[user]}"
+    return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+
+def log_in(site, user):
+    cookie = site.request("/_console/login", "POST", **basic(site, user)).headers["set-cookie"]
+    assert "HttpOnly" in cookie and "SameSite=strict" in cookie
+    return {"Cookie": cookie.partition(";")[0]}
+
+
+def test_only_health_is_told_without_a_login(site):
+    for path in ["/metrics", *(f"/_console/{view}" for view in VIEWS)]:
+        assert site.request(path, Cookie=f"ottla-{site.port}=guess").status == 401
+    for wrong in (basic(site, "ann", "wrong"), basic(site, "", "x"), {"Authorization": "Basic é"}):
+        assert site.request("/metrics", **wrong).status == 401
+    assert [site.request(path).text for path in ("/healthz", "/readyz")] == ["ok\n"] * 2
+
+
+def test_user_sees_what_the_acls_allow(site):
+    ann, bob = log_in(site, "ann"), log_in(site, "bob")
+    assert [topic["name"] for topic in site.view("cluster", ann)["topics"]] == ["open"]
+    assert [group["name"] for group in site.view("groups", ann)["groups"]] == ["open-readers"]
+    assert site.view("records", ann, topic="open")["records"][0]["value"]["text"] == "in open"
+    assert site.view("topic", bob, name="open")["settings"] is None
+    assert site.view("groups", bob)["groups"] == []
+    for user, view in [(ann, "records?topic=secret"), (bob, "records?topic=open"), (ann, "tree")]:
+        assert site.request(f"/_console/{view}", **user).status == 403
+    site.request("/_console/logout", "POST", **ann)
+    assert site.request("/_console/cluster", **ann).status == 401
+
+
+def test_metrics_name_only_what_the_user_may_see(site):
+    token = {"Authorization": f"Bearer {site.security.issuer.token('ann', 600)}"}
+    lag = "ottla_group_lag_records", "open-readers", "open"
+    for login in (basic(site, "ann"), token):
+        metrics = wait_until(lambda h=login: lag in (m := site.metrics(**h)) and m, "the lag")
+        assert metrics[lag] == metrics["ottla_records_in_total", "open"] == 1
+        assert "secret" not in str(metrics)
+    assert site.request("/metrics", **basic(site, "bob")).status == 403
+
+
+def test_tree_hides_credentials_even_from_an_administrator(site):
+    data = site.view("tree", log_in(site, "admin"), path="/config/users/ann")["data"]
+    assert '"SCRAM-SHA-256": "(hidden)"' in data and "stored_key" not in data
+
+
+def test_secured_broker_that_nobody_can_log_in_to_shows_nothing(tmp_path):
+    settings = {"authorizer.class.name": "kafka.security.authorizer.AclAuthorizer"}
+    site = Site(OttlaBroker(tmp_path, settings | {"super.users": "User:ANONYMOUS"}))
+    with site.broker:
+        wait_until(lambda: site.request("/readyz").status == 200, "readiness")
+        assert [site.request(path).status for path in ("/metrics", "/_console/tree")] == [403] * 2
+
+
+@pytest.mark.browser
+def test_login_form_lets_a_user_in_and_out(site, browser):
+    browser.open(site.url)
+    browser.type("[name=user]", "ann")
+    browser.type("[name=password]", "wrong\n")
+    browser.see("did not accept")
+    browser.type("[name=password]", site.security.passwords["ann"] + "\n")
+    browser.see("open-readers")
+    assert "secret" not in browser.text()
+    browser.click("#session button")
+    browser.see("Log in as")
+    assert browser.faults() == []
