@@ -7,7 +7,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import compaction, failover, kit, measurements, pipeline, quotas, report
+from benchmarks import (
+    cli,
+    compaction,
+    console,
+    failover,
+    kit,
+    measurements,
+    pipeline,
+    quotas,
+    report,
+)
 from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
 from benchmarks.workloads import (
@@ -49,6 +59,12 @@ def main():
             )
         if "kit" in options.only:
             rows += kit.measure(Path(folder, "kit"), rounds(options), progress)
+        if "cli" in options.only:
+            rows += cli.measure(Path(folder, "cli"), rounds(options), progress)
+        if "console" in options.only:
+            rows += console.measure(
+                Path(folder, "console"), options.records, rounds(options), progress
+            )
         if "pipeline" in options.only:
             records = SUNK_RECORDS // 20 if options.quick else SUNK_RECORDS
             rows += pipeline.measure(Path(folder, "pipeline"), records, rounds(options), progress)
@@ -74,7 +90,7 @@ def parse_options():
         description="Measures ottla against Apache Kafka. Data goes under $TMPDIR.",
     )
     names = [workload.name for workload in WORKLOADS]
-    names += ["start", "failover", "quotas", "compaction", "kit", "pipeline"]
+    names += ["start", "failover", "quotas", "compaction", "kit", "cli", "console", "pipeline"]
     parser.add_argument("--rounds", type=positive, help="measured rounds (default: 5)")
     parser.add_argument("--records", type=positive, help="records in a run (default: 5000000)")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="what to measure")
