@@ -26,7 +26,8 @@ export async function sample(view, query, keep) {
   const answer = await get(view, query);
   const key = JSON.stringify([view, query]);
   const earlier = (samples.get(key) ?? []).filter(
-    ({ time }) => time < answer.time && time > answer.time - WINDOW_S);
+    ({ time }) => time < answer.time && time > answer.time - WINDOW_S,
+  );
   const history = [...earlier, { time: answer.time, figures: keep(answer) }];
   samples.set(key, history);
   return { ...answer, history };

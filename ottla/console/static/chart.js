@@ -38,14 +38,18 @@ export function chart(title, series, format, base = 1000) {
   const grid = [0, 50, 100].map((at) => svg("line", { x1: 0, x2: 100, y1: at, y2: at }));
   const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" };
   const latest = series.map(({ name, points }, index) =>
-    h(`span.series-${index}`, points.length ? format(points.at(-1)[1]) : "…", " ", muted(name)));
+    h(`span.series-${index}`, points.length ? format(points.at(-1)[1]) : "…", " ", muted(name)),
+  );
   return h(
     "section.card.chart",
     h("h2", title),
     h(".latest", latest),
     h(
       ".plot",
-      h(".y-axis", [top, top / 2, 0].map((value) => h("span", format(value)))),
+      h(
+        ".y-axis",
+        [top, top / 2, 0].map((value) => h("span", format(value))),
+      ),
       svg("svg", { ...frame, "aria-label": title }, ...grid, ...shapes),
       h(".x-axis", h("span", `${duration(span)} ago`), h("span", "now")),
     ),

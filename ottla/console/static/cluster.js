@@ -3,7 +3,19 @@
 import { sample } from "./api.js";
 import { chart, levels, rates } from "./chart.js";
 import {
-  badge, bytes, card, compact, count, fill, h, link, muted, route, stat, table, visible,
+  badge,
+  bytes,
+  card,
+  compact,
+  count,
+  fill,
+  h,
+  link,
+  muted,
+  route,
+  stat,
+  table,
+  visible,
 } from "./dom.js";
 import { groupTable, sampleGroups } from "./groups.js";
 
@@ -30,7 +42,11 @@ export function clusterPage(main, session) {
       h("h1", "Cluster ", h("code.muted", cluster.id)),
       h(
         ".stats",
-        stat("Brokers up", `${up} of ${cluster.brokers.length}`, up < cluster.brokers.length ? "bad" : "plain"),
+        stat(
+          "Brokers up",
+          `${up} of ${cluster.brokers.length}`,
+          up < cluster.brokers.length ? "bad" : "plain",
+        ),
         stat("Topics", count(topics.length)),
         stat("Partitions", count(sum(topics, (topic) => topic.partitions))),
         stat("Under-replicated", count(lacking), lacking ? "warn" : "plain"),
@@ -40,14 +56,24 @@ export function clusterPage(main, session) {
       h(
         ".row",
         chart("Records written", [rate("per second", "written")], compact),
-        chart(`Bytes per second on broker ${session.broker}`, [rate("in", "bytes_in"), rate("out", "bytes_out")], bytes, 1024),
+        chart(
+          `Bytes per second on broker ${session.broker}`,
+          [rate("in", "bytes_in"), rate("out", "bytes_out")],
+          bytes,
+          1024,
+        ),
         chart("Lag of all groups", [{ name: "records", points: totalLag }], compact),
       ),
       card("Brokers", brokerTable(cluster.brokers)),
       h(
         ".row",
         card(h("a", { href: "#/topics" }, "Busiest topics"), topicTable(busiest.slice(0, LISTED))),
-        card(h("a", { href: "#/groups" }, "Groups furthest behind"), lag ? groupTable(slowest.slice(0, LISTED)) : h("p.empty", "The groups cannot be read now.")),
+        card(
+          h("a", { href: "#/groups" }, "Groups furthest behind"),
+          lag
+            ? groupTable(slowest.slice(0, LISTED))
+            : h("p.empty", "The groups cannot be read now."),
+        ),
       ),
     );
   };
@@ -55,12 +81,20 @@ export function clusterPage(main, session) {
 
 function brokerTable(brokers) {
   const state = (broker) =>
-    broker.address ? [badge("up", "good"), broker.is_controller && badge("controller", "accent")] : badge("down", "bad");
+    broker.address
+      ? [badge("up", "good"), broker.is_controller && badge("controller", "accent")]
+      : badge("down", "bad");
   return table(
     ["Id", "Address", "State", "Rack", "Leaders>", "Replicas>", "Logs>", "Disk free>"],
     brokers.map((each) => [
-      each.id, each.address, state(each), each.rack && visible(each.rack), count(each.leaders),
-      count(each.replicas), bytes(each.log_bytes), bytes(each.free_bytes),
+      each.id,
+      each.address,
+      state(each),
+      each.rack && visible(each.rack),
+      count(each.leaders),
+      count(each.replicas),
+      bytes(each.log_bytes),
+      bytes(each.free_bytes),
     ]),
   );
 }
@@ -82,7 +116,13 @@ function topicTable(topics) {
   };
   return table(
     ["Topic", "State", "Partitions>", "Replicas>", "Records/s>"],
-    topics.map((each) => [link("topics", each.name), state(each), count(each.partitions), each.replicas, compact(each.rate)]),
+    topics.map((each) => [
+      link("topics", each.name),
+      state(each),
+      count(each.partitions),
+      each.replicas,
+      compact(each.rate),
+    ]),
     ["No topics. Try ", h("code", "echo hello | ottla produce greetings")],
   );
 }
@@ -90,14 +130,25 @@ function topicTable(topics) {
 export function topicsPage(main) {
   let topics = [];
   const list = card(null);
-  const filter = h("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter", oninput: draw });
+  const filter = h("input", {
+    type: "search",
+    placeholder: "Filter",
+    ariaLabel: "Filter",
+    oninput: draw,
+  });
   const internal = h("input", { type: "checkbox", onchange: draw });
   function draw() {
     const text = filter.value.trim().toLowerCase();
-    const shown = topics.filter((each) => each.name.toLowerCase().includes(text) && (internal.checked || !each.is_internal));
+    const shown = topics.filter(
+      (each) => each.name.toLowerCase().includes(text) && (internal.checked || !each.is_internal),
+    );
     fill(list, text && !shown.length ? h("p.empty", "No topic matches.") : topicTable(shown));
   }
-  main.append(h("h1", "Topics"), h(".toolbar", filter, h("label", internal, "Internal topics")), list);
+  main.append(
+    h("h1", "Topics"),
+    h(".toolbar", filter, h("label", internal, "Internal topics")),
+    list,
+  );
   return async () => {
     const cluster = await sampleCluster();
     topics = withRates(cluster, cluster.topics);
@@ -106,16 +157,26 @@ export function topicsPage(main) {
 }
 
 export function topicHeading(name, current) {
-  const tab = (page, label) => h(page === current ? "a.current" : "a", { href: route(page, name) }, label);
-  return [h("h1", muted("Topic "), visible(name)), h(".tabs", tab("topics", "Partitions"), tab("records", "Records"))];
+  const tab = (page, label) =>
+    h(page === current ? "a.current" : "a", { href: route(page, name) }, label);
+  return [
+    h("h1", muted("Topic "), visible(name)),
+    h(".tabs", tab("topics", "Partitions"), tab("records", "Records")),
+  ];
 }
 
 export function topicPage(main, _, name) {
-  const ends = ({ partitions }) => new Map(partitions.map((each) => [each.partition, each.end_offset]));
+  const ends = ({ partitions }) =>
+    new Map(partitions.map((each) => [each.partition, each.end_offset]));
   const own = (group) => group.partitions.filter((each) => each.topic === name);
   return async () => {
-    const [topic, lag] = await Promise.all([sample("topic", { name }, ends), sampleGroups().catch(() => null)]);
-    const behind = levels(lag?.history ?? [], (groups) => sum(groups.flatMap(own), (each) => each.lag ?? 0));
+    const [topic, lag] = await Promise.all([
+      sample("topic", { name }, ends),
+      sampleGroups().catch(() => null),
+    ]);
+    const behind = levels(lag?.history ?? [], (groups) =>
+      sum(groups.flatMap(own), (each) => each.lag ?? 0),
+    );
     const readers = (lag?.groups ?? []).filter((group) => own(group).length);
     const settings = topic.settings?.filter((each) => each.source !== "default");
     fill(
@@ -123,18 +184,29 @@ export function topicPage(main, _, name) {
       topicHeading(name, "topics"),
       h(
         ".row",
-        chart("Records written", [{ name: "per second", points: rates(topic.history, (map) => map) }], compact),
+        chart(
+          "Records written",
+          [{ name: "per second", points: rates(topic.history, (map) => map) }],
+          compact,
+        ),
         chart("Lag of its groups", [{ name: "records", points: behind }], compact),
       ),
       card("Partitions", partitionTable(topic.partitions)),
       h(
         ".row",
         card("Groups, with their lag in all topics", groupTable(readers)),
-        card("Settings", table(
-          ["Name", "Value", "Set for"],
-          (settings ?? []).map((each) => [each.name, each.value && visible(each.value), each.source]),
-          settings ? "Every setting has its default." : "You may not see them.",
-        )),
+        card(
+          "Settings",
+          table(
+            ["Name", "Value", "Set for"],
+            (settings ?? []).map((each) => [
+              each.name,
+              each.value && visible(each.value),
+              each.source,
+            ]),
+            settings ? "Every setting has its default." : "You may not see them.",
+          ),
+        ),
       ),
     );
   };
@@ -148,8 +220,12 @@ function partitionTable(partitions) {
   return table(
     ["Partition", "Leader", "Replicas", "In sync", "Start offset>", "End offset>"],
     partitions.map((each) => [
-      each.partition, each.leader ?? badge("none", "bad"), each.replicas.map((id) => replica(each, id)),
-      `${each.isr.length} of ${each.replicas.length}`, count(each.start_offset), count(each.end_offset),
+      each.partition,
+      each.leader ?? badge("none", "bad"),
+      each.replicas.map((id) => replica(each, id)),
+      `${each.isr.length} of ${each.replicas.length}`,
+      count(each.start_offset),
+      count(each.end_offset),
     ]),
   );
 }

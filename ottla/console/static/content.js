@@ -37,7 +37,12 @@ function hexDump(hex) {
     const codes = pairs(line).map((pair) => parseInt(pair, 16));
     const text = codes.map((code) => (code >= 32 && code < 127 ? String.fromCharCode(code) : "·"));
     const position = muted((index * 16).toString(16).padStart(4, "0"));
-    return [position, `  ${pairs(line).join(" ").padEnd(47)}  `, h("span.string", text.join("")), "\n"];
+    return [
+      position,
+      `  ${pairs(line).join(" ").padEnd(47)}  `,
+      h("span.string", text.join("")),
+      "\n",
+    ];
   });
   return lines.flat();
 }
@@ -48,7 +53,13 @@ export function inFull(content) {
   if (!content?.size) return h("pre", inBrief(content));
   return [
     content.hex ? h("pre.hex", hexDump(content.hex)) : block(content.text),
-    content.cut && h("p.muted", `This is the start of ${bytes(content.size)}. `, h("code", "ottla consume"), " prints it all."),
+    content.cut &&
+      h(
+        "p.muted",
+        `This is the start of ${bytes(content.size)}. `,
+        h("code", "ottla consume"),
+        " prints it all.",
+      ),
   ];
 }
 

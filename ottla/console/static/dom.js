@@ -44,7 +44,11 @@ export function table(headings, rows, ifEmpty) {
   const kinds = headings.map((heading) => (heading.endsWith(">") ? ".number" : ""));
   const head = headings.map((heading, at) => h(`th${kinds[at]}`, heading.replace(">", "")));
   const body = rows.slice(0, MAX_ROWS).map((cells) =>
-    h("tr", cells.map((cell, at) => h(`td${kinds[at]}`, [cell ?? muted("–")]))));
+    h(
+      "tr",
+      cells.map((cell, at) => h(`td${kinds[at]}`, [cell ?? muted("–")])),
+    ),
+  );
   const rest = rows.length - body.length;
   return [
     h(".scroll", h("table", h("thead", h("tr", head)), h("tbody", body))),
@@ -54,8 +58,10 @@ export function table(headings, rows, ifEmpty) {
 
 // Characters that are invisible, or that reorder their neighbours, are spelled out.
 export const visible = (text) =>
-  text.replace(/[^\P{Cc}\n\t]|[\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]/gu, (char) =>
-    `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  text.replace(
+    /[^\P{Cc}\n\t]|[\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]/gu,
+    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
 
 export const count = (value) => value?.toLocaleString("en");
 export const compact = (value) =>
@@ -70,7 +76,11 @@ export function bytes(size) {
 
 export function duration(seconds) {
   if (seconds == null) return null;
-  const units = [["d", 86400], ["h", 3600], ["min", 60]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ];
   const [unit, length] = units.find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
   return `${Math.round(seconds / length)} ${unit}`;
 }

@@ -8,8 +8,17 @@ import { recordsPage } from "./records.js";
 import { treePage } from "./tree.js";
 
 const REFRESH_MS = 2000;
-const LISTS = new Map([["topics", topicsPage], ["groups", groupsPage], ["tree", treePage]]);
-const ITEMS = new Map([["topics", topicPage], ["records", recordsPage], ["groups", groupPage], ["tree", treePage]]);
+const LISTS = new Map([
+  ["topics", topicsPage],
+  ["groups", groupsPage],
+  ["tree", treePage],
+]);
+const ITEMS = new Map([
+  ["topics", topicPage],
+  ["records", recordsPage],
+  ["groups", groupPage],
+  ["tree", treePage],
+]);
 const [problem, corner] = ["problem", "session"].map((id) => document.getElementById(id));
 let wake = () => {};
 
@@ -29,7 +38,8 @@ function newMain() {
 function whereAreWe() {
   const [, section = "", encoded] = location.hash.split("/");
   const tab = section === "records" ? "topics" : section;
-  for (const each of document.querySelectorAll("nav a")) each.classList.toggle("current", each.hash === `#/${tab}`);
+  for (const each of document.querySelectorAll("nav a"))
+    each.classList.toggle("current", each.hash === `#/${tab}`);
   const name = encoded && new URLSearchParams(`name=${encoded}`).get("name");
   document.title = [name && visible(name), "ottla"].filter(Boolean).join(" · ");
   return [(name ? ITEMS : LISTS).get(section) ?? clusterPage, name || undefined];
@@ -64,7 +74,8 @@ async function greet() {
   const session = await get("session");
   const logOut = () => call("logout", { method: "POST" }).then(visit);
   corner.replaceChildren(muted(`broker ${session.broker} · ${session.version}`));
-  if (session.user) corner.append(visible(session.user), h("button", { onclick: logOut }, "Log out"));
+  if (session.user)
+    corner.append(visible(session.user), h("button", { onclick: logOut }, "Log out"));
   return session;
 }
 
@@ -72,7 +83,12 @@ function askForLogin() {
   forget();
   corner.replaceChildren();
   const user = h("input", { name: "user", autocomplete: "username" });
-  const password = h("input", { name: "password", type: "password", autocomplete: "current-password", required: true });
+  const password = h("input", {
+    name: "password",
+    type: "password",
+    autocomplete: "current-password",
+    required: true,
+  });
   async function onsubmit(event) {
     event.preventDefault();
     const encoded = new TextEncoder().encode(`${user.value}:${password.value}`);
@@ -80,8 +96,15 @@ function askForLogin() {
     await call("login", { method: "POST", headers }).then(visit, (error) => tell(error.message));
   }
   const hint = muted("For OAUTHBEARER, leave the user empty and give the token as the password.");
-  const fields = [h("label", "User", user), h("label", "Password", password), h("button.primary", "Log in"), hint];
-  newMain().append(h(".login", card("Log in as a user of this broker", h("form.body", { onsubmit }, fields))));
+  const fields = [
+    h("label", "User", user),
+    h("label", "Password", password),
+    h("button.primary", "Log in"),
+    hint,
+  ];
+  newMain().append(
+    h(".login", card("Log in as a user of this broker", h("form.body", { onsubmit }, fields))),
+  );
   user.focus();
 }
 
