@@ -1,6 +1,8 @@
 """`ottla cluster`, run as a user runs it."""
 
 import contextlib
+import http.client
+import json
 import os
 import re
 import shlex
@@ -217,3 +219,12 @@ def test_a_single_brokers_folder_is_refused_and_left_alone(command, start_broker
     before = sorted(broker.data_dir.iterdir())
     assert "is a single broker's data folder" in command("--data-dir", broker.data_dir).failure()
     assert sorted(broker.data_dir.iterdir()) == before
+
+
+def test_each_broker_gets_an_http_port_and_the_first_is_named(command):
+    cluster = command("--brokers", "2", "--http", "127.0.0.1:0").ready()
+    [port] = re.findall(r"console +http://127.0.0.1:(\d+)", cluster.stdout)
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port))) as link:
+        link.request("GET", "/_console/session")
+        assert json.load(link.getresponse())["broker"] == 1
+    assert all("--http" in psutil.Process(pid).cmdline() for pid in cluster.pids.values())

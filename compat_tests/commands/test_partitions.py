@@ -13,9 +13,10 @@ pytestmark = pytest.mark.xdist_group("commands-cluster")
 
 
 @pytest.fixture(scope="module")
-def cluster(running_cluster):  # noqa: F811
-    # A killed broker is noticed at once anyway, and a slow one must not pass for lost.
-    patient = {"zookeeper.session.timeout.ms": 30_000, "replica.lag.time.max.ms": 30_000}
+def cluster(running_cluster, pytestconfig):  # noqa: F811
+    # A slow broker must not pass for lost. Unlike Kafka, ottla notices a killed one at once.
+    session_ms = 6000 if pytestconfig.getoption("--broker") == "kafka" else 30_000
+    patient = {"zookeeper.session.timeout.ms": session_ms, "replica.lag.time.max.ms": 30_000}
     with running_cluster(3, {"auto.leader.rebalance.enable": "false", **patient}) as running:
         yield running
 

@@ -1,7 +1,5 @@
 """The HTTP port, without a browser."""
 
-import contextlib
-import http.client
 import json
 import re
 import socket
@@ -11,7 +9,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from compat_tests.cluster.test_command import Command
 from compat_tests.commands.runner import OTTLA, Ottla
 from compat_tests.harness.brokers import OttlaBroker
 from compat_tests.harness.ports import reserve_port
@@ -176,19 +173,3 @@ def test_broker_without_its_store_is_healthy_but_not_ready(tmp_path):
             zookeeper.stop()
             wait_until(lambda: "metadata store" in site.request("/readyz").text, "unreadiness")
             assert [site.request(path).status for path in ("/healthz", "/readyz")] == [200, 503]
-
-
-def test_cluster_gives_each_broker_a_port_and_names_the_first(tmp_path):
-    command = Command(
-        tmp_path, "--brokers", "2", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
-    )
-    try:
-        command.ready()
-        [port] = re.findall(r"console +http://127.0.0.1:(\d+)", command.stdout)
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port))) as link:
-            link.request("GET", "/_console/session")
-            assert json.load(link.getresponse())["broker"] == 1
-        assert all("--http" in psutil.Process(pid).cmdline() for pid in command.pids.values())
-    finally:
-        command.process.terminate()
-        assert command.process.wait(60) == 0
