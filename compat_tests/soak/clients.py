@@ -182,6 +182,9 @@ class Member(Client):
             "group.protocol": self.group,
             "auto.offset.reset": "earliest",
             "auto.commit.interval.ms": 1000,
+            # Left to itself, librdkafka can commit past records that it threw away for a
+            # rebalance, if a transaction's marker came after them.
+            "enable.auto.offset.store": False,
             "isolation.level": "read_committed",
             "check.crcs": True,
             "enable.partition.eof": True,
@@ -198,18 +201,20 @@ class Member(Client):
                 consumer.subscribe([LEDGER], on_assign=self._on_assign)
                 while not self.stopping.is_set() and time.monotonic() < leave_at:
                     if (message := consumer.poll(0.2)) is not None:
-                        self._take(message)
+                        self._take(consumer, message)
 
     def _on_assign(self, consumer, partitions):
         for each in partitions:
             self._history.add(events.Sought(self.name, f"{LEDGER}-{each.partition}"))
 
-    def _take(self, message):
+    def _take(self, consumer, message):
         error, index, offset = message.error(), message.partition(), message.offset()
         if error is None:
             name = dict(message.headers())[events.NAME_HEADER].decode()
             self._history.add(events.Read(self.group, self.name, f"{LEDGER}-{index}", offset, name))
             self.progress[index] += 1
+            with contextlib.suppress(KafkaException):  # The partition is no longer its own.
+                consumer.store_offsets(message)
         elif error.code() == error._PARTITION_EOF:
             self.positions[index] = max(self.positions[index], offset)
         elif error.fatal() or error.code() in (error._BAD_MSG, error._LOG_TRUNCATION):
