@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from types import SimpleNamespace
 
 import pytest
 from kazoo.client import KazooClient
@@ -19,7 +20,11 @@ from ottla.protocol.messages.describe_acls import DescribeAclsRequest
 from ottla.protocol.security.acls import PatternType
 from ottla.testing._issuer import Issuer
 
-pytestmark = [pytest.mark.java, pytest.mark.differs("Kafka 4 has no ZooKeeper")]
+pytestmark = [
+    pytest.mark.java,
+    pytest.mark.xdist_group("secured-zookeeper"),
+    pytest.mark.differs("Kafka 4 has no ZooKeeper"),
+]
 MODULE = "org.apache.zookeeper.server.auth.DigestLoginModule required"
 READ = {"principal": "User:a", "permissionType": "Allow", "operation": "Read", "host": "*"}
 
@@ -30,33 +35,63 @@ def described(broker):
     return {each.resource_name for each in found}
 
 
-def test_acls_live_in_kafkas_znodes_which_only_the_brokers_can_then_change(tmp_path):
-    issuer, secure_port, jaas = Issuer(tmp_path), reserve_port(), tmp_path / "jaas.conf"
-    sections = f'Server {{ {MODULE} user_kafka="right"; }};\n'
-    sections += f'Client {{ {MODULE} username="kafka" password="%s"; }};'
-    jaas.write_text(sections % "right")
+@pytest.fixture(scope="module")
+def zookeeper(tmp_path_factory):
+    folder, secure_port = tmp_path_factory.mktemp("zookeeper"), reserve_port()
+    issuer, jaas = Issuer(folder), folder / "jaas.conf"
+    jaas.write_text(f'Server {{ {MODULE} user_kafka="right"; }};')
     server = {
         "secureClientPortAddress": "127.0.0.1",
         "secureClientPort": secure_port,
         "serverCnxnFactory": "org.apache.zookeeper.server.NettyServerCnxnFactory",
         "ssl.keyStore.location": issuer.key_store("CN=zookeeper"),
-        "ssl.clientAuth": "none",
+        "ssl.trustStore.location": issuer.authority_path,
+        "ssl.clientAuth": "want",
         "authProvider.1": "org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
         "fips-mode": "false",
     }
+    with ZooKeeper(folder, server, jaas) as running:
+        yield SimpleNamespace(
+            open=running.address, secure=f"127.0.0.1:{secure_port}", issuer=issuer
+        )
+
+
+def test_a_certificate_is_an_identity_and_a_chroot_made_beforehand_is_closed(zookeeper, tmp_path):
+    settings = {
+        "zookeeper.set.acl": True,
+        "zookeeper.ssl.client.enable": True,
+        "zookeeper.ssl.truststore.location": zookeeper.issuer.authority_path,
+        "zookeeper.ssl.keystore.location": zookeeper.issuer.key_store("CN=broker"),
+    }
+    with contextlib.ExitStack() as stack:
+        outsider = KazooClient(zookeeper.open)
+        outsider.start(60)
+        stack.callback(outsider.stop)
+        outsider.ensure_path("/made/config/users")
+        stack.enter_context(OttlaBroker(tmp_path, settings, f"{zookeeper.secure}/made"))
+        owners = {each.id for each in outsider.get_acls("/made/brokers")[0] if each.perms != 1}
+        assert [owner.scheme for owner in owners] == ["x509"]
+        for path in ("/made/kafka-acl", "/made/config/users/outsider"):
+            with pytest.raises(NoAuthError):
+                outsider.create(path)
+
+
+def test_acls_live_in_kafkas_znodes_which_only_the_brokers_can_then_change(zookeeper, tmp_path):
+    jaas = tmp_path / "jaas.conf"
+    sections = f'Client {{ {MODULE} username="kafka" password="%s"; }};'
+    jaas.write_text(sections % "right")
     settings = {
         "authorizer.class.name": "kafka.security.authorizer.AclAuthorizer",
         "allow.everyone.if.no.acl.found": True,
         "sasl.scram.initial.users": "SCRAM-SHA-256=[name=a,password=b]",
         "java.security.auth.login.config": jaas,
         "zookeeper.ssl.client.enable": True,
-        "zookeeper.ssl.truststore.location": issuer.authority_path,
+        "zookeeper.ssl.truststore.location": zookeeper.issuer.authority_path,
     }
-    broker = OttlaBroker(tmp_path / "broker", settings, f"127.0.0.1:{secure_port}/k")
+    broker = OttlaBroker(tmp_path / "broker", settings, f"{zookeeper.secure}/k")
     with contextlib.ExitStack() as stack:
-        zookeeper = stack.enter_context(ZooKeeper(tmp_path / "zookeeper", server, jaas))
         stack.enter_context(broker)
-        outsider = KazooClient(f"{zookeeper.address}/k")
+        outsider = KazooClient(f"{zookeeper.open}/k")
         outsider.start(60)
         stack.callback(outsider.stop)
 

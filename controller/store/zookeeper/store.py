@@ -124,9 +124,11 @@ class _ZooKeeperStore(Store):
 
     async def protect_older_nodes(self) -> None:
         """Those from before there were ACLs. The last root tells whether that is done."""
-        roots = self._security.protected
-        found = await self.session.ask(wire.GetACL(self._on_server(roots[-1]))) if roots else None
-        if not isinstance(found, tuple) or not any(
+        if not (roots := self._security.protected):
+            return
+        # If it is missing, an operator may still have made the chroot, or users in it.
+        found = await self.session.ask(wire.GetACL(self._on_server(roots[-1])))
+        if isinstance(found, tuple) and not any(
             acl.id.scheme == "world" and acl.perms != Permissions.READ for acl in found[0]
         ):
             return
