@@ -41,7 +41,8 @@ class PrincipalRules:
             try:
                 if not found:
                     raise re.error("each is DEFAULT or RULE:pattern/replacement/[L|U]")
-                pattern, replacement, case = found.groups() if found[1] else ("(?s).+", "$0", "")
+                is_default = found[1] is None
+                pattern, replacement, case = ("(?s).+", "$0", "") if is_default else found.groups()
                 self._rules.append(_Rule(re.compile(pattern), replacement, case))
             except re.error as error:
                 message = f"Cannot read rule {len(self._rules) + 1} of ssl.principal.mapping.rules"

@@ -231,8 +231,10 @@ def listener_setting(name: str) -> Setting | None:
 
 def guards_something(name: str) -> bool:
     """Whether a broker that ignored the setting could be less safe than its author believes."""
-    found = _FOR_LISTENER.fullmatch(name.lower())
-    return (found[3] if found else name.lower()).startswith(_GUARDING)
+    if found := _FOR_LISTENER.fullmatch(name.lower()):
+        # Anywhere, as a variable turns the underscores of a listener's name into dots.
+        return any(f".{start}" in f".{found[3]}" for start in _GUARDING)
+    return name.lower().startswith(_GUARDING)
 
 
 def for_listener(static: Mapping[str, str], listener: str, mechanism: str = "") -> dict[str, str]:

@@ -30,6 +30,8 @@ class Identity(NamedTuple):
 
 
 def load_identity(settings: Mapping[str, str]) -> Identity | None:
+    key, certificates = "ssl.keystore.key", "ssl.keystore.certificate.chain"
+    _refuse_both(settings, "ssl.keystore.location", key, certificates)
     key_password = settings.get("ssl.key.password")
     if path := settings.get("ssl.keystore.location"):
         origin, data = f"the key store {path}", read_store(path, "ssl.keystore.location")
@@ -40,7 +42,6 @@ def load_identity(settings: Mapping[str, str]) -> Identity | None:
             chain = [each.certificate for each in (store.cert, *store.additional_certs)]
             return Identity(store.key, chain)
         return Identity(_key(data, key_password, origin), _certificates(data, origin))
-    key, certificates = "ssl.keystore.key", "ssl.keystore.certificate.chain"
     if key not in settings and certificates not in settings:
         return None
     return Identity(
@@ -51,6 +52,7 @@ def load_identity(settings: Mapping[str, str]) -> Identity | None:
 
 def load_trusted(settings: Mapping[str, str]) -> list[x509.Certificate] | None:
     """None leaves it to the system's authorities."""
+    _refuse_both(settings, "ssl.truststore.location", "ssl.truststore.certificates")
     if text := settings.get("ssl.truststore.certificates"):
         return _certificates(text.encode(), "ssl.truststore.certificates")
     if not (path := settings.get("ssl.truststore.location")):
@@ -78,6 +80,13 @@ def read_store(path: str, setting: str) -> bytes:
             f"-destkeystore {target} -deststoretype PKCS12"
         )
     return data
+
+
+def _refuse_both(settings: Mapping[str, str], file: str, *inline: str) -> None:
+    """Or a listener's own store could lose to the one that is set for all."""
+    for name in inline:
+        if settings.get(file) and settings.get(name):
+            raise SecuritySettingError(f"{file} and {name} are both set. Leave one empty.")
 
 
 def _open_pkcs12(

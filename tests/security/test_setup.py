@@ -8,10 +8,10 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
 from ottla.broker.security import setup
 from ottla.broker.security.principals import PrincipalRules
-from ottla.broker.settings import BrokerSettings
+from ottla.broker.settings import BrokerSettings, SettingError, load_settings
 from ottla.controller.metadata import ClusterMetadata
 from ottla.protocol.security.errors import SecuritySettingError
-from ottla.protocol.security.key_stores import load_identity
+from ottla.protocol.security.key_stores import load_identity, load_trusted
 from ottla.testing._issuer import Issuer
 
 SUBJECT = "CN=Alice,OU=a\\,b,1.2.840.113549.1.9.1=a@b"
@@ -56,6 +56,7 @@ def test_the_command_that_is_printed_for_jks_converts_it(tmp_path):
     [
         ("DEFAULT", "CN=Alice,OU=a\\,b,1.2.840.113549.1.9.1=#1603614062"),
         ("RULE:^O=(.*)$/$1/, RULE:^CN=(.*?),OU=(.).*$/$1@$2/L, DEFAULT", "alice@a"),
+        ("RULE:/admin/, RULE:CN=(.*?),.*/$1/", "Alice"),
     ],
 )
 def test_a_subject_becomes_a_user(pem, rules, user):
@@ -84,3 +85,23 @@ def test_a_listener_that_could_not_work_stops_the_start(protocol, given, cause):
         setup.listener_security(settings, protocol, ClusterMetadata())
         setup.peer_security(settings)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("load", "file", "inline"),
+    [
+        (load_trusted, "ssl.truststore.location", "ssl.truststore.certificates"),
+        (load_identity, "ssl.keystore.location", "ssl.keystore.key"),
+        (load_identity, "ssl.keystore.location", "ssl.keystore.certificate.chain"),
+    ],
+)
+def test_of_two_stores_neither_is_ignored(pem, load, file, inline):
+    with pytest.raises(SecuritySettingError, match="both set"):
+        load({file: str(pem), inline: pem.read_text()})
+
+
+def test_a_listeners_name_that_a_variable_splits_does_not_hide_a_security_setting():
+    variables = {"KAFKA_LISTENER_NAME_MY_NET_SSL_CLIENT_AUTH": "required"}
+    given = {"listeners": "MY_NET://127.0.0.1:0", "listener.security.protocol.map": "MY_NET:SSL"}
+    with pytest.raises(SettingError, match="KAFKA_LISTENER_NAME_MY_NET_SSL_CLIENT_AUTH"):
+        load_settings(None, variables, given)
