@@ -14,7 +14,7 @@ from ottla.broker.security.mechanisms import Conversation, Verified, check_actin
 from ottla.broker.settings.security import value_in
 from ottla.protocol.security.errors import AuthenticationError, SecuritySettingError
 from ottla.protocol.security.scram import unescape_user
-from ottla.protocol.security.tokens import download
+from ottla.protocol.security.tokens import download, provider_tls
 
 logger = logging.getLogger(__name__)
 
@@ -28,21 +28,29 @@ _ALGORITHMS = {
 }
 # Anyone can send a token with an unknown key, so that must not flood the issuer.
 _MIN_REFRESH_S = 1
+# After a failure, with keys that are overdue but still serve.
+_RETRY_S = 60
 
 
 class TokenChecker:
-    def __init__(self, texts: Mapping[str, str]) -> None:
+    def __init__(self, texts: Mapping[str, str], jaas_options: Mapping[str, str]) -> None:
         """Blocks, to read the keys."""
         self._texts = texts
         self._url = texts.get(_URL, "")
         if not self._url:
             raise SecuritySettingError(f"OAUTHBEARER needs {_URL}: ottla takes no unsigned tokens.")
+        for name in jaas_options:
+            if name.startswith("unsecuredValidator"):
+                raise SecuritySettingError(
+                    f"ottla does not support the JAAS option {name}. Remove it."
+                )
+        self._tls = provider_tls(jaas_options)
         self._keys = self._read_keys()
-        self._read_at = time.monotonic()
+        self._read_at = self._tried_at = time.monotonic()
         self._reading = trio.Lock()
 
     async def check(self, token: str) -> Verified:
-        claim = self._setting("sub.claim.name")
+        claim, issuer = self._setting("sub.claim.name"), self._setting("expected.issuer")
         try:
             key = await self._key(jwt.get_unverified_header(token).get("kid"))
             claims = jwt.decode(
@@ -51,7 +59,8 @@ class TokenChecker:
                 _ALGORITHMS[key.key_type or ""],
                 options={"require": ["exp", claim]},
                 audience=self._setting("expected.audience") or None,
-                issuer=self._setting("expected.issuer") or None,
+                # Given a string, PyJWT 2.10.0 accepts any part of it.
+                issuer=[issuer] if issuer else None,
                 leeway=self._setting("clock.skew.seconds"),
             )
             expires_at_ms = float(claims["exp"]) * 1000
@@ -73,7 +82,8 @@ class TokenChecker:
         return value_in(self._texts, f"sasl.oauthbearer.{name}")
 
     async def _key(self, key_id: str | None) -> jwt.PyJWK:
-        if self._is_due(key_id):
+        # A slow issuer is to hold up no more logins than it must.
+        if self._is_due(key_id) and not (self._reading.locked() and self._find(key_id)):
             async with self._reading:
                 if self._is_due(key_id):
                     await self._refresh()
@@ -85,20 +95,23 @@ class TokenChecker:
         return next((key for key in self._keys if key_id in (key.key_id, None)), None)
 
     def _is_due(self, key_id: str | None) -> bool:
+        now = time.monotonic()
         max_age_s = self._setting("jwks.endpoint.refresh.ms") / 1000 if self._find(key_id) else 0
-        return time.monotonic() - self._read_at > max(max_age_s, _MIN_REFRESH_S)
+        pause_s = max(min(max_age_s, _RETRY_S), _MIN_REFRESH_S)
+        return now - self._read_at > max_age_s and now - self._tried_at > pause_s
 
     async def _refresh(self) -> None:
         try:
             self._keys = await trio.to_thread.run_sync(self._read_keys, abandon_on_cancel=True)
+            self._read_at = time.monotonic()
         except SecuritySettingError as error:
             logger.warning("%s Keeping the keys that were read before.", error)
         finally:
-            self._read_at = time.monotonic()
+            self._tried_at = time.monotonic()
 
     def _read_keys(self) -> list[jwt.PyJWK]:
         try:
-            published = jwt.PyJWKSet(json.loads(download(self._url))["keys"]).keys
+            published = jwt.PyJWKSet(json.loads(download(self._url, self._tls))["keys"]).keys
         except OSError as error:
             raise SecuritySettingError(f"Cannot read {_URL}: {error}.") from None
         except (jwt.PyJWTError, ValueError, LookupError, TypeError, AttributeError):

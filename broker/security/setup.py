@@ -77,9 +77,8 @@ def peer_security(settings: BrokerSettings) -> ClientSecurity:
             )
         texts = for_listener(settings.static, name, mechanism)
         texts["sasl.mechanism"] = mechanism
-        texts["sasl.jaas.config"] = jaas.format_module(
-            mechanism, {key: value for key, value in options.items() if key.isalpha()}
-        )
+        own = {k: text for k, text in options.items() if k.isalpha() or k.startswith("ssl.")}
+        texts["sasl.jaas.config"] = jaas.format_module(mechanism, own)
     return client_security(texts | {"security.protocol": protocol})
 
 
@@ -119,7 +118,7 @@ def _mechanism(
     if name == "OAUTHBEARER":
         from ottla.broker.security.bearer import Bearer, TokenChecker
 
-        return Mechanism(functools.partial(Bearer, TokenChecker(texts)), max_session_ms)
+        return Mechanism(functools.partial(Bearer, TokenChecker(texts, options)), max_session_ms)
     passwords = {k.removeprefix("user_"): v for k, v in options.items() if k.startswith("user_")}
     if not passwords:
         raise SecuritySettingError(

@@ -13,23 +13,23 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 AUDIENCE, ISSUER = "kafka", "ottla.testing"
-_KEY_ID = "test"
 _WEEK_S = 7 * 86_400
 
 
 class Issuer:
     """Its own key stays in memory."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, key_id: str = "test") -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
+        self._key_id = key_id
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = x509.Name.from_rfc4514_string("CN=ottla test authority")
         self.authority_path, self.jwks_path = folder / "authority.pem", folder / "jwks.json"
         is_authority = x509.BasicConstraints(ca=True, path_length=0)
         self.authority_path.write_bytes(self._sign(self._name, self._key, is_authority, _WEEK_S))
         public = jwt.algorithms.ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True)
-        self.jwks_path.write_text(json.dumps({"keys": [{**public, "kid": _KEY_ID}]}))
+        self.jwks_path.write_text(json.dumps({"keys": [{**public, "kid": key_id}]}))
 
     def key_store(self, subject: str, lifetime_s: float = _WEEK_S) -> Path:
         """A new PEM file with a key and its certificate, which is valid for loopback."""
@@ -53,7 +53,7 @@ class Issuer:
             "iat": now,
             "exp": now + int(lifetime_s),
         }
-        return jwt.encode(usual | claims, self._key, "ES256", {"kid": _KEY_ID})
+        return jwt.encode(usual | claims, self._key, "ES256", {"kid": self._key_id})
 
     def _sign(
         self,

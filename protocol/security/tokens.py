@@ -3,11 +3,13 @@
 import base64
 import http.client
 import json
+import ssl
 import time
 import urllib.request
 from collections.abc import Mapping
 from urllib.parse import quote_plus, urlencode
 
+from ottla.protocol.security.client import client_security
 from ottla.protocol.security.errors import AuthenticationError, SecuritySettingError
 
 _TIMEOUT_S = 10
@@ -15,13 +17,24 @@ _MAX_BYTES = 1 << 20
 _URL = "sasl.oauthbearer.token.endpoint.url"
 
 
-def download(url: str, form: Mapping[str, str] | None = None, authorization: str = "") -> bytes:
+def provider_tls(jaas_options: Mapping[str, str]) -> ssl.SSLContext | None:
+    """Kafka takes the stores for an identity provider from the login module's own options."""
+    stores = {name: text for name, text in jaas_options.items() if name.startswith("ssl.")}
+    return client_security(stores | {"security.protocol": "SSL"}).tls if stores else None
+
+
+def download(
+    url: str,
+    tls: ssl.SSLContext | None = None,
+    form: Mapping[str, str] | None = None,
+    authorization: str = "",
+) -> bytes:
     """Raises OSError."""
     try:
         request = urllib.request.Request(url, urlencode(form).encode() if form else None)
         if authorization:
             request.add_unredirected_header("Authorization", authorization)
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_S) as response:
+        with urllib.request.urlopen(request, timeout=_TIMEOUT_S, context=tls) as response:
             return bytes(response.read(_MAX_BYTES))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise OSError(str(getattr(error, "reason", error))) from None
@@ -44,6 +57,7 @@ class TokenSource:
                 f"{_URL} needs sasl.oauthbearer.client.credentials.client.id and .client.secret."
             )
         self._scope = option("scope", "scope")
+        self._tls = provider_tls(jaas_options)
         self._token, self._renew_at = "", 0.0
 
     def token(self) -> str:
@@ -62,6 +76,6 @@ class TokenSource:
             {"scope": self._scope} if self._scope else {}
         )
         basic = base64.b64encode(":".join(map(quote_plus, self._client)).encode()).decode()
-        answer = json.loads(download(self._url, form, f"Basic {basic}"))
+        answer = json.loads(download(self._url, self._tls, form, f"Basic {basic}"))
         self._token = str(answer["access_token"])
         self._renew_at = time.monotonic() + float(answer.get("expires_in", 0)) / 2
