@@ -53,7 +53,7 @@ class SecuredConnection(Connection):
             if login is None:
                 self._until_login.deadline = math.inf
             else:
-                self._receiver.limit("sasl.server.max.receive.size", self._security.max_login_bytes)
+                self._limit_to_login()
             await super()._serve()
         except AuthenticationError as error:
             self._failure = str(error)
@@ -90,12 +90,18 @@ class SecuredConnection(Connection):
             await super()._handle(frame)
         if login.failure:
             raise AuthenticationError(login.failure)
-        if login.is_complete and not was_complete and login.user is not None:
+        if was_complete and not login.is_complete:
+            self._limit_to_login()
+        elif login.is_complete and not was_complete and login.user is not None:
             self._identify(login.user)
             self._until_login.deadline = math.inf
             self._receiver.limit(
                 "socket.request.max.bytes", self._broker.settings.socket_request_max_bytes
             )
+
+    def _limit_to_login(self) -> None:
+        """A login's messages are parsed on the loop, also for a session that has expired."""
+        self._receiver.limit("sasl.server.max.receive.size", self._security.max_login_bytes)
 
     async def _handle_raw(self, login: Login, message: bytes) -> None:
         try:

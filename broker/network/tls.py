@@ -60,11 +60,15 @@ class TlsStream:
         """Like a socket's. If it leaves room, only the socket's being readable brings more."""
         session, incoming = self.session, self._incoming
         filled, size, pulled = 0, len(room), _STEP_BYTES
+        # Records that carry little or nothing must not keep the loop to themselves.
+        pulls_left = size // _STEP_BYTES + 2
         while filled < size:
             if not (incoming.pending or session.pending()):
                 try:
-                    if pulled < _STEP_BYTES:  # The socket was emptied a moment ago.
+                    # A short read emptied the socket a moment ago.
+                    if pulled < _STEP_BYTES or not pulls_left:
                         raise BlockingIOError
+                    pulls_left -= 1
                     if not (pulled := self._pull()):
                         break
                 except BlockingIOError:

@@ -1,5 +1,6 @@
 """Logins that fail, and what comes before and after one."""
 
+import contextlib
 import ssl
 import time
 
@@ -10,8 +11,10 @@ from compat_tests.harness.waiting import wait_until
 from compat_tests.harness.wire import Connection
 from compat_tests.wire.client import metadata_request
 from ottla.protocol.errors import ErrorCode
+from ottla.protocol.framing import encode_request
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
 from ottla.protocol.messages.describe_configs import DescribeConfigsRequest, DescribeConfigsResource
+from ottla.protocol.messages.sasl_authenticate import SaslAuthenticateRequest
 from ottla.protocol.messages.sasl_handshake import SaslHandshakeRequest
 from ottla.protocol.security import sasl
 from ottla.protocol.security.errors import AuthenticationError
@@ -94,11 +97,33 @@ def test_a_session_ends_with_its_token(secured):
     wait_logged(secured, "the session of 'bob' has expired")
 
 
-def test_a_large_request_before_the_login_closes_the_connection(secured):
-    with secured.connect() as connection, pytest.raises(CLOSED):
+@pytest.mark.parametrize("user", [None, "bob"], ids=["first", "again"])
+def test_a_large_request_in_a_login_closes_the_connection(secured, user):
+    with secured.connect(user) as connection:
+        assert not connection.call(SaslHandshakeRequest(mechanism="PLAIN")).error_code
         connection.send_bytes((524_289).to_bytes(4))
-        connection.receive_frame()
+        with pytest.raises(CLOSED):
+            connection.receive_frame()
     wait_logged(secured, "sasl.server.max.receive.size is 524288")
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_request_right_behind_a_login_shares_its_fate(secured, is_right):
+    password = secured.security.passwords["bob"] if is_right else "wrong"
+    login = SaslAuthenticateRequest(auth_bytes=f"\0bob\0{password}".encode())
+    with secured.connect() as connection:
+        connection.call(SaslHandshakeRequest(mechanism="PLAIN"))
+        connection.send_bytes(
+            b"".join(
+                encode_request(r, 1, 0, "")
+                for r in (login, metadata_request("t", allow_auto_topic_creation=True))
+            )
+        )
+        replies = []
+        with contextlib.suppress(*CLOSED):
+            while len(replies) < 2:
+                replies.append(connection.receive_frame())
+    assert (len(replies) == 2) == is_right
 
 
 def test_a_plain_client_on_a_tls_port_is_named_in_the_log(secured):
