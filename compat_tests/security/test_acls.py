@@ -12,8 +12,10 @@ from compat_tests.wire.client import Topic, fetch_request, metadata_request, pro
 from ottla.broker.api.needs import GROUP, TOPIC, Operation
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages import alter_client_quotas as quotas
+from ottla.protocol.messages.consumer_group_heartbeat import ConsumerGroupHeartbeatRequest
 from ottla.protocol.messages.delete_acls import DeleteAclsFilter, DeleteAclsRequest
 from ottla.protocol.messages.describe_configs import DescribeConfigsRequest, DescribeConfigsResource
+from ottla.protocol.messages.find_coordinator import FindCoordinatorRequest
 from ottla.protocol.messages.list_groups import ListGroupsRequest
 from ottla.protocol.messages.metadata import MetadataRequest
 from ottla.protocol.messages.offset_commit import (
@@ -62,6 +64,41 @@ def test_a_denial_beats_a_prefix_and_implies_nothing(secured, alice, names):
     assert operations == {a: 1 << WRITE | 1 << DESCRIBE, b: 1 << DESCRIBE}
 
 
+@pytest.mark.differs("Kafka compares hosts as text")
+def test_a_host_may_be_a_range(secured, alice, names):
+    _, a, b = names
+    grant(
+        secured,
+        acl("alice", WRITE, TOPIC, a, host="127.0.0.0/8"),
+        acl("alice", WRITE, TOPIC, a, verdict=Permission.DENY, host="127.0.1.0/24"),
+        acl("*", WRITE, TOPIC, a, verdict=Permission.DENY, host="::/0"),
+        acl("alice", WRITE, TOPIC, b),
+        acl("alice", WRITE, TOPIC, b, verdict=Permission.DENY, host="127.0.0.0/31"),
+    )
+    assert write(alice, a, b) == {a: 0, b: DENIED}
+
+
+def test_a_pattern_subscribes_to_no_hidden_topic(secured, alice, names):
+    def assigned():
+        reply = alice.call(request)
+        if not reply.error_code:
+            request.member_epoch = reply.member_epoch
+        return reply.assignment and reply.assignment.topic_partitions
+
+    prefix, a, _ = names
+    grant(secured, acl("alice", READ, TOPIC, a), acl("alice", READ, GROUP, prefix))
+    alice.call(FindCoordinatorRequest(coordinator_keys=[prefix]))
+    request = ConsumerGroupHeartbeatRequest(
+        group_id=prefix,
+        member_id="member",
+        rebalance_timeout_ms=60_000,
+        subscribed_topic_regex=f"{prefix}.*",
+        topic_partitions=[],
+    )
+    [shown] = alice.call(metadata_request(a)).topics
+    assert [each.topic_id for each in wait_until(assigned, "an assignment")] == [shown.topic_id]
+
+
 def test_deleting_what_matches_a_name_takes_the_permission_away(secured, alice, names):
     prefix, a, _ = names
     grant(
@@ -89,7 +126,7 @@ def test_lists_leave_out_what_may_not_be_seen(secured, alice, names):
         admin.call(metadata_request("__consumer_offsets", allow_auto_topic_creation=True))
         wait_until(lambda: commit(a) and commit(b), "the coordinator")
     assert {topic.name for topic in alice.call(MetadataRequest(topics=None)).topics} & {a, b} == {a}
-    assert [group.group_id for group in alice.call(ListGroupsRequest()).groups] == [a]
+    assert {group.group_id for group in alice.call(ListGroupsRequest()).groups} & {a, b} == {a}
     assert [t.name for t in alice.call(OffsetFetchRequest(group_id=a, topics=None), 7).topics] == [
         a
     ]
