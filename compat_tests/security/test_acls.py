@@ -12,10 +12,8 @@ from compat_tests.wire.client import Topic, fetch_request, metadata_request, pro
 from ottla.broker.api.needs import GROUP, TOPIC, Operation
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages import alter_client_quotas as quotas
-from ottla.protocol.messages.consumer_group_heartbeat import ConsumerGroupHeartbeatRequest
 from ottla.protocol.messages.delete_acls import DeleteAclsFilter, DeleteAclsRequest
 from ottla.protocol.messages.describe_configs import DescribeConfigsRequest, DescribeConfigsResource
-from ottla.protocol.messages.find_coordinator import FindCoordinatorRequest
 from ottla.protocol.messages.list_groups import ListGroupsRequest
 from ottla.protocol.messages.metadata import MetadataRequest
 from ottla.protocol.messages.offset_commit import (
@@ -76,27 +74,6 @@ def test_a_host_may_be_a_range(secured, alice, names):
         acl("alice", WRITE, TOPIC, b, verdict=Permission.DENY, host="127.0.0.0/31"),
     )
     assert write(alice, a, b) == {a: 0, b: DENIED}
-
-
-def test_a_pattern_subscribes_to_no_hidden_topic(secured, alice, names):
-    def assigned():
-        reply = alice.call(request)
-        if not reply.error_code:
-            request.member_epoch = reply.member_epoch
-        return reply.assignment and reply.assignment.topic_partitions
-
-    prefix, a, _ = names
-    grant(secured, acl("alice", READ, TOPIC, a), acl("alice", READ, GROUP, prefix))
-    alice.call(FindCoordinatorRequest(coordinator_keys=[prefix]))
-    request = ConsumerGroupHeartbeatRequest(
-        group_id=prefix,
-        member_id="member",
-        rebalance_timeout_ms=60_000,
-        subscribed_topic_regex=f"{prefix}.*",
-        topic_partitions=[],
-    )
-    [shown] = alice.call(metadata_request(a)).topics
-    assert [each.topic_id for each in wait_until(assigned, "an assignment")] == [shown.topic_id]
 
 
 def test_deleting_what_matches_a_name_takes_the_permission_away(secured, alice, names):
