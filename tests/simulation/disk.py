@@ -41,6 +41,7 @@ class Disk:
         self.room_bytes = None
         self.has_room_for_names = True
         self.fails_next_sync = False
+        self.has_dropped_writes = False
         self.before_change = lambda: None
 
     def find(self, names, start=None):
@@ -92,6 +93,10 @@ class Disk:
                     break
         if has_failed:
             raise error(errno.EIO)
+
+    def drop_cache(self, file):
+        self.has_dropped_writes |= file.data != file.if_synced()
+        file.data = bytearray(file.if_synced())
 
     def lose_power(self):
         choose = self._random

@@ -50,6 +50,7 @@ class Machine:
         world = self._world
         if self.process is None and world.kernel.now >= self._down_until:
             world.note(f"Broker {self.node_id} starts.")
+            self.disk.has_dropped_writes = False
             self.process, self.stop = world.kernel.new_process(self), trio.Event()
             running = run_broker(self._settings, self.stop, self._on_started)
             world.kernel.spawn(running, self.process, None, self._on_exit)

@@ -115,7 +115,7 @@ class _Calls:
 
     def posix_fadvise(self, handle, *_):
         if type(file := self._entries[handle]) is File:
-            file.data = bytearray(file.if_synced())
+            _disk().drop_cache(file)
 
     def stat(self, path, **_):
         entry = self._find(path)

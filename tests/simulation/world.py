@@ -140,7 +140,9 @@ class World:
             self.note(f"Broker {process.machine.node_id} logs: {text}")
             if text.startswith("Cut a torn tail"):
                 self.reach("torn tail")
-            if record.exc_info or any(words in text for words in _LOGGED_FAULTS):
+            # Between a failed sync and its exit, a broker's log may really be damaged.
+            is_excused = process.machine.disk.has_dropped_writes and "is damaged" in text
+            if record.exc_info or (any(w in text for w in _LOGGED_FAULTS) and not is_excused):
                 self._logged_faults.append(checker.Violation("logged", f"{text} {record.exc_info}"))
 
     async def _main(self):
