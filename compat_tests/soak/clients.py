@@ -182,8 +182,8 @@ class Member(Client):
             "group.protocol": self.group,
             "auto.offset.reset": "earliest",
             "auto.commit.interval.ms": 1000,
-            # Left to itself, librdkafka can commit past records that it threw away for a
-            # rebalance, if a transaction's marker came after them.
+            # Otherwise `close` commits past records that were fetched and never handed out, if a
+            # transaction's marker follows them.
             "enable.auto.offset.store": False,
             "isolation.level": "read_committed",
             "check.crcs": True,
