@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ from tests.simulation.transactor import Transactor
 
 _RECOVERY_S = 60
 _SESSION_TIMEOUT_S = 1.2
-_LOGGED_FAULTS = ("is damaged", "Cannot copy", "Dropping committed")
+# A replica that is out of sync may rightly start its copy of a compacted log over.
+_LOGGED_FAULT = re.compile(f"is damaged|Cannot copy|Dropping committed.*({LEDGER}|{BRIEF})")
 
 
 class Plan(NamedTuple):
@@ -142,7 +144,7 @@ class World:
                 self.reach("torn tail")
             # Between a failed sync and its exit, a broker's log may really be damaged.
             is_excused = process.machine.disk.has_dropped_writes and "is damaged" in text
-            if record.exc_info or (any(w in text for w in _LOGGED_FAULTS) and not is_excused):
+            if record.exc_info or (_LOGGED_FAULT.search(text) and not is_excused):
                 self._logged_faults.append(checker.Violation("logged", f"{text} {record.exc_info}"))
 
     async def _main(self):
