@@ -47,7 +47,10 @@ class Broker:
         self.producer_ids = ProducerIds(self.node_id, self.controller)
         self.host = Host(settings, self.metadata, logs, nursery)
         self.replicas = Replicas(self.host, self._on_role_change)
-        self.fetch_sessions = FetchSessions(settings.max_incremental_fetch_session_cache_slots)
+        self.fetch_sessions = FetchSessions(
+            settings.max_incremental_fetch_session_cache_slots,
+            settings.max_incremental_fetch_session_cache_partitions,
+        )
         self.quotas = Quotas(settings)
         self.authorizer = Authorizer(settings) if settings.authorizer_class_name else None
         self.cleaner = Cleaner(self)

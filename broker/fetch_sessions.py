@@ -125,8 +125,9 @@ class Session:
 
 
 class FetchSessions:
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, max_partitions: int) -> None:
         self._slots = slots
+        self._max_partitions = max_partitions
         self._sessions: OrderedDict[int, Session] = OrderedDict()
         self._of_followers: dict[int, Session] = {}
         self.hurry_until = 0.0
@@ -156,7 +157,11 @@ class FetchSessions:
             raise KafkaError(ErrorCode.FETCH_SESSION_TOPIC_ID_ERROR)
         known.epoch, known.used_at = known.epoch + 1, trio.current_time()
         self._sessions.move_to_end(known.id)
+        size = len(known.subscriptions)
         known.update(request)
+        if len(known.subscriptions) > size and not self._make_room_for(known):
+            self._remove(known)
+            raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         if not known.subscriptions:
             self._remove(known)
         return known
@@ -175,6 +180,8 @@ class FetchSessions:
         if follower_id is not None:
             self._remove(self._of_followers.get(follower_id))
             self._of_followers[follower_id] = session
+        elif not self._make_room_for(session):
+            return
         elif len(self._sessions) >= self._slots:
             oldest = next(iter(self._sessions.values()), None)
             if oldest is None or now - oldest.used_at < _EVICTABLE_AFTER_S:
@@ -184,6 +191,22 @@ class FetchSessions:
             session.id = random.randint(1, _MAX_ID)
         session.epoch, session.used_at = 1, now
         self._sessions[session.id] = session
+
+    def _make_room_for(self, session: Session) -> bool:
+        """Whether its partitions fit, if need be in place of those of sessions that are unused."""
+        uncounted = set(self._of_followers.values())
+        if session in uncounted:
+            return True
+        uncounted.add(session)
+        others = [each for each in self._sessions.values() if each not in uncounted]
+        room = self._max_partitions - sum([len(each.subscriptions) for each in others])
+        for oldest in others:
+            is_in_use = trio.current_time() - oldest.used_at < _EVICTABLE_AFTER_S
+            if is_in_use or len(session.subscriptions) <= room:
+                break
+            room += len(oldest.subscriptions)
+            self._remove(oldest)
+        return len(session.subscriptions) <= room
 
     def _remove(self, session: Session | None) -> None:
         if session is not None and session.id:

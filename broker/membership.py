@@ -117,6 +117,7 @@ class Membership:
             if settings.auto_leader_rebalance_enable
             else math.inf,
             self._election_policy,
+            settings.max_partitions,
         )
         broker.store, broker.host.broker_epoch = store, broker_epoch
         if self.joined.is_set():

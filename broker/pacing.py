@@ -11,6 +11,8 @@ _INLINE_DEFLATE_BYTES = 32 << 10
 
 slots = trio.CapacityLimiter(2)
 """Hold one meanwhile. That bounds the inflated data, and the slices in each turn."""
+large_inflations = trio.CapacityLimiter(1)
+"""For threads that may inflate as much as a batch can hold."""
 
 
 class Pace:
@@ -36,7 +38,9 @@ async def inflate(codec: int, data: bytes | memoryview) -> bytes | memoryview:
         return bytes(compression.decompress(codec, data, compression.SMALL_INFLATED_BYTES))
     except compression.InflatedTooLargeError:
         limit = compression.MAX_INFLATED_BYTES
-        return await trio.to_thread.run_sync(compression.decompress, codec, data, limit)
+        return await trio.to_thread.run_sync(
+            compression.decompress, codec, data, limit, limiter=large_inflations
+        )
 
 
 async def deflate(codec: int, data: bytes | bytearray, level: int | None = None) -> bytes:

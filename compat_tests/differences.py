@@ -115,6 +115,24 @@ DIFFERENCES = [
         "Bounded memory",
     ),
     Difference(
+        "Connections, buffered bytes, array entries, partitions, groups, members and producer ids",
+        "[Limited by default](guarantees.md#limits)",
+        "No limit by default",
+        "Bounded memory",
+    ),
+    Difference(
+        "A connection beyond `max.connections`",
+        "Closed",
+        "Left waiting",
+        "The client can try another broker",
+    ),
+    Difference(
+        "A host name in `max.connections.per.ip.overrides`",
+        "Refused",
+        "Resolved",
+        "No lookup while accepting",
+    ),
+    Difference(
         "A length below -1 in a request",
         "Malformed",
         "Null",

@@ -119,17 +119,17 @@ class ActiveController:
     async def _execute(self, command: commands.Command) -> commands.Outcome:
         metadata, partitions = self._metadata, self._partitions
         change = self._ledger.new_change()
-        first_producer_id = -1
+        first_producer_id, most = -1, self._settings.max_partitions
         deleted_acls: tuple[tuple[Acl, ...], ...] = ()
         match command:
             case commands.CreateTopic():
-                topics.create_topic(metadata, partitions.broker_epochs, command, change)
+                topics.create_topic(metadata, partitions.broker_epochs, command, change, most)
                 # Another tool may have left a config node, which would refuse the topic's own.
                 path = znodes.config_path(TOPIC_CONFIGS, command.name)
                 if change.operations and await self._store.get(path) is not None:
                     change.operations.insert(0, Delete(path))
             case commands.CreatePartitions():
-                topics.create_partitions(metadata, partitions.broker_epochs, command, change)
+                topics.create_partitions(metadata, partitions.broker_epochs, command, change, most)
             case commands.DeleteTopic():
                 await self._admin_nodes.delete_topic(command.topic_id)
             case commands.AlterConfig():

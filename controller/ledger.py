@@ -1,6 +1,7 @@
 """The controller's copy of the cluster, whose every change is stored before it is announced."""
 
 import logging
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class ControllerSettings(NamedTuple):
     leader_rebalance_interval_s: float
     policy: PolicySource
     """Reads a topic's election settings, defaults included."""
+    max_partitions: float = math.inf
 
 
 class Ledger:

@@ -7,6 +7,7 @@ from ottla.controller.change import Change
 from ottla.controller.commands import CreatePartitions, CreateTopic
 from ottla.controller.leadership import initial_state
 from ottla.controller.metadata import (
+    INTERNAL_TOPICS,
     LEGAL_TOPIC_NAME,
     TOPIC_CONFIGS,
     ClusterMetadata,
@@ -22,7 +23,11 @@ MAX_PARTITIONS = 20_000
 
 
 def create_topic(
-    metadata: ClusterMetadata, known: Collection[int], command: CreateTopic, change: Change
+    metadata: ClusterMetadata,
+    known: Collection[int],
+    command: CreateTopic,
+    change: Change,
+    max_partitions: float,
 ) -> None:
     name = command.name
     if command.topic_id in metadata.topics_by_id:
@@ -33,6 +38,9 @@ def create_topic(
         raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION)
     _check_collision(metadata, name)
     topic = Topic(name, command.topic_id)
+    if name not in INTERNAL_TOPICS:
+        count = command.partition_count if command.assignment is None else len(command.assignment)
+        _check_room(metadata, count, max_partitions)
     if command.assignment is None:
         replicas = _placed(
             metadata, known, topic, command.partition_count, command.replication_factor
@@ -52,7 +60,11 @@ def create_topic(
 
 
 def create_partitions(
-    metadata: ClusterMetadata, known: Collection[int], command: CreatePartitions, change: Change
+    metadata: ClusterMetadata,
+    known: Collection[int],
+    command: CreatePartitions,
+    change: Change,
+    max_partitions: float,
 ) -> None:
     topic = metadata.topics.get(command.name)
     if topic is None:
@@ -69,6 +81,7 @@ def create_partitions(
             f"The topic {topic.name} currently has {existing} partition(s); "
             f"{command.total_count} would not be an increase.",
         )
+    _check_room(metadata, added, max_partitions)
     replication_factor = len(topic.partitions[0].replicas) - len(topic.partitions[0].removing)
     if command.assignment is None:
         replicas = _placed(metadata, known, topic, command.total_count, replication_factor)[
@@ -114,6 +127,15 @@ def _check_count(partition_count: int) -> None:
     if partition_count > MAX_PARTITIONS:
         raise KafkaError(
             ErrorCode.POLICY_VIOLATION, f"A topic can have at most {MAX_PARTITIONS} partitions."
+        )
+
+
+def _check_room(metadata: ClusterMetadata, added: int, max_partitions: float) -> None:
+    existing = sum([len(topic.partitions) for topic in metadata.topics.values()])
+    if existing + added > max_partitions:
+        raise KafkaError(
+            ErrorCode.POLICY_VIOLATION,
+            f"The cluster has {existing} partitions, and max.partitions is {max_partitions}.",
         )
 
 

@@ -10,13 +10,26 @@ from typing import Any, TypeVar
 from ottla.protocol.decoding import generate_decoder
 from ottla.protocol.encoding import generate_encoder
 from ottla.protocol.schema import Records, Struct
-from ottla.protocol.wire import EncodeError, MalformedError
+from ottla.protocol.wire import EncodeError, MalformedError, TooManyEntriesError
 
-__all__ = ["EncodeError", "MalformedError", "decode", "decoder", "encode", "encoder"]
+__all__ = [
+    "EncodeError",
+    "MalformedError",
+    "TooManyEntriesError",
+    "counting_decoder",
+    "decode",
+    "decode_untrusted",
+    "decoder",
+    "encode",
+    "encoder",
+]
+
+USUAL_MAX_ENTRIES = 100_000
 
 S = TypeVar("S", bound=Struct)
 
 _decoders: dict[tuple[type[Struct], int], Callable[[memoryview, int], tuple[Any, int]]] = {}
+_counting: dict[tuple[type[Struct], int], Callable[[memoryview, int, int], tuple[Any, int]]] = {}
 _encoders: dict[tuple[type[Struct], int], Callable[[Any], list[Records]]] = {}
 
 
@@ -29,6 +42,17 @@ def decoder(cls: type[S], version: int) -> Callable[[memoryview, int], tuple[S, 
     function = _decoders.get((cls, version))
     if function is None:
         function = _decoders[cls, version] = generate_decoder(cls, version)
+    return function
+
+
+def counting_decoder(cls: type[S], version: int) -> Callable[[memoryview, int, int], tuple[S, int]]:
+    """Like `decoder`, but `f(view, offset, room) -> (message, room_left)`.
+
+    Array elements, tagged fields and long strings use up room, before anything is made for them.
+    """
+    function = _counting.get((cls, version))
+    if function is None:
+        function = _counting[cls, version] = generate_decoder(cls, version, counts=True)
     return function
 
 
@@ -47,6 +71,11 @@ def encoder(cls: type[S], version: int) -> Callable[[S], list[Records]]:
 def decode(cls: type[S], version: int, data: bytes | bytearray | memoryview) -> S:
     """Decodes the message at the start of `data`. Like Kafka, ignores any bytes after it."""
     return decoder(cls, version)(memoryview(data), 0)[0]
+
+
+def decode_untrusted(cls: type[S], version: int, data: bytes) -> S:
+    """For a message that a client wrapped in a bytes field of its request."""
+    return counting_decoder(cls, version)(memoryview(data), 0, USUAL_MAX_ENTRIES)[0]
 
 
 def encode(message: Struct, version: int) -> bytes:

@@ -2,7 +2,8 @@
 
 In the generated code `v` is the view, `o` the offset, `end` the view's size and `n` the length
 just read. A fixed-size read past the end fails by itself; every claimed length is checked
-before it is used.
+before it is used. A counting decoder also takes `room`, the entries that it may still make, and
+returns what is left of that in place of the offset.
 """
 
 import struct
@@ -10,7 +11,7 @@ from typing import Any
 
 from ottla.protocol.schema import Field, Kind, Struct
 from ottla.protocol.source import Source
-from ottla.protocol.wire import FIXED_FORMATS, MAX_STRING_BYTES, UTF8_ERRORS
+from ottla.protocol.wire import BYTES_PER_ENTRY, FIXED_FORMATS, MAX_STRING_BYTES, UTF8_ERRORS
 
 _VALUES = {
     "string": f"str(v[o:e], 'utf-8', {UTF8_ERRORS!r})",
@@ -19,19 +20,27 @@ _VALUES = {
 }
 
 
-def generate_decoder(cls: type[Struct], version: int) -> Any:
+def generate_decoder(cls: type[Struct], version: int, counts: bool = False) -> Any:
     source = _DecoderSource(cls, version)
-    with source.block("def decode(v, o):"):
+    source.counts = counts
+    with source.block(f"def decode(v, o{', room' * counts}):"):
         source.line("end = len(v)")
         with source.block("try:"):
             source.read_struct(cls, "message")
         with source.block("except (IndexError, StructError):"):
             source.line(f"raise MalformedError('{source.title} is cut short') from None")
-        source.line("return message, o")
+        source.line(f"return message, {'room' if counts else 'o'}")
     return source.compile("decode")
 
 
 class _DecoderSource(Source):
+    counts = False
+
+    def _spend(self, entries: str, condition: str = "") -> None:
+        if self.counts:
+            error = f"TooManyEntriesError('{self.title} has too many entries')"
+            self.line(f"if {condition}(room := room - ({entries})) < 0: raise {error}")
+
     def flush(self) -> None:
         if not self.pending:
             return
@@ -61,18 +70,19 @@ class _DecoderSource(Source):
     def _read_tags(self, cls: type[Struct], name: str) -> None:
         self.pending.append(("B", "n"))
         tagged = self.tagged_fields(cls)
-        if not tagged:
+        if not tagged and not self.counts:
             self.step("if n: o = skip_tags(v, o - 1)")
             return
         with self.block("if n:"):
             self.line("n, o = read_varint(v, o - 1)")
+            self._spend("n")
             with self.block("for _ in range(n):"):
                 self.line("tag, o, e = read_tag(v, o)")
                 # As in Java, a known value ends where its type says, whatever size it declared.
                 for index, row in enumerate(tagged):
                     with self.block(f"{'elif' if index else 'if'} tag == {row.tag}:"):
                         self._read_field(cls, row, name)
-                self.line("else: o = e")
+                self.line("else: o = e" if tagged else "o = e")
 
     def _read_field(self, cls: type[Struct], row: Field, owner: str) -> None:
         target, label = f"{owner}.{row.name}", f"{cls.__name__}.{row.name}"
@@ -102,6 +112,8 @@ class _DecoderSource(Source):
             limit = f" <= {MAX_STRING_BYTES}" if kind == "string" and compact else ""
             self.line("e = o + n")
             with self.block(f"if 0 <= n{limit} and e <= end:"):
+                if kind != "records":  # Which are not copied.
+                    self._spend(f"n // {BYTES_PER_ENTRY}", f"n >= {BYTES_PER_ENTRY} and ")
                 self.line(f"{target} = {_VALUES[kind]}")
                 self.line("o = e")
             self._null_or_fail(target, label, nullable)
@@ -112,6 +124,7 @@ class _DecoderSource(Source):
         self._read_length("i", compact)
         size = max(1, self._least_size(kind, compact))
         with self.block(f"if 0 <= n * {size} <= end - o:"):
+            self._spend("n")
             if isinstance(kind, str) and kind in FIXED_FORMATS:
                 # One compiled layout serves every count, so a peer cannot fill a format cache.
                 unpack = self.constant(struct.Struct(">" + FIXED_FORMATS[kind]).iter_unpack)

@@ -3,6 +3,9 @@
 import codecs
 
 MAX_STRING_BYTES = 0x7FFF
+BYTES_PER_ENTRY = 256
+"""A string or bytes field counts as one entry for each so many bytes."""
+MAX_TAGS = 1000
 UTF8_ERRORS = "ottla.replace_as_java"
 FIXED_FORMATS = {
     "bool": "?",
@@ -19,6 +22,10 @@ FIXED_FORMATS = {
 
 class MalformedError(Exception):
     """The peer's fault: these bytes are not the message that they were said to be."""
+
+
+class TooManyEntriesError(MalformedError):
+    """The message would take far more memory than its bytes do."""
 
 
 class EncodeError(ValueError):
@@ -61,6 +68,8 @@ def read_tag(view: memoryview, offset: int) -> tuple[int, int, int]:
 def skip_tags(view: memoryview, offset: int) -> int:
     """Returns the offset after the tagged fields whose count is at `offset`."""
     count, offset = read_varint(view, offset)
+    if count > MAX_TAGS:
+        raise MalformedError(f"it has {count} tagged fields, and the limit is {MAX_TAGS}")
     for _ in range(count):
         offset = read_tag(view, offset)[2]
     return offset

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.group_room import check_group_room
 from ottla.broker.api.needs import (
     GROUP,
     TOPIC,
@@ -106,6 +107,7 @@ async def _heartbeat(
                 if context.access.allows(Operation.DESCRIBE, TOPIC, name)
             )
     shard = await broker.groups.shard_of(group_id)
+    check_group_room(broker, shard, group_id)
     matches = {} if matcher is None else {matcher.text: matcher.topics}
     response = shard.consumers.heartbeats.answer(
         request, context.client_id, f"/{context.client_host}", matches

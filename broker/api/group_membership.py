@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.group_room import check_newcomer_room, warn_of_full_group
 from ottla.broker.api.needs import (
     GROUP,
     Operation,
@@ -43,6 +44,8 @@ async def join_group(
         await broker.groups.catch_up([request.group_id])
     try:
         shard = await broker.groups.shard_of(request.group_id)
+        if not request.member_id:
+            check_newcomer_room(broker, shard, request.group_id)
     except KafkaError as error:
         return join_error(error.code, request.member_id)
     joiner = Joiner(
@@ -53,7 +56,10 @@ async def join_group(
     )
     reply: Reply[JoinGroupResponse] = Reply()
     shard.join(request, joiner, reply)
-    return await reply.wait()
+    response = await reply.wait()
+    if response.error_code == ErrorCode.GROUP_MAX_SIZE_REACHED:
+        warn_of_full_group(broker, shard, request.group_id)
+    return response
 
 
 @handles(SyncGroupRequest, needs=[Whole(Operation.READ, GROUP)])

@@ -3,6 +3,8 @@
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import CLUSTER, TOPIC, TRANSACTIONAL_ID, InHandler, Operation
 from ottla.broker.core import Broker
+from ottla.broker.limits import over_limit
+from ottla.broker.transactions.shard import TransactionShard
 from ottla.broker.transactions.state import Identity
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.init_producer_id import InitProducerIdRequest, InitProducerIdResponse
@@ -49,10 +51,15 @@ async def _init_transactional(
     held = None
     if request.producer_id != -1:
         held = Identity(request.producer_id, request.producer_epoch)
+
+    def step(shard: TransactionShard) -> Identity:
+        most = broker.settings.max_transactional_ids
+        if transactional_id not in shard.transactions and broker.transactions.id_count >= most:
+            raise over_limit("a new transactional id", "max.transactional.ids", most)
+        return shard.init_producer(transactional_id, timeout_ms, held)
+
     try:
-        producer_id, epoch = await broker.transactions.ask(
-            transactional_id, lambda shard: shard.init_producer(transactional_id, timeout_ms, held)
-        )
+        producer_id, epoch = await broker.transactions.ask(transactional_id, step)
     except KafkaError as error:
         if error.code == ErrorCode.PRODUCER_FENCED and version < _FIRST_VERSION_WITH_FENCED:
             return _refusal(ErrorCode.INVALID_PRODUCER_EPOCH)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.group_room import check_group_room
 from ottla.broker.api.needs import (
     GROUP,
     TOPIC,
@@ -106,6 +107,7 @@ async def _store(
             await store_offsets.write(broker.store, broker.groups.mirror, group_id, positions)
             return ErrorCode.NONE
         shard = await broker.groups.shard_of(group_id)
+        check_group_room(broker, shard, group_id)
         shard.admit_commit(
             group_id,
             request.generation_id_or_member_epoch,

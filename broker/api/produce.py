@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import trio
 
+from ottla.broker import pacing
 from ottla.broker.api.dispatch import (
     CloseConnectionError,
     Deferred,
@@ -24,6 +25,7 @@ from ottla.broker.api.needs import (
     Whole,
 )
 from ottla.broker.core import Broker
+from ottla.broker.limits import over_limit
 from ottla.broker.metrics.counters import count_write
 from ottla.broker.replication.partition import Partition
 from ottla.broker.transactions.admission import Admission, NotAdmittedError, admit
@@ -49,6 +51,7 @@ from ottla.protocol.records.batch import (
 )
 from ottla.protocol.records.compression import ZSTD
 from ottla.protocol.records.validation import (
+    InflatesTooFarError,
     RejectedRecordsError,
     TooSlowForLoopError,
     single_batch_header,
@@ -72,7 +75,8 @@ _ERRORS_WITHOUT_LOG_START = (
     ErrorCode.UNSUPPORTED_COMPRESSION_TYPE,
 )
 _NO_RECORDS = memoryview(b"")
-# Each may inflate 128 MiB.
+# Tried first, so that ordinary batches do not queue behind those that inflate a thousandfold.
+_MODEST_INFLATED_BYTES = 16 << 20
 _slow_validations = trio.CapacityLimiter(2)
 
 _Topics = dict[str | bytes, dict[int, memoryview]]
@@ -157,6 +161,8 @@ def _append_all(
                 if admission and partition in admission.refusals:
                     raise admission.refusals[partition]
                 _check_target(request, partition)
+                if header.producer_id >= 0:
+                    _check_producer_room(broker, partition, header.producer_id)
                 now_ms = int(time.time() * 1000)
                 batch, header = validate(records, header, partition.rules, now_ms, False)
                 write.append(partition, batch, header, now_ms, answer)
@@ -164,7 +170,7 @@ def _append_all(
                 write.refuse(name, answer, error, broker.replicas.partitions.get((name, index)))
             except TooSlowForLoopError:
                 slow.append(_Slow(partition, records, header, answer))
-    return _finish_slowly(write, slow) if slow else write.reply()
+    return _finish_slowly(broker, write, slow) if slow else write.reply()
 
 
 async def _produce_in_transaction(
@@ -178,7 +184,9 @@ async def _produce_in_transaction(
                 partition = broker.replicas.get(name, index)
                 partition.check_leader()
                 if name not in INTERNAL_TOPICS:
-                    batches.append((partition, _header_of(records, context.version)))
+                    header = _header_of(records, context.version)
+                    _check_producer_room(broker, partition, header.producer_id)
+                    batches.append((partition, header))
     try:
         admission = await admit(broker, request.transactional_id, context.version, batches)
     except KafkaError as error:
@@ -217,12 +225,34 @@ def _check_target(request: ProduceRequest, partition: Partition) -> None:
     partition.check_leader()
 
 
-async def _finish_slowly(write: "_Write", slow: list[_Slow]) -> Reply:
-    for partition, records, header, answer in slow:
-        now_ms = int(time.time() * 1000)
+def _check_producer_room(broker: Broker, partition: Partition, producer_id: int) -> None:
+    producers, most = partition.log.producers, broker.settings.max_producer_ids_per_partition
+    is_known = producer_id in producers.by_id or producer_id in producers.verifications
+    if not is_known and len(producers.by_id) + len(producers.verifications) >= most:
+        raise over_limit(f"a new producer of {partition}", "max.producer.ids.per.partition", most)
+
+
+async def _validate_in_thread(
+    slow: _Slow, now_ms: int, max_inflated_bytes: int
+) -> tuple[memoryview, BatchHeader]:
+    def within(limit: int) -> tuple[memoryview, BatchHeader]:
+        rules = slow.partition.rules._replace(max_inflated_bytes=limit)
+        return validate(slow.records, slow.header, rules, now_ms, True)
+
+    with contextlib.suppress(InflatesTooFarError):
+        modest = min(max_inflated_bytes, _MODEST_INFLATED_BYTES)
+        return await trio.to_thread.run_sync(within, modest, limiter=_slow_validations)
+    return await trio.to_thread.run_sync(
+        within, max_inflated_bytes, limiter=pacing.large_inflations
+    )
+
+
+async def _finish_slowly(broker: Broker, write: "_Write", slow: list[_Slow]) -> Reply:
+    for each in slow:
+        partition, answer, now_ms = each.partition, each.answer, int(time.time() * 1000)
         try:
-            batch, header = await trio.to_thread.run_sync(
-                validate, records, header, partition.rules, now_ms, True, limiter=_slow_validations
+            batch, header = await _validate_in_thread(
+                each, now_ms, broker.settings.max_inflated_batch_bytes
             )
             write.append(partition, batch, header, now_ms, answer)
         except KafkaError as error:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.group_room import check_group_room
 from ottla.broker.api.needs import (
     GROUP,
     TOPIC,
@@ -98,6 +99,7 @@ async def _store(
         return ErrorCode.INVALID_GROUP_ID
     try:
         shard, transaction = await _verified(broker, request, version >= _FIRST_VERSION_THAT_ADDS)
+        check_group_room(broker, shard, request.group_id)
         shard.admit_transactional_commit(
             request.group_id,
             request.generation_id_or_member_epoch,

@@ -6,7 +6,7 @@ Clients may put anything there: unreadable bytes give None.
 
 from collections.abc import Mapping
 
-from ottla.protocol.codec import MalformedError, decode, encode
+from ottla.protocol.codec import MalformedError, decode_untrusted, encode
 from ottla.protocol.messages.consumer_protocol import (
     ConsumerProtocolAssignment,
     ConsumerProtocolSubscription,
@@ -18,14 +18,14 @@ CONSUMER_PROTOCOL_TYPE = "consumer"
 
 def subscribed_topics(metadata: bytes) -> list[str] | None:
     try:
-        return decode(ConsumerProtocolSubscription, 0, metadata[2:]).topics
+        return decode_untrusted(ConsumerProtocolSubscription, 0, metadata[2:]).topics
     except MalformedError:
         return None
 
 
 def assigned_partitions(assignment: bytes) -> list[tuple[str, int]] | None:
     try:
-        topics = decode(ConsumerProtocolAssignment, 0, assignment[2:]).assigned_partitions
+        topics = decode_untrusted(ConsumerProtocolAssignment, 0, assignment[2:]).assigned_partitions
     except MalformedError:
         return None
     return [(each.topic, index) for each in topics for index in each.partitions]
@@ -33,7 +33,7 @@ def assigned_partitions(assignment: bytes) -> list[tuple[str, int]] | None:
 
 def read_subscription(metadata: bytes) -> ConsumerProtocolSubscription | None:
     try:
-        return decode(ConsumerProtocolSubscription, _version(metadata), metadata[2:])
+        return decode_untrusted(ConsumerProtocolSubscription, _version(metadata), metadata[2:])
     except MalformedError:
         return None
 
@@ -43,7 +43,7 @@ def read_assignment(assignment: bytes) -> ConsumerProtocolAssignment | None:
     if not assignment:
         return ConsumerProtocolAssignment()
     try:
-        return decode(ConsumerProtocolAssignment, 0, assignment[2:])
+        return decode_untrusted(ConsumerProtocolAssignment, 0, assignment[2:])
     except MalformedError:
         return None
 

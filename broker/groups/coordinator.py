@@ -108,6 +108,10 @@ class GroupCoordinator:
             if not runner.error:
                 runner.shard.drop_offsets_of_deleted_topics()
 
+    @property
+    def group_count(self) -> int:
+        return sum(len(runner.shard.groups) for runner in self._runners.values())
+
     def loaded_shard(self, group_id: str) -> GroupShard | None:
         runner = self._runner_of(group_id)
         return None if runner is None or runner.error else runner.shard

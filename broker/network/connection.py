@@ -1,15 +1,17 @@
 """One client's connection: requests in, handlers called, replies out in the same order."""
 
 import logging
+import re
 import socket
 import struct
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from trio import current_time
+from trio import CancelScope, current_time
 from trio.lowlevel import checkpoint, wait_readable
 
 from ottla.broker.api.api_versions import unsupported_version_reply
@@ -24,10 +26,14 @@ from ottla.broker.api.dispatch import (
 )
 from ottla.broker.api.fetch import throttled_fetch
 from ottla.broker.api.guard import guarded
+from ottla.broker.api.needs import CLUSTER, Operation
+from ottla.broker.api.repeats import refusing_repeats
 from ottla.broker.core import Broker
+from ottla.broker.limits import warn_of_limit
 from ottla.broker.log.files import DamagedLogError, SyncFailedError
 from ottla.broker.metrics.counters import LATENCIES, Latencies
-from ottla.broker.network.receiver import BadFrameError, Receiver
+from ottla.broker.network.memory import ORDINARY_BYTES, Budgets, Claim
+from ottla.broker.network.receiver import SMALL_BYTES, BadFrameError, Receiver
 from ottla.broker.network.sender import Sender
 from ottla.broker.quotas.exemptions import is_exempt
 from ottla.broker.quotas.limits import Kind
@@ -37,12 +43,20 @@ from ottla.protocol.framing import parse_request_header, response_header_version
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
 from ottla.protocol.messages.fetch import FetchRequest
 from ottla.protocol.messages.produce import ProduceRequest
+from ottla.protocol.schema import INT32_MAX
 
 logger = logging.getLogger(__name__)
 
 _MAX_QUEUED_BYTES = 256 << 10
 _MAX_DEFERRED = 64
-_REQUESTS_PER_TURN = 256
+_MAX_DEFERRED_ENTRIES = 16_384
+_TURN_S = 0.005
+# About what an entry takes once it is decoded, with its part of the reply.
+_BYTES_PER_ENTRY = 512
+_FEW_ENTRIES = SMALL_BYTES // _BYTES_PER_ENTRY
+_ENTRIES_PER_TURN = 2000
+_BROKER_CLIENT_ID = re.compile(r"broker-[0-9]+(-[a-z]+)?")
+_UNKNOWN = object()
 _REQUEST_START = struct.Struct(">hhi")
 _PRODUCE = ProduceRequest.API_KEY
 _BYTE_QUOTAS = {_PRODUCE: Kind.PRODUCE, FetchRequest.API_KEY: Kind.FETCH}
@@ -55,7 +69,7 @@ class _Plan(NamedTuple):
 
     handler: Handler
     is_flexible: bool
-    decode: Callable[[memoryview, int], tuple[Any, int]]
+    decode: Callable[[memoryview, int, int], tuple[Any, int]]
     encode: Callable[[Any], list[Any]]
     reply_has_tags: int
     latencies: Latencies
@@ -79,10 +93,12 @@ def _make_plan(api_key: int, version: int, is_guarded: bool) -> _Plan | None:
             f"and versions {route.min_version} to {route.max_version} are served"
         )
     handler = route.handlers[version]
+    if is_guarded:
+        handler = guarded(handler, route.needs[version])
     plan = _plans[is_guarded][api_key, version] = _Plan(
-        guarded(handler, route.needs[version]) if is_guarded else handler,
+        refusing_repeats(handler, request_class),
         version >= request_class.FIRST_FLEXIBLE,
-        codec.decoder(request_class, version),
+        codec.counting_decoder(request_class, version),
         codec.encoder(request_class.RESPONSE, version),
         response_header_version(request_class, version),
         LATENCIES[request_class.__name__.removesuffix("Request")],
@@ -91,27 +107,52 @@ def _make_plan(api_key: int, version: int, is_guarded: bool) -> _Plan | None:
 
 
 class Connection:
-    def __init__(self, broker: Broker, sock: socket.socket, listener_name: str, host: str) -> None:
+    def __init__(
+        self, broker: Broker, sock: socket.socket, listener_name: str, host: str, budgets: Budgets
+    ) -> None:
         self._broker = broker
         self._socket = sock
         self._context = RequestContext(listener_name, host)
         self._is_guarded = broker.authorizer is not None
         self._plans = _plans[self._is_guarded]
+        self._known_client_id: object = _UNKNOWN
         self._identify(ANONYMOUS)
         self._receiver = Receiver(sock, broker.settings.socket_request_max_bytes)
-        self._sender = Sender(sock)
+        self._frame_claim = Claim(budgets.frames, self._evict)
+        self._decoded_claim = Claim(budgets.decoded, self._evict)
+        self._reply_claim = Claim(budgets.replies, self._evict)
+        self._max_entries = broker.settings.max_request_entries
+        self._sender = Sender(sock, self._reply_claim)
         self._quotas = broker.quotas
         self._throttle = Throttle(broker.quotas)
         self._deferred: deque[tuple[int, _Plan, Deferred, float]] = deque()
+        self._deferred_entries = 0
         self._began = 0.0
+        self._on_close = ExitStack()
+        self.scope = CancelScope()
+        """Cancel it to end the connection."""
+        self.objection: str | None = None
+        """The limit that ends this connection, unless it turns out to be a broker's."""
         self.idle_since: float | None = time.monotonic()
         """None while a request is being handled."""
 
     async def serve(self) -> None:
         """Whatever goes wrong here ends this connection and no other."""
         try:
+            with self.scope, self._on_close:
+                await self._serve_and_report()
+        finally:
+            self._receiver.close()
+            for claim in self._claims():
+                claim.release()
+
+    async def _serve_and_report(self) -> None:
+        try:
             try:
                 await self._serve()
+            except codec.TooManyEntriesError as error:
+                message = "Closing the connection of %s: %s, as max.request.entries is %d."
+                logger.warning(message, self._peer(), error, self._max_entries)
             except (BadFrameError, CloseConnectionError, codec.MalformedError) as error:
                 logger.warning("Closing the connection of %s: %s.", self._peer(), error)
             await self._settle()
@@ -127,19 +168,42 @@ class Connection:
 
     async def _serve(self) -> None:
         receiver, sender, deferred = self._receiver, self._sender, self._deferred
-        while receiver.receive():
-            handled = 0
+        frame_claim, decoded_claim = self._frame_claim, self._decoded_claim
+        while True:
+            needed, held = receiver.needed, receiver.held_bytes
+            # A size that is only announced gets no memory, and keeps nobody waiting for any.
+            is_granted = (
+                needed > SMALL_BYTES
+                and (held >= SMALL_BYTES or needed <= ORDINARY_BYTES)
+                and frame_claim.try_hold(needed)
+            )
+            if held >= SMALL_BYTES and not is_granted:
+                receiver.release(SMALL_BYTES << 4)
+                await frame_claim.hold(needed)
+                is_granted = True
+            if not receiver.receive(is_granted, not frame_claim.budget.is_tight):
+                return
+            if receiver.footprint > frame_claim.size:
+                frame_claim.hold_anyway(receiver.footprint)
+            frame_claim.note_progress(receiver.held_bytes - held)
+            turn_end = time.perf_counter() + _TURN_S
             while (frame := receiver.next_frame()) is not None:
                 self.idle_since = None
                 await self._handle(frame)
-                handled += 1
-                if len(deferred) >= _MAX_DEFERRED:
+                del frame  # Or it would keep a large buffer alive through the waits below.
+                if deferred and (
+                    len(deferred) >= _MAX_DEFERRED or self._deferred_entries > _MAX_DEFERRED_ENTRIES
+                ):
                     await self._settle()
+                if decoded_claim.size:
+                    decoded_claim.release()
                 if sender.queued_bytes >= _MAX_QUEUED_BYTES:
+                    self._release_buffer()
                     await self._flush()
-                if handled % _REQUESTS_PER_TURN == 0:
+                if self._began > turn_end:
                     await checkpoint()
-            receiver.release()
+                    turn_end = time.perf_counter() + _TURN_S
+            self._release_buffer()
             if deferred and not receiver.may_have_more:
                 await self._settle()
             self.idle_since = time.monotonic()
@@ -163,15 +227,32 @@ class Connection:
             return
         context = self._context
         client_id, offset = parse_request_header(frame, plan.is_flexible)
-        context.client_id, context.version = client_id or "", version
-        if self._quotas.are_set and self._throttle.binds(context.principal, context.client_id):
-            request = self._throttle.stopwatch.call(plan.decode, frame, offset)[0]
+        if client_id != self._known_client_id:
+            self._recognize(client_id)
+        context.version, most = version, self._max_entries
+        is_bound = self._quotas.are_set and self._throttle.binds(
+            context.principal, context.client_id
+        )
+        if is_bound:
+            request, room = self._throttle.stopwatch.call(plan.decode, frame, offset, most)
+        else:
+            request, room = plan.decode(frame, offset, most)
+        if (entries := most - room) > _FEW_ENTRIES:
+            self._deferred_entries += entries
+            if not self._decoded_claim.try_hold(entries * _BYTES_PER_ENTRY):
+                del request  # It waits as bytes, which take far less.
+                await self._decoded_claim.hold(entries * _BYTES_PER_ENTRY)
+                request = plan.decode(frame, offset, most)[0]
+            if entries > _ENTRIES_PER_TURN:
+                await checkpoint()
+        size = len(frame)
+        if api_key != _PRODUCE:
+            frame.release()  # Nothing else points into the buffer, which a wait must not pin.
+        if is_bound:
             if not is_exempt(self._broker.settings, context, request):
-                await self._handle_under_quota(correlation_id, plan, request, len(frame))
+                await self._handle_under_quota(correlation_id, plan, request, size)
                 return
             self._throttle.stopwatch.take_s()
-        else:
-            request = plan.decode(frame, offset)[0]
         reply: Any = plan.handler(self._broker, context, request)
         if type(reply) is CoroutineType:
             reply = await self._finish(reply, api_key)
@@ -186,7 +267,7 @@ class Connection:
 
     async def _finish(self, handling: Coroutine[Any, Any, Reply], api_key: int) -> Reply:
         if api_key != _PRODUCE:  # The one request that points into the buffer.
-            self._receiver.release()
+            self._release_buffer()
         try:
             if self._sender.queued_bytes:
                 await self._sender.flush()
@@ -256,11 +337,12 @@ class Connection:
 
     async def _mute(self, deadline: float, kind: Kind | None) -> None:
         await self._settle()
-        self._receiver.release()
+        self._release_buffer()
         await self._flush()
         await self._throttle.wait(deadline, kind)
 
     async def _settle(self) -> None:
+        self._deferred_entries = 0
         while self._deferred:
             correlation_id, plan, reply, began = self._deferred.popleft()
             if self._sender.queued_bytes and not reply.is_ready():
@@ -274,7 +356,50 @@ class Connection:
         self.idle_since = time.monotonic()
         await self._sender.flush()
 
+    def _release_buffer(self) -> None:
+        receiver, claim = self._receiver, self._frame_claim
+        receiver.release()
+        # What was granted for a frame that is still arriving stays granted.
+        footprint = receiver.footprint
+        claim.hold_anyway(footprint and max(footprint, min(claim.size, receiver.needed)))
+
+    def _claims(self) -> tuple[Claim, ...]:
+        return self._frame_claim, self._decoded_claim, self._reply_claim
+
+    def _evict(self, setting_name: str) -> None:
+        message = (
+            "Closing the connection of %s: it holds memory that others need, and %s is used up."
+        )
+        logger.warning(message, self._peer(), setting_name)
+        self.scope.cancel()
+        # Many others may run before this connection's task does.
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._sender.discard()
+
+    def _recognize(self, client_id: str | None) -> None:
+        """Lifts the limits for a broker. Only ACLs or a listener of their own prove that it is."""
+        context, settings = self._context, self._broker.settings
+        self._known_client_id, context.client_id = client_id, client_id or ""
+        if context.login is not None and not context.login.is_complete:
+            self._known_client_id = _UNKNOWN
+            return
+        is_broker = (
+            context.listener_name == settings.inter_broker_listener_name
+            and _BROKER_CLIENT_ID.fullmatch(context.client_id) is not None
+            and context.access.allows(Operation.CLUSTER_ACTION, CLUSTER)
+        )
+        self._max_entries = INT32_MAX if is_broker else settings.max_request_entries
+        for claim in self._claims():
+            claim.is_exempt = is_broker
+        if is_broker:
+            self.objection = None
+        elif self.objection:
+            warn_of_limit(f"a connection of {self._peer()}", self.objection)
+            raise ConnectionRefusedError(self.objection)
+
     def _identify(self, user: str) -> None:
+        self._known_client_id = _UNKNOWN
         context, authorizer = self._context, self._broker.authorizer
         context.principal = user
         if authorizer is not None:

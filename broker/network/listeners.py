@@ -13,7 +13,10 @@ import trio
 
 from ottla._explained import ExplainedError
 from ottla.broker.core import Broker
+from ottla.broker.limits import warn_of_limit
+from ottla.broker.network.census import Census
 from ottla.broker.network.connection import Connection
+from ottla.broker.network.memory import Budgets
 from ottla.broker.settings import BrokerSettings, Listener
 from ottla.broker.settings.security import for_listener
 
@@ -73,26 +76,50 @@ def warn_of_open_listeners(settings: BrokerSettings, listeners: list[BoundListen
 async def accept_connections(
     broker: Broker, listeners: list[BoundListener], secured: Mapping[str, "ListenerSecurity"]
 ) -> None:
-    scopes: dict[Connection, trio.CancelScope] = {}
+    budgets, census = Budgets(broker.settings), Census()
+    connections: set[Connection] = set()
+    on_trial: list[Connection] = []
 
-    async def serve(sock: socket.socket, listener_name: str, host: str) -> None:
-        if listener_name in secured:
-            from ottla.broker.network.secured import SecuredConnection
+    def connect(sock: socket.socket, name: str, host: str) -> Connection:
+        if name not in secured:
+            return Connection(broker, sock, name, host, budgets)
+        from ottla.broker.network.secured import SecuredConnection
 
-            security = secured[listener_name]
-            connection: Connection = SecuredConnection(broker, sock, listener_name, host, security)
-        else:
-            connection = Connection(broker, sock, listener_name, host)
+        return SecuredConnection(broker, sock, name, host, budgets, secured[name])
+
+    async def serve(connection: Connection, sock: socket.socket, counted_host: str | None) -> None:
         try:
-            with sock, scopes.setdefault(connection, trio.CancelScope()):
+            with sock:
                 await connection.serve()
         finally:
-            del scopes[connection]
+            connections.remove(connection)
+            if counted_host is not None:
+                census.remove(counted_host)
+
+    def put_on_trial(connection: Connection, host: str, objection: str) -> None:
+        """It may be a broker's, which its first request will tell."""
+        connection.objection = objection
+        on_trial[:] = [each for each in on_trial if each.objection and each in connections]
+        on_trial.append(connection)
+        if len(on_trial) > census.most_on_trial:
+            warn_of_limit(f"a connection before that of {host}", objection)
+            on_trial.pop(0).scope.cancel()
 
     async def accept(listener: Listener, listening: socket.socket) -> None:
         while True:
             sock, host = await _accept(listening)
-            nursery.start_soon(serve, sock, listener.name, host)
+            objection = census.objection_to(host, broker.settings)
+            if objection and listener.name != broker.settings.inter_broker_listener_name:
+                warn_of_limit(f"a connection of {host}", objection)
+                sock.close()
+                continue
+            connection = connect(sock, listener.name, host)
+            connections.add(connection)
+            if objection:
+                put_on_trial(connection, host, objection)
+            else:
+                census.add(host)
+            nursery.start_soon(serve, connection, sock, None if objection else host)
 
     async with trio.open_nursery() as nursery:
         for listener, listening in listeners:
@@ -101,9 +128,10 @@ async def accept_connections(
         while max_idle_s >= 0:
             await trio.sleep(min(max(max_idle_s / 4, _ACCEPT_RETRY_S), _MAX_IDLE_CHECK_S))
             oldest = time.monotonic() - max_idle_s
-            for connection, scope in scopes.items():
+            for connection in connections:
                 if connection.idle_since is not None and connection.idle_since < oldest:
-                    scope.cancel()
+                    logger.debug("Closing a connection after connections.max.idle.ms.")
+                    connection.scope.cancel()
 
 
 async def _accept(listening: socket.socket) -> tuple[socket.socket, str]:

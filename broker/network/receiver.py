@@ -4,13 +4,17 @@ import mmap
 import struct
 from typing import Protocol
 
+SMALL_BYTES = 32 << 10
+"""What any connection may hold, however short memory is."""
+
 _POOLED_BYTES = 2 << 20
 _POOL_SIZE = 16
 _READ_AHEAD_BYTES = 256 << 10
 _PAST_FRAME_BYTES = 4096
 _frame_size = struct.Struct(">i").unpack_from
 
-_pool: list[memoryview] = []
+_pool: list[tuple[memoryview, int]] = []
+"""Buffers, and how much of each has ever been written."""
 _NO_BUFFER = memoryview(b"")
 
 
@@ -38,10 +42,11 @@ class Receiver:
         "_keeps_buffer",
         "_limit_name",
         "_max_bytes",
-        "_needed",
         "_socket",
         "_start",
+        "footprint",
         "may_have_more",
+        "needed",
     )
 
     def __init__(self, sock: Source, max_frame_bytes: int, keeps_buffer: bool = False) -> None:
@@ -51,34 +56,49 @@ class Receiver:
         """For a steady flow of large frames, where fresh pages would cost more than the copying."""
         self._buffer = _NO_BUFFER
         self._start = self._end = 0
-        self._needed = 0
+        self.footprint = 0
+        """The pages of its buffer that have been written, in bytes."""
+        self.needed = 0
         """The size, with its prefix, of the frame that is partly here."""
         self.may_have_more = True
 
     def limit(self, setting_name: str, max_frame_bytes: int) -> None:
         self._limit_name, self._max_bytes = setting_name, max_frame_bytes
 
-    def receive(self) -> bool:
-        """Reads what has arrived, which overwrites earlier frames. False at the stream's end."""
+    @property
+    def held_bytes(self) -> int:
+        return self._end - self._start
+
+    def receive(self, takes_whole_frame: bool = True, reads_ahead: bool = True) -> bool:
+        """Reads what has arrived, which overwrites earlier frames. False at the stream's end.
+
+        With neither option, it must hold less than `SMALL_BYTES`, and takes no more than that.
+        """
         held = self._end - self._start
-        buffer = self._buffer
-        if buffer is _NO_BUFFER:
-            buffer = _pool.pop() if _pool else _new_buffer(_POOLED_BYTES)
-        elif self._needed > len(buffer):
-            buffer = _new_buffer(self._needed * (2 if self._keeps_buffer else 1))
-            buffer[:held] = self._buffer[self._start : self._end]
-            self._give_back()
+        buffer, needed = self._buffer, self.needed if takes_whole_frame else 0
+        if needed > len(buffer) or len(buffer) < _POOLED_BYTES:
+            if needed > _POOLED_BYTES:
+                buffer, touched = _new_buffer(needed * (2 if self._keeps_buffer else 1)), 0
+            else:
+                buffer, touched = _pool.pop() if _pool else (_new_buffer(_POOLED_BYTES), 0)
+            if self._buffer is not _NO_BUFFER:
+                buffer[:held] = self._buffer[self._start : self._end]
+                self._give_back()
+            self.footprint = touched
         elif self._start:
             buffer[:held] = buffer[self._start : self._end]
         self._buffer, self._start, self._end = buffer, 0, held
         # Stopping just past a large frame leaves little of the next one to be moved.
-        room = buffer[held : max(self._needed + _PAST_FRAME_BYTES, _READ_AHEAD_BYTES)]
+        least = _READ_AHEAD_BYTES if reads_ahead else SMALL_BYTES
+        room = buffer[held : max(needed + _PAST_FRAME_BYTES, least)]
         try:
             count = self._socket.recv_into(room)
         except BlockingIOError:
             self.may_have_more = False
             return True
-        self._end = held + count
+        self._end = end = held + count
+        if end > self.footprint:
+            self.footprint = end
         self.may_have_more = count == len(room)
         return count > 0
 
@@ -86,7 +106,7 @@ class Receiver:
         """Valid until the next `receive` or `release`."""
         start = self._start + 4
         if start > self._end:
-            self._needed = 0
+            self.needed = 0
             return None
         (size,) = _frame_size(self._buffer, self._start)
         if not 0 <= size <= self._max_bytes:
@@ -95,19 +115,31 @@ class Receiver:
                 f"{self._max_bytes}. Is it a Kafka client, and without TLS?"
             )
         if start + size > self._end:
-            self._needed = size + 4
+            self.needed = size + 4
             return None
         self._start = start + size
         return self._buffer[start : start + size]
 
-    def release(self) -> None:
-        """Lets others use the buffer, unless it holds bytes that are still to be read."""
-        if self._start == self._end:
-            if not self._keeps_buffer:
-                self._give_back()
-            self._start = self._end = self._needed = 0
+    def release(self, most_moved_bytes: int = SMALL_BYTES - 1) -> None:
+        """Lets others use the buffer, unless it holds many bytes that are still to be read."""
+        held = self._end - self._start
+        if not held:
+            self._start = self._end = self.needed = 0
+        if self._keeps_buffer or held > most_moved_bytes:
+            return
+        if not held:
+            self._give_back()
+        elif len(self._buffer) >= _POOLED_BYTES:
+            rest = memoryview(bytearray(self._buffer[self._start : self._end]))
+            self._give_back()
+            self._buffer, self._start, self._end = rest, 0, held
+
+    def close(self) -> None:
+        """Frees the buffer now, and not when the garbage collector next runs."""
+        self._buffer = _NO_BUFFER
+        self._start = self._end = self.footprint = 0
 
     def _give_back(self) -> None:
         if len(self._buffer) == _POOLED_BYTES and len(_pool) < _POOL_SIZE:
-            _pool.append(self._buffer)
-        self._buffer = _NO_BUFFER
+            _pool.append((self._buffer, self.footprint))
+        self._buffer, self.footprint = _NO_BUFFER, 0

@@ -9,6 +9,7 @@ import trio
 from ottla.broker.api.dispatch import CloseConnectionError
 from ottla.broker.core import Broker
 from ottla.broker.network.connection import Connection
+from ottla.broker.network.memory import Budgets
 from ottla.broker.network.receiver import Receiver
 from ottla.broker.security.login import Login
 from ottla.broker.security.setup import ListenerSecurity
@@ -25,9 +26,10 @@ class SecuredConnection(Connection):
         sock: socket.socket,
         listener_name: str,
         host: str,
+        budgets: Budgets,
         security: ListenerSecurity,
     ) -> None:
-        super().__init__(broker, sock, listener_name, host)
+        super().__init__(broker, sock, listener_name, host, budgets)
         self._security = security
         self._failure: str | None = None
         self._failure_delay_s = broker.settings.connection_failed_authentication_delay_ms / 1000
@@ -72,7 +74,8 @@ class SecuredConnection(Connection):
         except TlsError as error:
             raise AuthenticationError(f"TLS failed, as {error}") from None
         self._receiver = Receiver(stream, self._broker.settings.socket_request_max_bytes)
-        self._sender = TlsSender(self._socket, stream)
+        self._sender = TlsSender(self._socket, stream, self._reply_claim)
+        self._on_close.callback(stream.close)
         if rules and (certificate := stream.session.getpeercert(binary_form=True)):
             self._identify(rules.user_of(certificate))
 

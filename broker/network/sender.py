@@ -10,17 +10,25 @@ from typing import Any
 from trio.lowlevel import checkpoint, wait_writable
 
 from ottla.broker.log.files import Region
+from ottla.broker.network.memory import Claim
 
 # Below this, reading the bytes and sending them with their neighbours is cheaper.
 SENDFILE_BYTES = 64 << 10
 _COALESCE_BYTES = 256 << 10
+_LARGE_BYTES = 1 << 20
+_TIGHT_COALESCE_BYTES = 16 << 10
+_BYTES_PER_PART = 128
 _BYTES_PER_TURN = 4 << 20
 _MORE: int = getattr(socket, "MSG_MORE", 0)
 _classic_head = struct.Struct(">ii").pack
 _flexible_head = struct.Struct(">iix").pack
 
+Wait = Callable[[socket.socket], Awaitable[None]]
 
-async def send_all(sock: socket.socket, data: bytes | memoryview, flags: int = 0) -> None:
+
+async def send_all(
+    sock: socket.socket, data: bytes | memoryview, flags: int = 0, wait: Wait = wait_writable
+) -> None:
     while data:
         try:
             sent = sock.send(data, flags)
@@ -29,15 +37,29 @@ async def send_all(sock: socket.socket, data: bytes | memoryview, flags: int = 0
         if sent == len(data):
             return
         data = memoryview(data)[sent:]
-        await wait_writable(sock)
+        await wait(sock)
 
 
 class Sender:
-    __slots__ = ("_parts", "_send", "_socket", "queued_bytes")
+    __slots__ = (
+        "_chunk_bytes",
+        "_claim",
+        "_flushing",
+        "_flushing_bytes",
+        "_large",
+        "_parts",
+        "_send",
+        "_socket",
+        "queued_bytes",
+    )
 
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, claim: Claim) -> None:
         self._socket = sock
-        self._send: Callable[[bytes, int], Awaitable[None]] = partial(send_all, sock)
+        self._claim = claim
+        self._send: Callable[[bytes, int, Wait], Awaitable[None]] = partial(send_all, sock)
+        self._flushing: list[Any] = []
+        self._large = b""
+        self._flushing_bytes = self._chunk_bytes = 0
         self._parts: list[Any] = []
         self.queued_bytes = 0
 
@@ -53,28 +75,67 @@ class Sender:
 
     async def flush(self) -> None:
         """Waits for a slow reader, holding no more of its records in memory than one chunk."""
-        parts, self._parts, self.queued_bytes = self._parts, [], 0
+        self._flushing, self._parts, self.queued_bytes = self._parts, [], 0
         chunk: list[Any] = []
-        chunk_bytes = turn_bytes = 0
-        for part in parts:
-            if type(part) is not Region:
-                chunk.append(part)
-                continue
-            if part.size >= SENDFILE_BYTES:
-                await self._send(b"".join(chunk), _MORE)
-                await self._send_file(part)
-                chunk, chunk_bytes = [], 0
-            else:
-                chunk.append(part.read())
-                chunk_bytes += part.size
-                if chunk_bytes >= _COALESCE_BYTES:
-                    await self._send(b"".join(chunk), 0)
-                    chunk, chunk_bytes = [], 0
-            turn_bytes += part.size
-            if turn_bytes >= _BYTES_PER_TURN:
-                turn_bytes = 0
-                await checkpoint()
-        await self._send(b"".join(chunk), 0)
+        read_bytes = turn_bytes = 0
+        try:
+            for part in self._flushing:
+                if type(part) is not Region:
+                    chunk.append(part)
+                    continue
+                if part.size >= SENDFILE_BYTES:
+                    await self._send_chunk(chunk, _MORE)
+                    read_bytes = self._chunk_bytes = 0
+                    await self._send_file(part)
+                else:
+                    chunk.append(part.read())
+                    read_bytes += part.size
+                    if read_bytes >= _COALESCE_BYTES or (
+                        read_bytes >= _TIGHT_COALESCE_BYTES and self._claim.budget.is_tight
+                    ):
+                        await self._send_chunk(chunk, 0)
+                        read_bytes = 0
+                turn_bytes += part.size
+                if turn_bytes >= _BYTES_PER_TURN:
+                    turn_bytes = 0
+                    await checkpoint()
+            part = None  # Or `discard` could not free it.
+            await self._send_chunk(chunk, 0)
+        finally:
+            self.discard()
+            if self._flushing_bytes:
+                self._flushing_bytes = 0
+                self._claim.release()
+
+    def discard(self) -> None:
+        """Frees what is being sent, even while `flush` waits."""
+        self._flushing.clear()
+        self._large = b""
+
+    def _send_chunk(self, chunk: list[Any], flags: int) -> Awaitable[None]:
+        data = b"".join(chunk)
+        chunk.clear()
+        self._chunk_bytes = len(data)
+        if len(data) < _LARGE_BYTES:
+            return self._send(data, flags, self._wait_for_reader)
+        self._large = data
+        return self._send_large(flags)
+
+    async def _send_large(self, flags: int) -> None:
+        for start in range(0, len(self._large), _COALESCE_BYTES):
+            piece = self._large[start : start + _COALESCE_BYTES]
+            await self._send(piece, flags, self._wait_for_reader)
+        self._large = b""
+
+    async def _wait_for_reader(self, sock: socket.socket) -> None:
+        """Only a reply that has to wait is counted against the broker's memory."""
+        if not self._flushing_bytes:
+            self._flushing_bytes = sum(
+                _BYTES_PER_PART + (0 if type(part) is Region else len(part))
+                for part in self._flushing
+            )
+        self._claim.hold_by_force(self._flushing_bytes + self._chunk_bytes)
+        await wait_writable(sock)
 
     async def _send_file(self, region: Region) -> None:
         position, end = region.position, region.position + region.size
@@ -89,4 +150,4 @@ class Sender:
                 position += sent
                 if position == end:
                     return
-            await wait_writable(self._socket)
+            await self._wait_for_reader(self._socket)

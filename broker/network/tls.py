@@ -8,18 +8,24 @@ import contextlib
 import os
 import socket
 import ssl
+import weakref
 
-from trio.lowlevel import wait_readable
+from trio.lowlevel import wait_readable, wait_writable
 
 from ottla.broker.log.files import Region
-from ottla.broker.network.sender import Sender, send_all
+from ottla.broker.network.memory import Claim
+from ottla.broker.network.sender import Sender, Wait, send_all
 from ottla.protocol.security.tls import explain_tls_failure
 
 # Large enough to make system calls rare, and small enough to stay in the processor's cache.
 _STEP_BYTES = 256 << 10
+# OpenSSL never shrinks a stream's buffers, so only so many clients at a time get such steps.
+_MOST_WIDE_STREAMS = 64
+_NARROW_STEP_BYTES = 32 << 10
 _MAX_HANDSHAKE_BYTES = 256 << 10
 # Shared, as it is emptied before anything else runs.
 _scratch = memoryview(bytearray(_STEP_BYTES))
+_wide_streams: "weakref.WeakSet[TlsStream]" = weakref.WeakSet()
 
 
 class TlsError(ConnectionError):
@@ -27,13 +33,24 @@ class TlsError(ConnectionError):
 
 
 class TlsStream:
-    __slots__ = ("_incoming", "_outgoing", "_socket", "session")
+    __slots__ = ("__weakref__", "_incoming", "_outgoing", "_socket", "_step", "session")
 
     def __init__(self, sock: socket.socket, context: ssl.SSLContext, host: str | None) -> None:
         """`host` is the server's name, or None for the server itself."""
         self._socket = sock
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.session = context.wrap_bio(self._incoming, self._outgoing, host is None, host)
+        self._step = _NARROW_STEP_BYTES if host is None else _STEP_BYTES
+
+    def step_for(self, size: int) -> int:
+        """How many of these bytes to pass through at once."""
+        if self._step < min(size, _STEP_BYTES) and len(_wide_streams) < _MOST_WIDE_STREAMS:
+            _wide_streams.add(self)
+            self._step = _STEP_BYTES
+        return min(size, self._step)
+
+    def close(self) -> None:
+        _wide_streams.discard(self)
 
     async def shake_hands(self) -> None:
         received = 0
@@ -59,14 +76,15 @@ class TlsStream:
     def recv_into(self, room: memoryview) -> int:
         """Like a socket's. If it leaves room, only the socket's being readable brings more."""
         session, incoming = self.session, self._incoming
-        filled, size, pulled = 0, len(room), _STEP_BYTES
+        filled, size, step = 0, len(room), self._step
+        pulled = step
         # Records that carry little or nothing must not keep the loop to themselves.
-        pulls_left = size // _STEP_BYTES + 2
+        pulls_left = size // step + 2
         while filled < size:
             if not (incoming.pending or session.pending()):
                 try:
                     # A short read emptied the socket a moment ago.
-                    if pulled < _STEP_BYTES or not pulls_left:
+                    if pulled < step or not pulls_left:
                         raise BlockingIOError
                     pulls_left -= 1
                     if not (pulled := self._pull()):
@@ -86,25 +104,29 @@ class TlsStream:
             if not count:
                 break
             filled += count
+        if filled >= step:
+            self.step_for(size)
         return filled
 
-    async def send_all(self, data: bytes | memoryview, more_follows: int = 0) -> None:
-        """Up to `_STEP_BYTES` of the data are encrypted before anything else runs."""
-        unsent, outgoing = memoryview(data), self._outgoing
+    async def send_all(
+        self, data: bytes | memoryview, more_follows: int = 0, wait: Wait = wait_writable
+    ) -> None:
+        """One step of the data is encrypted before anything else runs."""
+        unsent, outgoing, size = memoryview(data), self._outgoing, self.step_for(len(data))
         while unsent:
-            step, unsent = unsent[:_STEP_BYTES], unsent[_STEP_BYTES:]
+            step, unsent = unsent[:size], unsent[size:]
             try:
                 while step:
                     step = step[self.session.write(step) :]
             except ssl.SSLError as error:
                 raise TlsError(explain_tls_failure(error)) from None
-            if outgoing.pending >= _STEP_BYTES:
-                await send_all(self._socket, outgoing.read())
+            if outgoing.pending >= self._step:
+                await send_all(self._socket, outgoing.read(), 0, wait)
         if outgoing.pending and not more_follows:
-            await send_all(self._socket, outgoing.read())
+            await send_all(self._socket, outgoing.read(), 0, wait)
 
     def _pull(self) -> int:
-        count = self._socket.recv_into(_scratch)
+        count = self._socket.recv_into(_scratch, self._step)
         self._incoming.write(_scratch[:count])
         return count
 
@@ -114,16 +136,17 @@ class TlsSender(Sender):
 
     __slots__ = ("_stream",)
 
-    def __init__(self, sock: socket.socket, stream: TlsStream) -> None:
-        super().__init__(sock)
+    def __init__(self, sock: socket.socket, stream: TlsStream, claim: Claim) -> None:
+        super().__init__(sock, claim)
         self._stream = stream
         self._send = stream.send_all
 
     async def _send_file(self, region: Region) -> None:
         position, end = region.position, region.position + region.size
         while position < end:
-            count = os.preadv(region.handle(), [_scratch[: end - position]], position)
+            room = _scratch[: self._stream.step_for(end - position)]
+            count = os.preadv(region.handle(), [room], position)
             if not count:
                 raise FileNotFoundError("a segment ended before its records were sent")
             position += count
-            await self._stream.send_all(_scratch[:count], more_follows=True)
+            await self._stream.send_all(_scratch[:count], True, self._wait_for_reader)

@@ -18,6 +18,7 @@ from ottla.broker.settings.declaration import (
 from ottla.broker.settings.listeners import (
     Listener,
     advertise,
+    are_connection_overrides,
     check_listeners,
     parse_listeners,
     parse_protocol_map,
@@ -38,6 +39,7 @@ from ottla.broker.settings.values import (
     int64,
     render,
 )
+from ottla.protocol.codec import USUAL_MAX_ENTRIES
 from ottla.protocol.security.client import SECURITY_PROTOCOLS
 
 logger = logging.getLogger(__name__)
@@ -151,6 +153,9 @@ class BrokerSettings(SecuritySettings):
     max_incremental_fetch_session_cache_slots: int = declare(
         int32(0), 1000, "Most fetch sessions that are kept for consumers."
     )
+    max_incremental_fetch_session_cache_partitions: int = declare(
+        int32(0), 200_000, "Not Kafka's: most partitions in all of those together."
+    )
 
     num_partitions: int = declare(int32(1), 1, "Partitions of a topic created without a count.")
     default_replication_factor: int = declare(
@@ -175,6 +180,54 @@ class BrokerSettings(SecuritySettings):
     )
     connections_max_idle_ms: int = declare(
         int64(), 600_000, "Idle time after which a connection is closed; negative is never."
+    )
+    max_connections: int = declare(
+        int32(0), 10_000, "Most connections of clients; any more are closed.", live=True
+    )
+    max_connections_per_ip: int = declare(
+        int32(0), INT_MAX, "Most connections from one address.", live=True
+    )
+    max_connections_per_ip_overrides: str = declare(
+        STRING.only(are_connection_overrides, "a list of IP_ADDRESS:COUNT"),
+        "",
+        "Addresses that have another limit.",
+        live=True,
+    )
+    queued_max_request_bytes: int = declare(
+        int64(),
+        256 << 20,
+        "Memory for requests that are arriving, and half as much again for decoded ones. "
+        "-1 is no limit.",
+    )
+    queued_max_response_bytes: int = declare(
+        int64(), 256 << 20, "Not Kafka's: memory for replies that wait to be read. -1 is no limit."
+    )
+    max_request_entries: int = declare(
+        int32(100),
+        USUAL_MAX_ENTRIES,
+        "Not Kafka's: most array elements in a request. Each 256 bytes of a field other than "
+        "records count as one.",
+    )
+    max_inflated_batch_bytes: int = declare(
+        int32(4 << 20, 128 << 20),
+        128 << 20,
+        "Not Kafka's: most that a produced batch may inflate to.",
+        live=True,
+    )
+    max_partitions: int = declare(
+        int32(1), 100_000, "Not Kafka's: most partitions in the cluster. The controller's counts."
+    )
+    max_groups: int = declare(
+        int32(1), 100_000, "Not Kafka's: most groups that this broker coordinates.", live=True
+    )
+    max_transactional_ids: int = declare(
+        int32(1),
+        1_000_000,
+        "Not Kafka's: most transactional ids that this broker coordinates.",
+        live=True,
+    )
+    max_producer_ids_per_partition: int = declare(
+        int32(1), 100_000, "Not Kafka's: most producer ids that a partition remembers.", live=True
     )
     fetch_max_bytes: int = declare(int32(1024), 55 << 20, "Most record bytes in a Fetch reply.")
     max_request_partition_size_limit: int = declare(
@@ -206,7 +259,7 @@ class BrokerSettings(SecuritySettings):
     group_max_session_timeout_ms: int = declare(
         int32(), 1_800_000, "Longest session timeout that a member may ask for."
     )
-    group_max_size: int = declare(int32(1), INT_MAX, "Most members in a classic group.")
+    group_max_size: int = declare(int32(1), 10_000, "Most members in a classic group.")
     group_consumer_session_timeout_ms: int = declare(
         int32(1), 45_000, "Silence after which a consumer group drops a member."
     )
@@ -234,7 +287,7 @@ class BrokerSettings(SecuritySettings):
     group_consumer_max_assignment_interval_ms: int = declare(
         int32(0), 15_000, "Most consumer.assignment.interval.ms that a group may have."
     )
-    group_consumer_max_size: int = declare(int32(1), INT_MAX, "Most members in a consumer group.")
+    group_consumer_max_size: int = declare(int32(1), 10_000, "Most members in a consumer group.")
     group_consumer_assignors: tuple[str, ...] = declare(
         any_of("uniform", "range").only(bool, "one or both of: uniform, range"),
         ("uniform", "range"),

@@ -3,6 +3,8 @@
 import re
 import socket
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from ottla.broker.settings.declaration import InvalidValueError
@@ -68,6 +70,24 @@ def parse_protocol_map(text: str) -> dict[str, str]:
             )
         protocols[name] = protocol
     return protocols
+
+
+@lru_cache(maxsize=4)
+def connection_overrides(text: str) -> Mapping[str, int]:
+    """Reads ADDRESS:COUNT,... Raises ValueError."""
+    pairs = (entry.strip().rpartition(":") for entry in text.split(",") if entry.strip())
+    counts = {str(ip_address(host.strip("[] "))): int(count) for host, _, count in pairs}
+    if any(count < 0 for count in counts.values()):
+        raise ValueError
+    return counts
+
+
+def are_connection_overrides(text: str) -> bool:
+    try:
+        connection_overrides(text)
+    except ValueError:
+        return False
+    return True
 
 
 def join_listeners(listeners: Iterable[Listener]) -> str:

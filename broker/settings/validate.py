@@ -9,7 +9,7 @@ from ottla.broker.settings.group import GroupSettings, group_limits
 from ottla.broker.settings.security import listener_setting
 from ottla.broker.settings.spelling import nearest
 from ottla.broker.settings.topic import TopicSettings
-from ottla.broker.settings.values import DOUBLE, LIST, STRING, int32, int64
+from ottla.broker.settings.values import DOUBLE, LIST, int32, int64
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 # DescribeConfigs cannot carry a longer string.
@@ -33,12 +33,7 @@ KAFKA_ONLY: Mapping[str, Setting] = {
             int64(0),
             "replica.alter.log.dirs.io.max.bytes.per.second",
         ),
-        (
-            "connections are not limited",
-            int32(0),
-            "max.connections max.connections.per.ip max.connection.creation.rate",
-        ),
-        ("connections are not limited", STRING, "max.connections.per.ip.overrides"),
+        ("only the number of connections is limited", int32(0), "max.connection.creation.rate"),
         ("Java classes cannot be loaded", LIST, "metric.reporters"),
     )
     for name in names.split()

@@ -54,6 +54,10 @@ class TransactionCoordinator:
             )
             broker.host.nursery.start_soon(runner.run)
 
+    @property
+    def id_count(self) -> int:
+        return sum(runner.id_count for runner in self._runners.values())
+
     def on_metadata_changed(self) -> None:
         self._couriers.drop_departed()
         self._delivery.on_metadata_changed()

@@ -62,6 +62,10 @@ class ShardRunner:
         self._scope = trio.CancelScope()
         self._has_warned = False
 
+    @property
+    def id_count(self) -> int:
+        return len(self._shard.transactions)
+
     async def run(self) -> None:
         with self._scope:
             try:

@@ -3,7 +3,7 @@
 import mmap
 import struct
 import threading
-from typing import Any
+from typing import Any, cast
 
 import cramjam
 
@@ -37,6 +37,16 @@ class InflatedTooLargeError(ValueError):
 def decompress(codec: int, data: bytes | memoryview, limit: int) -> memoryview:
     """Inflates to at most `limit` bytes. This thread's next call may overwrite the result."""
     out = _output_buffer(limit)
+    try:
+        return _decompress_into(codec, data, out)
+    except ValueError:
+        if limit > SMALL_INFLATED_BYTES:
+            # The error's traceback may keep the buffer until the garbage collector next runs.
+            cast(mmap.mmap, out.obj).madvise(mmap.MADV_DONTNEED)
+        raise
+
+
+def _decompress_into(codec: int, data: bytes | memoryview, out: memoryview) -> memoryview:
     try:
         if codec == SNAPPY:
             return out[: _inflate_snappy(memoryview(data), out)]

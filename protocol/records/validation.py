@@ -38,6 +38,7 @@ class BatchRules(NamedTuple):
     codec: int | None = None
     """None keeps the producer's."""
     codec_level: int | None = None
+    max_inflated_bytes: int = compression.MAX_INFLATED_BYTES
 
 
 class RejectedRecordsError(KafkaError):
@@ -46,6 +47,14 @@ class RejectedRecordsError(KafkaError):
     def __init__(self, code: ErrorCode, message: str, culprits: list[tuple[int, str]]) -> None:
         super().__init__(code, message)
         self.culprits = culprits
+
+
+class InflatesTooFarError(KafkaError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(
+            ErrorCode.MESSAGE_TOO_LARGE,
+            f"The batch inflates to more than max.inflated.batch.bytes, which is {limit}.",
+        )
 
 
 class TooSlowForLoopError(Exception):
@@ -83,7 +92,7 @@ def validate(
     codec = attributes & CODEC_MASK
     body = batch[HEADER_BYTES:]
     if codec:
-        body = _inflate(codec, body, may_block)
+        body = _inflate(codec, body, rules, may_block)
 
     bad, least, greatest, keyless, misnumbered = scan(
         body, header.record_count, header.base_timestamp
@@ -161,18 +170,16 @@ def _check_header(batch: memoryview, header: BatchHeader, rules: BatchRules) -> 
         raise _invalid(f"The batch has a producer id but sequence {header.base_sequence}.")
 
 
-def _inflate(codec: int, body: memoryview, may_block: bool) -> memoryview:
+def _inflate(codec: int, body: memoryview, rules: BatchRules, may_block: bool) -> memoryview:
     if codec > compression.ZSTD:
         raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, f"Unknown compression type {codec}.")
-    limit = compression.MAX_INFLATED_BYTES if may_block else compression.SMALL_INFLATED_BYTES
+    limit = rules.max_inflated_bytes if may_block else compression.SMALL_INFLATED_BYTES
     try:
         return compression.decompress(codec, body, limit)
     except compression.InflatedTooLargeError:
         if not may_block:
             raise TooSlowForLoopError from None
-        raise KafkaError(
-            ErrorCode.MESSAGE_TOO_LARGE, f"The batch inflates to more than {limit} bytes."
-        ) from None
+        raise InflatesTooFarError(limit) from None
     except compression.CorruptStreamError as error:
         name = compression.CODEC_NAMES[codec]
         raise _invalid(f"The batch's {name} stream is broken: {error}.") from None

@@ -135,7 +135,7 @@ def test_records_pass_through_untouched_between_joined_parts(version, count):
         (1, "818080808000", "varint"),
         (1, "8180808010", "varint"),
         (1, "01 01 01 00", "blob is null"),
-        (1, "01 01 01 01 ffffffff07", "cut short"),
+        (1, "01 01 01 01 ffffffff07", "tagged fields"),
         (1, "01 01 01 01 01 00 ffffffff07", "tagged field 0 claims"),
     ],
 )

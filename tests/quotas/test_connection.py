@@ -9,6 +9,7 @@ import trio
 from compat_tests.wire.batches import build
 from compat_tests.wire.client import FETCH, PRODUCE, Topic, fetch_request, produce_request
 from ottla.broker.network.connection import Connection
+from ottla.broker.network.memory import Budgets
 from ottla.controller import wire
 from ottla.controller.commands import AllocateProducerIds
 from ottla.protocol.framing import decode_response, encode_request
@@ -23,7 +24,9 @@ class Caller:
         ours, theirs = socket.socketpair()
         theirs.setblocking(False)
         self._stream = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
-        connection = Connection(cluster[CONTROLLER], theirs, listener_name, "127.0.0.1")
+        broker = cluster[CONTROLLER]
+        budgets = Budgets(broker.settings)
+        connection = Connection(broker, theirs, listener_name, "127.0.0.1", budgets)
 
         async def serve():
             with ours, theirs, contextlib.closing(self._stream.socket):

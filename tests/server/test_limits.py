@@ -50,12 +50,26 @@ def test_many_more_partitions_than_open_files(serve, connect):
     assert found == [[b"%d" % index] * 2 for index in range(200)]
 
 
-def test_broker_outlives_more_connections_than_open_files(serve, connect):
+def test_more_connections_than_open_files_leave_files_for_the_logs(serve, connect):
     server = serve(command=with_open_files(64), socket_listen_backlog_size=200)
+    first = connect(server)
+    first.new_topic()
+    for _ in range(100):
+        connect(server)
+    wait_until(lambda: "64 open files (ulimit -n)" in server.stderr, "the refusal")
+    topic = first.new_topic({"flush.messages": 1})
+    first.append(topic, build(b"stored"))
+    assert first.values(topic) == [b"stored"]
+    server.stop()
+
+
+def test_broker_outlives_running_out_of_files(serve, connect):
+    server = serve(socket_listen_backlog_size=200)
     first = connect(server)
     topic = first.new_topic()
     first.append(topic, build(b"before"))
-    crowd = [connect(server) for _ in range(80)]
+    psutil.Process(server.pid).rlimit(psutil.RLIMIT_NOFILE, (64, 64))
+    crowd = [connect(server) for _ in range(100)]
     wait_until(lambda: "Cannot accept connections" in server.stderr, "the files to run out")
     assert first.values(topic) == [b"before"]
     for client in crowd:

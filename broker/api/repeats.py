@@ -1,0 +1,54 @@
+"""Keeps a small request from having one large answer repeated without end."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ottla.broker.api.dispatch import CloseConnectionError, Handler, RequestContext
+from ottla.protocol.schema import Request
+
+if TYPE_CHECKING:
+    from ottla.broker.core import Broker
+
+MAX_REPEATS = 32
+
+
+def _offset_keys(request: Any) -> list[Hashable]:
+    """Older versions name one group in the request itself."""
+    return [group.group_id for group in request.groups] + [
+        (group.group_id, topic.name, getattr(topic, "topic_id", None), index)
+        for group in request.groups or [request]
+        for topic in group.topics or ()
+        for index in topic.partition_indexes
+    ]
+
+
+# The requests that answer each mention, with something whose size does not depend on the request.
+_SUBJECTS: dict[str, Callable[[Any], Sequence[Hashable]]] = {
+    "ConsumerGroupDescribeRequest": lambda request: request.group_ids,
+    "DescribeConfigsRequest": lambda request: [
+        (each.resource_type, each.resource_name) for each in request.resources
+    ],
+    "DescribeGroupsRequest": lambda request: request.groups,
+    "DescribeProducersRequest": lambda request: [
+        (topic.name, index) for topic in request.topics for index in topic.partition_indexes
+    ],
+    "DescribeTransactionsRequest": lambda request: request.transactional_ids,
+    "OffsetFetchRequest": _offset_keys,
+}
+
+
+def refusing_repeats(handler: Handler, request_class: type[Request]) -> Handler:
+    subjects_of = _SUBJECTS.get(request_class.__name__)
+    if subjects_of is None:
+        return handler
+
+    def check(broker: "Broker", context: RequestContext, request: Any) -> Any:
+        subjects = subjects_of(request)
+        if (repeats := len(subjects) - len(set(subjects))) > MAX_REPEATS:
+            raise CloseConnectionError(
+                f"its {request_class.__name__} repeats itself {repeats} times, "
+                f"and the limit is {MAX_REPEATS}"
+            )
+        return handler(broker, context, request)
+
+    return check

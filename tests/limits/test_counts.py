@@ -1,0 +1,147 @@
+"""A hundred connections each ask for one more of something than a lowered limit allows."""
+
+import contextlib
+from collections import Counter
+
+import pytest
+
+from compat_tests.groups.client import Group
+from compat_tests.groups.consumer.member import Consumer
+from compat_tests.groups.requests import join_request
+from compat_tests.harness.waiting import wait_until
+from compat_tests.transactions.producer import Producer
+from compat_tests.wire.batches import build
+from compat_tests.wire.client import (
+    FETCH,
+    PRODUCE,
+    creatable,
+    fetch_request,
+    metadata_request,
+    produce_request,
+)
+from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages.create_partitions import CreatePartitionsRequest, CreatePartitionsTopic
+from ottla.protocol.messages.create_topics import CreateTopicsRequest
+from ottla.protocol.messages.init_producer_id import InitProducerIdRequest
+
+TEN_GRANTED = {ErrorCode.NONE: 10, ErrorCode.POLICY_VIOLATION: 90}
+
+
+def ask_at_once(siege, request_of, version=None):
+    crowd = siege.crowd()
+    for number, client in enumerate(crowd):
+        client.send(request_of(number), version)
+    return [client.receive() for client in crowd]
+
+
+def errors(answers):
+    return Counter(answer.error_code for answer in answers)
+
+
+def is_served(client):
+    with contextlib.suppress(ConnectionError):
+        return bool(client.call(metadata_request()).brokers)
+    return False
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("max.connections", 11),
+        ("max.connections.per.ip", 11),
+        ("max.connections.per.ip.overrides", "127.0.0.1:11"),
+    ],
+)
+def test_connections_beyond_the_limit_are_closed_but_not_a_brokers(besiege, name, value):
+    siege = besiege(**{name: value})
+    served = list(filter(is_served, siege.crowd()))
+    assert len(served) == 10
+    assert f": {name} " in siege.broker.output()
+    siege.crowd()  # These say nothing, and so might be brokers too.
+    assert is_served(siege.connect(client_id="broker-2-fetcher"))
+    served[0].close()
+    wait_until(lambda: is_served(siege.connect()), "its place to be free")
+
+
+def test_a_listener_for_clients_closes_them_at_once(besiege):
+    siege = besiege(is_tls=True, max_connections=3)
+    with pytest.raises(OSError):
+        siege.crowd()
+    assert "max.connections is 3" in siege.broker.output()
+
+
+def test_idle_connections_are_closed(besiege):
+    siege = besiege(connections_max_idle_ms=2000)
+    assert all(client.is_closed_by_peer(60) for client in siege.crowd())
+    siege.normal = siege.connect()
+
+
+def test_partitions(besiege):
+    siege = besiege(max_partitions=11)
+    responses = ask_at_once(siege, lambda n: CreateTopicsRequest(topics=[creatable(f"t{n}")]))
+    assert errors(response.topics[0] for response in responses) == TEN_GRANTED
+    more = CreatePartitionsTopic(name=siege.topic.name, count=2, assignments=None)
+    [result] = siege.normal.call(CreatePartitionsRequest(topics=[more])).results
+    assert result.error_message == "The cluster has 11 partitions, and max.partitions is 11."
+    siege.normal.offsets_topic()
+
+
+def test_groups(besiege):
+    siege = besiege(max_groups=10)
+    with contextlib.closing(Group(siege.broker, "late")) as late:
+        late.listed()
+        assert errors(ask_at_once(siege, lambda n: join_request(f"g{n}"), 3)) == TEN_GRANTED
+        assert late.commit(siege.topic.name, {0: 1}) == [ErrorCode.POLICY_VIOLATION]
+        assert "max.groups is 10" in Consumer(late, siege.topic.name).try_join().error_message
+
+
+def test_members_and_ids_that_are_yet_to_join(besiege):
+    siege = besiege(group_max_size=1)
+    with contextlib.closing(Group(siege.broker, "full")) as group:
+        group.listed()
+        [member] = group.stabilize(group.member())
+        refused = ask_at_once(siege, lambda _: join_request("full"))
+        assert errors(refused) == {ErrorCode.GROUP_MAX_SIZE_REACHED: 100}
+        assert member.heartbeat() == ErrorCode.NONE
+        assert errors(group.call(join_request("empty")) for _ in range(1100)) == {
+            ErrorCode.MEMBER_ID_REQUIRED: 1000,
+            ErrorCode.GROUP_MAX_SIZE_REACHED: 100,
+        }
+    assert "group.max.size is 1." in siege.broker.output()
+
+
+def test_transactional_ids(besiege):
+    siege = besiege(max_transactional_ids=11, transaction_state_log_num_partitions=1)
+    first = Producer(siege.normal).start()
+    responses = ask_at_once(
+        siege, lambda n: InitProducerIdRequest(transactional_id=f"t{n}", transaction_timeout_ms=99)
+    )
+    assert errors(responses) == TEN_GRANTED
+    assert "max.transactional.ids is 11" in siege.broker.output()
+    assert first.successor().epoch == 1
+
+
+def test_producer_ids(besiege):
+    siege = besiege(max_producer_ids_per_partition=10)
+
+    def write(producer_id, sequence=0):
+        batch = build(producer_id=producer_id, producer_epoch=0, base_sequence=sequence)
+        return produce_request({(siege.topic, 0): batch})
+
+    answers = [r.responses[0].partition_responses[0] for r in ask_at_once(siege, write, PRODUCE)]
+    assert errors(answers) == TEN_GRANTED
+    assert "max.producer.ids.per.partition is 10" in siege.broker.output()
+    known = next(number for number, answer in enumerate(answers) if not answer.error_code)
+    again = siege.normal.call(write(known, 1), PRODUCE)
+    assert errors(again.responses[0].partition_responses) == {ErrorCode.NONE: 1}
+
+
+def test_partitions_in_fetch_sessions(besiege):
+    siege = besiege(max_incremental_fetch_session_cache_partitions=100)
+    wanted = {(siege.topic, index): 0 for index in range(10)}
+    responses = ask_at_once(siege, lambda _: fetch_request(wanted, session_epoch=0), FETCH)
+    assert errors(responses) == {ErrorCode.NONE: 100}
+    kept = [response.session_id for response in responses if response.session_id]
+    assert len(kept) == 10
+    grown = fetch_request({(siege.topic, 10): 0}, session_id=kept[0], session_epoch=1)
+    assert siege.normal.call(grown, FETCH).error_code == ErrorCode.FETCH_SESSION_ID_NOT_FOUND
