@@ -44,11 +44,24 @@ from ottla.protocol.security.client import SECURITY_PROTOCOLS
 
 logger = logging.getLogger(__name__)
 
+
+def _is_spellable(path: str) -> bool:
+    try:
+        return b"\0" not in os.fsencode(path)
+    except UnicodeError:
+        return False
+
+
 _MINUTE_MS = 60_000
 _HOUR_MS = 3_600_000
 _FOLDER = LIST.only(
-    lambda folders: len(set(folders) - {""}) == 1 and not folders[0].startswith(('"', "'")),
-    "one folder, without quotes (ottla does not spread its data over several)",
+    lambda folders: (
+        len(set(folders) - {""}) == 1
+        and not folders[0].startswith(('"', "'"))
+        and all(map(_is_spellable, folders))
+    ),
+    "one folder, without quotes or characters that the locale lacks "
+    "(ottla does not spread its data over several)",
 )
 _RETENTION = "a whole number above 0, or -1 for no limit"
 

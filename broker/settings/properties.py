@@ -31,7 +31,7 @@ def read_properties(path: Path) -> list[Property]:
     if len(data) > _MAX_FILE_BYTES or "\0" in text:
         raise SettingError(f"{path} is not a settings file: expected text with NAME=VALUE lines.")
     properties = []
-    for number, line in _logical_lines(text):
+    for number, line in _logical_lines(text, path):
         try:
             properties.append(Property(*_split(line), number))
         except ValueError:
@@ -57,7 +57,7 @@ def _decode(data: bytes) -> str:
         return data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def _logical_lines(text: str, path: Path) -> Iterator[tuple[int, str]]:
     """Drop comments and join continued lines, each under the number of its first line."""
     start, joined = 0, ""
     for number, physical in enumerate(re.split(r"\r*\n|\r", text), 1):
@@ -66,13 +66,23 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             if not line or line[0] in "#!":
                 continue
             start = number
-        if (len(line) - len(line.rstrip("\\"))) % 2:
+        if _is_continued(line):
             joined += line[:-1]
+        elif _is_continued(line.rstrip(_BLANKS)):
+            # Java would end the value here, and silently lose the rest of it.
+            raise SettingError(
+                f"A blank follows the backslash at the end of {path}, line {number}. Remove the "
+                "blank to continue the line, or both to end it."
+            )
         else:
             yield start, joined + line
             joined = ""
     if joined:
         yield start, joined
+
+
+def _is_continued(line: str) -> bool:
+    return (len(line) - len(line.rstrip("\\"))) % 2 == 1
 
 
 def _split(line: str) -> tuple[str, str]:

@@ -1,6 +1,10 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
-from ottla.broker.settings import SettingError
+from ottla.broker.settings import SettingError, load_settings
 from ottla.broker.settings.properties import read_properties
 
 
@@ -51,6 +55,43 @@ def test_encoding_and_line_ends_change_nothing(read, encoding, newline):
         ("a", "b,c", 3),
         ("d", "e", 5),
     ]
+
+
+CLEAN = "broker.rack=Zürich\nlog.cleanup.policy=compact,delete\nlog.preallocate=true\n"
+AS_SAVED = {
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "colons": CLEAN.replace("=", ": ").encode(),
+    "spaces": CLEAN.replace("=", "  ").encode(),
+    "continued": CLEAN.replace(",", ", \\\n    ").replace("\n", "\r\n").encode(),
+    "trailing blanks": CLEAN.replace("\n", " \t\n").encode(),
+    "windows accents": CLEAN.encode("cp1252"),
+    "escaped accents": CLEAN.replace("ü", "\\u00FC").encode(),
+    "capitals": CLEAN.replace("true", "TRUE").encode(),
+    "no last line end": CLEAN.strip().encode(),
+}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_a_file_as_people_save_it_gives_the_settings_of_a_clean_one(tmp_path, form):
+    path = tmp_path / "server.properties"
+    path.write_bytes(AS_SAVED[form])
+    settings, _ = load_settings(path, {}, {})
+    found = settings.broker_rack, settings.log_cleanup_policy, settings.log_preallocate
+    assert found == ("Zürich", ("compact", "delete"), True)
+
+
+def test_a_blank_after_a_continuing_backslash_names_its_line(read):
+    with pytest.raises(SettingError, match=r"A blank follows the backslash .* line 2\."):
+        read("a=b\nlog.cleanup.policy=compact,\\ \n  delete")
+
+
+def test_a_folder_that_the_locale_cannot_spell_names_its_line(tmp_path):
+    (tmp_path / "server.properties").write_bytes("broker.id=1\nlog.dirs=données".encode())
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = [sys.executable, "-m", "ottla", "serve", "server.properties", "--listen=127.0.0.1:0"]
+    ended = subprocess.run(command, cwd=tmp_path, env=ascii_only, capture_output=True, timeout=60)
+    assert b"for log.dirs (server.properties, line 2)" in ended.stderr
 
 
 def test_a_bad_escape_names_its_line(read):
