@@ -241,7 +241,7 @@ def decode_controller(node: Node) -> int:
 
 
 def decode_controller_epoch(node: Node) -> int:
-    if not node.data.strip().isdigit():
+    if len(node.data) > 100 or not node.data.strip().isdigit():
         raise BadZnodeError(f"{CONTROLLER_EPOCH} in the metadata store is not a number.")
     return int(node.data)
 

@@ -71,13 +71,19 @@ def blank_checkpoint(offset: int) -> Checkpoint:
 def decode_checkpoint(content: bytes) -> Checkpoint:
     first_line, _, body = content.partition(b"\n")
     words = first_line.split()
-    if len(words) < 2 or words[0] != _FORMAT or not words[1].isdigit():
+    if len(words) < 2 or words[0] != _FORMAT or not words[1].isdigit() or len(words[1]) > 9:
         raise UnreadableCheckpointError("it is not a checkpoint")
     if int(words[1]) > _VERSION:
         raise NewerFormatError(f"has format {int(words[1])}, from a newer ottla")
     if words[2:] != [b"%08x" % zlib.crc32(body)]:
         raise UnreadableCheckpointError("it does not match its checksum")
-    fields = json.loads(body)
+    try:
+        return _checkpoint(json.loads(body))
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise UnreadableCheckpointError("its content is malformed") from None
+
+
+def _checkpoint(fields: Any) -> Checkpoint:
     return Checkpoint(
         fields["recovery_point"],
         fields["start_offset"],

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import trio
 
 from ottla.broker import pacing
-from ottla.broker.log.files import LogFile
+from ottla.broker.log.files import DamagedLogError, LogFile
 from ottla.broker.log.log import Log
 from ottla.broker.log.segment import Segment
 from ottla.protocol.records.batch import (
@@ -15,6 +15,7 @@ from ottla.protocol.records.batch import (
     LOG_APPEND_TIME,
     NO_TIMESTAMP,
     BatchHeader,
+    checksum,
 )
 from ottla.protocol.records.record import parse_records
 
@@ -55,7 +56,10 @@ async def _first_in(
     file: LogFile, position: int, header: BatchHeader, timestamp: int, log: Log
 ) -> Found | None:
     # Before any wait, during which compaction could replace the file.
-    body: bytes | memoryview = file.read(position + HEADER_BYTES, header.size - HEADER_BYTES)
+    batch = memoryview(file.read(position, header.size))
+    if checksum(batch) != header.crc:
+        raise DamagedLogError(f"{file.path} is damaged at byte {position}")
+    body: bytes | memoryview = batch[HEADER_BYTES:]
     async with pacing.slots:
         if codec := header.attributes & CODEC_MASK:
             body = await pacing.inflate(codec, body)
