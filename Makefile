@@ -5,7 +5,7 @@ PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run demo test compat lint bench soak simulate
+.PHONY: run demo test compat lint bench soak simulate fuzz
 .DELETE_ON_ERROR:
 
 run: .venv/runtime.stamp
@@ -37,6 +37,10 @@ soak: .venv/dev.stamp
 
 simulate: .venv/dev.stamp
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+fuzz: .venv/dev.stamp
+	@$(INSTALL) atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 $(BIN)/python:
 	@for python in $(PYTHON); do \
