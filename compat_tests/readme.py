@@ -47,6 +47,8 @@ def main():
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 sys.exit(f"The README's commands need port {port}, which is in use.")
+    # Or make would install from the scratch folder.
+    subprocess.run(["make", "--silent", ".venv/spark.stamp"], cwd=ROOT, check=True)
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     commands = [line.partition(" #")[0].strip() for line in "".join(blocks).splitlines()]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as server:
