@@ -65,11 +65,10 @@ def fuzz(name, seconds, folder):
     if name == "kernel":
         spec = importlib.util.spec_from_file_location(KERNEL, SANITIZED_KERNEL)
         sys.modules[KERNEL] = importlib.util.module_from_spec(spec)
-    from ottla.protocol.source import Source
     from tests.fuzz.targets import TARGETS
 
-    compile_plainly = Source.compile
-    Source.compile = lambda source, title: atheris.instrument_func(compile_plainly(source, title))
+    if name == "messages":  # Elsewhere this would only add half a minute to the start.
+        instrument_decoders(atheris)
     logging.getLogger("ottla").addHandler(logging.NullHandler())
     corpus = WORK / name
     corpus.mkdir(exist_ok=True)
@@ -80,6 +79,14 @@ def fuzz(name, seconds, folder):
         flags = [f"-max_total_time={seconds}", "-timeout=20", "-print_final_stats=1"]
         atheris.Setup([sys.argv[0], str(corpus), *flags, f"-artifact_prefix={WORK}/{name}-"], run)
         atheris.Fuzz()
+
+
+def instrument_decoders(atheris):
+    from ottla.protocol.codec import counting_decoder
+    from tests.fuzz.parsers import LAYOUTS
+
+    for layout in LAYOUTS:
+        atheris.instrument_func(counting_decoder(*layout))
 
 
 def instrument(atheris):

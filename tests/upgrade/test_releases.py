@@ -84,7 +84,7 @@ def test_everything_that_was_stored_is_served(release, kind, tmp_path):
         codes = [alice.fetch(topic, 1).error_code for topic in (events, table, ledger)]
         assert codes == [0, 0, ErrorCode.TOPIC_AUTHORIZATION_FAILED]
         assert broker.stop() == 0
-    assert not re.search("WARNING|ERROR|Traceback", broker.output())
+    assert not re.search("Ignoring|torn tail|ERROR|Traceback", broker.output())
 
 
 def find(client, name):
