@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
-from ottla.broker.api.group_room import check_newcomer_room, warn_of_full_group
+from ottla.broker.api.group_room import check_member_size, check_newcomer_room, warn_of_full_group
 from ottla.broker.api.needs import (
     GROUP,
     Operation,
@@ -43,7 +43,9 @@ async def join_group(
     if not request.member_id:
         await broker.groups.catch_up([request.group_id])
     try:
-        shard = await broker.groups.shard_of(request.group_id)
+        runner = await broker.groups.runner_of(request.group_id)
+        shard = runner.shard
+        check_member_size(request, runner.partition.log.settings.max_message_bytes)
         if not request.member_id:
             check_newcomer_room(broker, shard, request.group_id)
     except KafkaError as error:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from ottla.broker.groups.classic_group import ClassicGroup
 from ottla.broker.groups.shard import GroupShard
 from ottla.broker.limits import over_limit, warn_of_limit
+from ottla.controller.metadata import OFFSETS_TOPIC
 from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.join_group import JoinGroupRequest
 
 if TYPE_CHECKING:
     from ottla.broker.core import Broker
@@ -29,6 +31,15 @@ def check_newcomer_room(broker: "Broker", shard: GroupShard, group_id: str) -> N
     if isinstance(group, ClassicGroup) and len(group.pending_member_ids) >= most:
         warn_of_full_group(broker, shard, group_id)
         raise KafkaError(ErrorCode.GROUP_MAX_SIZE_REACHED)
+
+
+def check_member_size(request: JoinGroupRequest, max_message_bytes: int) -> None:
+    """A member is held in memory until its group is written, which this one never could be."""
+    size = sum(len(each.name) + len(each.metadata) for each in request.protocols)
+    # Only one protocol is written, and consumers commonly offer two.
+    if size > 2 * max_message_bytes:
+        what, name = f"a member with {size} bytes", f"max.message.bytes of {OFFSETS_TOPIC}"
+        raise over_limit(what, name, max_message_bytes, ErrorCode.UNKNOWN_SERVER_ERROR)
 
 
 def warn_of_full_group(broker: "Broker", shard: GroupShard, group_id: str) -> None:

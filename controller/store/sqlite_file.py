@@ -66,6 +66,8 @@ def explaining_failures(path: Path) -> Iterator[None]:
         raise StoreError(f"Cannot use the metadata store {path}: {error}.") from error
     except sqlite3.Error as error:
         raise _explain(path, error) from error
+    except UnicodeDecodeError as error:  # SQLite's own message quotes the damaged bytes.
+        raise _damaged(path, "it holds text that is not UTF-8") from error
 
 
 def _explain(path: Path, error: sqlite3.Error) -> StoreError:

@@ -100,4 +100,5 @@ def folder_files(folder):
             else:
                 DataFolder(folder, 1).close()
 
-    yield run, [bytes([n]) + (STORED / name).read_bytes() for n, name in enumerate(names)]
+    meta, store = (bytes([n]) + (STORED / name).read_bytes() for n, name in enumerate(names))
+    yield run, [meta, store, store.replace(b"INDEX children", b"INDEX \xffhildren")]

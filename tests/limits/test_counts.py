@@ -8,12 +8,14 @@ import pytest
 from compat_tests.groups.client import Group
 from compat_tests.groups.consumer.member import Consumer
 from compat_tests.groups.requests import join_request
+from compat_tests.harness.brokers import OttlaBroker
 from compat_tests.harness.waiting import wait_until
 from compat_tests.transactions.producer import Producer
 from compat_tests.wire.batches import build
 from compat_tests.wire.client import (
     FETCH,
     PRODUCE,
+    Topic,
     creatable,
     fetch_request,
     metadata_request,
@@ -63,6 +65,25 @@ def test_connections_beyond_the_limit_are_closed_but_not_a_brokers(besiege, name
     wait_until(lambda: is_served(siege.connect()), "its place to be free")
 
 
+def test_a_broker_joins_and_replicates_while_clients_are_refused(besiege, tmp_path):
+    siege = besiege(max_connections=1, max_request_entries=100)
+    second = OttlaBroker(
+        tmp_path / "second", {"metadata.store.path": siege.broker.data_dir / "metadata.db"}
+    )
+    second.node_id = 2
+    with second:
+        assignments = [(index, [1, 2]) for index in range(30)]
+        for name in "abcd":  # Together more partitions than a client may name in one fetch.
+            wanted = creatable(name, -1, -1, {"min.insync.replicas": 2}, assignments)
+            [created] = siege.normal.call(
+                CreateTopicsRequest(topics=[wanted], timeout_ms=60_000)
+            ).topics
+            topic = Topic(name, created.topic_id)
+            siege.normal.wait_for_leaders(topic, len(assignments))
+            assert siege.normal.append(topic, build()) == 0
+        assert not is_served(siege.connect())
+
+
 def test_a_listener_for_clients_closes_them_at_once(besiege):
     siege = besiege(is_tls=True, max_connections=3)
     with pytest.raises(OSError):
@@ -108,6 +129,16 @@ def test_members_and_ids_that_are_yet_to_join(besiege):
             ErrorCode.GROUP_MAX_SIZE_REACHED: 100,
         }
     assert "group.max.size is 1." in siege.broker.output()
+
+
+def test_members_too_large_to_be_stored(besiege):
+    siege = besiege(message_max_bytes=1_000_000)
+    with contextlib.closing(Group(siege.broker, "any")) as group:
+        group.listed()
+    protocols = {"range": bytes(2_000_001)}
+    refused = ask_at_once(siege, lambda n: join_request(f"g{n}", protocols=protocols), 3)
+    assert errors(refused) == {ErrorCode.UNKNOWN_SERVER_ERROR: 100}
+    assert "max.message.bytes of __consumer_offsets is 1000000" in siege.broker.output()
 
 
 def test_transactional_ids(besiege):
