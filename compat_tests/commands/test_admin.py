@@ -1,9 +1,14 @@
 """Topics, brokers, settings and quotas."""
 
+import os
+import subprocess
+
 import pytest
 
+from compat_tests.commands.runner import OTTLA
 from compat_tests.harness.topics import end_offsets
 from compat_tests.harness.waiting import wait_until
+from ottla._client import reading
 
 
 def test_topic_is_created_listed_grown_and_deleted(ottla, broker, unique_name):
@@ -35,6 +40,16 @@ def test_wide_topic_has_offsets_for_every_partition(ottla, new_topic):
     assert [each["end_offset"] for each in ottla.json("partitions", "list", topic)] == [0] * 209 + [
         1
     ]
+
+
+def test_wide_topic_is_read_and_measured_a_few_partitions_at_a_time(ottla, new_topic, monkeypatch):
+    monkeypatch.setattr(reading, "PARTITIONS_PER_REQUEST", 2)
+    topic = new_topic(5)
+    ottla.write(topic, [{"partition": n % 5, "value": f"{n}"} for n in range(10)])
+    assert [each["value"] for each in ottla.records(topic)] == list("0516273849")
+    ottla("groups", "reset", topic, "--topic", topic, "--to", 1)
+    found = ottla.json("groups", "describe", topic)
+    assert (found["lag"], found["lag_is_exact"]) == (5, True)
 
 
 def test_creating_twice_fails_unless_that_is_accepted(ottla, new_topic):
@@ -118,3 +133,24 @@ def test_quota_is_set_and_unset(ottla, unique_name):
     wait_until(lambda: row not in ottla("quotas", "list").rows, "the quota to go")
     assert "speed" in ottla.fails(1, "quotas", "set", *entity, "speed=1")
     assert "--user" in ottla.fails(2, "quotas", "set", "producer_byte_rate=1")
+
+
+def test_trim_refuses_an_offset_past_every_end(ottla, new_topic):
+    topic = new_topic(2)
+    ottla("produce", topic, "-p", 0, stdin=b"a\nb\n")
+    assert "--before end" in ottla.fails(2, "topics", "trim", topic, "--before", 20260131, "--yes")
+    assert "2 offsets" in ottla("topics", "trim", topic, "--before", 2, "--yes").text
+
+
+def test_work_is_finished_though_nobody_reads_the_output(ottla, unique_name):
+    names = [unique_name(), unique_name()]
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    with open(write_end, "wb") as gone:
+        subprocess.run([*OTTLA, "topics", "create", *names, *ottla.fixed], stdout=gone, check=True)
+    assert set(names) <= {topic["name"] for topic in ottla.json("topics", "list")}
+
+
+def test_closed_streams_are_taken_as_empty(ottla, new_topic):
+    command = [*OTTLA, "produce", new_topic(), *ottla.fixed]
+    subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *command], check=True)

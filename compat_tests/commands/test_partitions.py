@@ -48,6 +48,7 @@ def test_plan_is_carried_out_and_balance_evens_it_again(ottla, unique_name):
     ottla("partitions", "balance", topic, "--replicas", 2, "--yes")
     assert Counter(b for each in layout(ottla, topic) for b in each) == {1: 2, 2: 2, 3: 2}
     assert sorted(layout(ottla, topic, "leader")) == [1, 2, 3]
+    assert "3 with fewer replicas" in ottla.fails(1, "partitions", "balance", topic, "-r", 1)
     ottla("partitions", "balance", topic, "--brokers", "2,3", "--yes")
     assert [sorted(each) for each in layout(ottla, topic)] == [[2, 3]] * 3
     assert sorted(ottla("consume", topic, "--exit").text.split()) == ["1", "2", "3", "4"]

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -170,7 +171,33 @@ def test_pipes_pass_each_line_on_at_once_and_end_quietly(ottla, new_topic):
             writer.stdin.flush()
             assert (reader.wait(60), reader.stderr.read()) == (0, b"")
             writer.send_signal(signal.SIGINT)
+            writer.stdin.close()  # Python misses a signal that comes just before it blocks.
             assert (writer.wait(60), writer.stderr.read()) == (130, b"")
         finally:
             reader.kill()
             writer.kill()
+
+
+def test_all_lines_before_a_refused_record_are_written(ottla, new_topic):
+    topic = new_topic(2, cleanup_policy="compact")
+    records = [{"partition": n % 2, "key": f"{n}", "value": f"{n}"} for n in range(9)]
+    records[6]["key"] = None
+    lines = "\n".join(map(json.dumps, records)).encode()
+    message = ottla.fails(1, "produce", topic, "--json", stdin=lines)
+    assert message.startswith("ottla: Line 7:") and "Wrote 6 records." in message
+    assert [each["value"] for each in ottla.records(topic)] == list("024135")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_that_is_cut_short_fails_and_is_not_committed(
+    ottla, broker, new_topic, unique_name, tmp_path, unbuffered
+):
+    topic, group = new_topic(), unique_name()
+    ottla("produce", topic, stdin=b"%0999d\n" % 0 * 3)
+    code = "from resource import *; setrlimit(RLIMIT_FSIZE, (1500, 1500)); import ottla.__main__"
+    command = [sys.executable, "-B", "-c", code, "consume", topic, "-e", "-g", group, *ottla.fixed]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with (tmp_path / "output").open("wb") as output:
+        done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, env=environment)
+    assert done.stderr == b"ottla: Cannot write the output: File too large.\n"
+    assert done.returncode == 1 and committed_offsets(broker, group) == {(topic, 0): 0}

@@ -14,7 +14,7 @@ def balance(current: Plan, racks: Racks, replica_count: int | None = None) -> Pl
 
     No move narrows the racks that a partition is on, even if that leaves brokers uneven.
     """
-    plan = {name: [b for b in old if b in racks][:replica_count] for name, old in current.items()}
+    plan = {name: _kept(old, racks, replica_count) for name, old in current.items()}
     load = Counter(dict.fromkeys(racks, 0))
     load.update(broker for replicas in plan.values() for broker in replicas)
     for name, replicas in plan.items():
@@ -32,6 +32,14 @@ def balance(current: Plan, racks: Racks, replica_count: int | None = None) -> Pl
     while any(_shed_leader(source, in_turn, leaders) for source, _ in leaders.most_common()):
         pass
     return {name: replicas for name, replicas in plan.items() if replicas != current[name]}
+
+
+def _kept(replicas: list[int], racks: Racks, most: int | None) -> list[int]:
+    """Those that share a rack with an earlier one are the first to go."""
+    usable = [broker for broker in replicas if broker in racks]
+    used = [racks[broker] for broker in usable]
+    by_need = sorted(range(len(usable)), key=lambda at: used[:at].count(used[at]))
+    return [usable[at] for at in sorted(by_need[:most])]
 
 
 def _shed_replica(replicas: list[int], load: Counter[int], racks: Racks) -> bool:

@@ -1,5 +1,6 @@
 """Sends each request to the broker that can answer it, and again while that may help."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -21,7 +22,7 @@ P = TypeVar("P", bound="_OfTopic")
 
 NO_LEADER = -1
 # A broker serves nobody else while it works on one request.
-_PARTITIONS_PER_REQUEST = 200
+PARTITIONS_PER_REQUEST = 200
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.25
 
 
@@ -88,13 +89,15 @@ class Client:
         """A cluster that has never answered is not waited for: the address is likely wrong."""
         if self._is_retrying:
             return attempt()
-        deadline, pause_s = time.monotonic() + self.timeout_s, _FIRST_PAUSE_S
+        deadline, pause_s = math.inf, _FIRST_PAUSE_S
         self._is_retrying = True
         try:
             while True:
                 try:
                     return attempt()
                 except UnavailableError as error:
+                    # From the first failure, as a broker that hangs takes a whole timeout to fail.
+                    deadline = min(deadline, time.monotonic() + self.timeout_s)
                     is_known = self._has_answered or error.code
                     if not is_known or time.monotonic() + pause_s > deadline:
                         raise
@@ -223,7 +226,7 @@ class Client:
         build: Callable[[list[TopicPartition]], Request],
         take: Callable[[Any], Iterable[tuple[TopicPartition, Any]]],
         read: Callable[[TopicPartition, Any], T],
-        most: int = _PARTITIONS_PER_REQUEST,
+        most: int = PARTITIONS_PER_REQUEST,
     ) -> tuple[dict[TopicPartition, T], UnavailableError | None]:
         """One try. Returns what `read` made of each answer, and why any are missing."""
         failure, led = None, dict[int, list[TopicPartition]]()

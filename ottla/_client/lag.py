@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError
 from ottla._client.offsets import EARLIEST, LATEST, Offsets, offsets_at
-from ottla._client.reading import Chunk, fetch, records_of
+from ottla._client.reading import Chunk, fetch, first_few, records_of
 from ottla.protocol.records.batch import LOG_APPEND_TIME
 
 _SMALLEST_SHARE_BYTES = 16 << 10
@@ -132,13 +132,13 @@ def _unfinished(work: _Work, ends: Offsets, share: int) -> _Work:
 def _advance(client: Client, work: _Work, ends: Offsets, committed: bool, share: int) -> _Work:
     """One fetch. Returns the counts that may get further."""
     turn = dict(reversed(work))  # Several groups may read one partition.
-    positions = {partition: count.reached for partition, count in turn.items()}
+    positions = first_few({partition: count.reached for partition, count in turn.items()})
     chunks = fetch(client, positions, committed, 0, min(share, _LARGEST_FETCH_BYTES))
     for partition, chunk in chunks.items():
         turn[partition].take(partition, chunk, ends[partition])
     if any(turn[partition].reached > at for partition, at in positions.items()):
         return work
-    return [(partition, count) for partition, count in work if turn[partition] is not count]
+    return [(p, count) for p, count in work if p not in positions or turn[p] is not count]
 
 
 def _lag(count: _Count, end: int) -> Lag:

@@ -1,11 +1,12 @@
 """Reads records, leaving out transaction markers and, if asked, what was aborted."""
 
 import heapq
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ottla._client.client import Client, TopicPartition, by_topic
+from ottla._client.client import PARTITIONS_PER_REQUEST, Client, TopicPartition, by_topic
 from ottla._client.errors import ClientError, check_partition
 from ottla._client.offsets import EARLIEST, Offsets, offsets_at
 from ottla.protocol.errors import ErrorCode
@@ -82,6 +83,11 @@ def fetch(
     return client.retrying(attempt)
 
 
+def first_few(positions: Offsets) -> Offsets:
+    """As many as one fetch can name without holding up a broker."""
+    return dict(itertools.islice(positions.items(), PARTITIONS_PER_REQUEST))
+
+
 def unpack(partition: TopicPartition, answer: Any, offset: int) -> Chunk:
     data = memoryview(answer.records or b"")
     if len(data) > batches.MAGIC_POSITION and data[batches.MAGIC_POSITION] != batches.MAGIC:
@@ -128,7 +134,9 @@ def read(
     positions = {each: at for each, at in starts.items() if ends is None or at < ends[each]}
     wait_ms = 0
     while positions:
-        chunks = fetch(client, positions, committed, wait_ms)
+        # Without an end, any partition may be the next to get a record.
+        asked = positions if ends is None else first_few(positions)
+        chunks = fetch(client, asked, committed, wait_ms)
         wait_ms = 0 if any(chunk.size for chunk in chunks.values()) else _IDLE_WAIT_MS
         for partition, chunk in chunks.items():
             start, after = positions[partition], chunk.next_offset

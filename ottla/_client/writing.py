@@ -15,7 +15,13 @@ from ottla.protocol.records.record import Record
 
 _BATCH_BYTES, _BYTES_PER_RECORD = 500_000, 20
 _SEQUENCES = 1 << 31
-_TOO_LARGE = ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE
+# A batch is refused as a whole for these, though a part of it may be fine.
+_DUE_TO_RECORDS = {
+    ErrorCode.INVALID_RECORD,
+    ErrorCode.INVALID_TIMESTAMP,
+    ErrorCode.MESSAGE_TOO_LARGE,
+    ErrorCode.RECORD_LIST_TOO_LARGE,
+}
 _AUTO_CREATE = "auto.create.topics.enable"
 
 
@@ -29,7 +35,7 @@ class RejectedError(ClientError):
 
 
 class Writer:
-    """A record's `offset` is the caller's own label for it."""
+    """A record's `offset` is the caller's own label for it, and must rise from one to the next."""
 
     def __init__(self, client: Client, topic: str, codec: int = compression.NONE) -> None:
         self._client = client
@@ -48,10 +54,18 @@ class Writer:
         self._queued.setdefault(partition, []).append(record)
 
     def flush(self) -> None:
+        """If a record is refused, all before it are written first, whatever their partition."""
         queued, self._queued = self._queued, {}
+        rejected: RejectedError | None = None
         for partition, records in queued.items():
-            for chunk in in_batches(records):
-                self._write(TopicPartition(self._topic, partition), chunk)
+            due = [r for r in records if r.offset < rejected.record.offset] if rejected else records
+            try:
+                for chunk in in_batches(due) if due else ():
+                    self._write(TopicPartition(self._topic, partition), chunk)
+            except RejectedError as error:
+                rejected = error
+        if rejected:
+            raise rejected
         self._turn += 1
 
     def _new_producer(self) -> tuple[int, int]:
@@ -77,15 +91,13 @@ class Writer:
             lambda response: [(partition, response.responses[0].partition_responses[0])],
             _unless_passing,
         ).values()
-        if answer.error_code in _TOO_LARGE and len(records) > 1:
+        if answer.error_code in _DUE_TO_RECORDS and len(records) > 1:
             self._write(partition, records[: len(records) // 2])
             self._write(partition, records[len(records) // 2 :])
         elif answer.error_code not in (ErrorCode.NONE, ErrorCode.DUPLICATE_SEQUENCE_NUMBER):
-            culprit = answer.record_errors[0] if answer.record_errors else None
-            if culprit and culprit.batch_index_error_message:
-                answer.error_message = culprit.batch_index_error_message
-            error = refusal(answer, f"Cannot write to {partition}")
-            raise RejectedError(error, records[culprit.batch_index if culprit else 0])
+            for culprit in answer.record_errors:
+                answer.error_message = culprit.batch_index_error_message or answer.error_message
+            raise RejectedError(refusal(answer, f"Cannot write to {partition}"), records[0])
         else:
             self._sequences[index] = (self._sequences[index] + len(records)) % _SEQUENCES
             self.written += len(records)

@@ -9,7 +9,7 @@ from typing import Any
 from ottla._inert import inert
 from ottla.cli import record_json
 from ottla.cli.log_files import Batch, Damage, scan
-from ottla.cli.output import Progress, counted, in_bytes, note, print_json, say, write
+from ottla.cli.output import Progress, counted, in_bytes, note, print_json, say, write, write_line
 from ottla.cli.parser import Actions
 from ottla.cli.places import format_time
 from ottla.protocol.records import batch as batches
@@ -69,7 +69,7 @@ def _dump(args: argparse.Namespace) -> int:
             else:
                 lines = [str(found.file)] * (found.file != file) + [_describe(found)]
                 lines += [f"    {_describe_record(each)}" for each in _records(found, args)]
-                say("\n".join(map(inert, lines)))
+                write_line("\n".join(map(inert, lines)))
                 file = found.file
         except (ValueError, KeyError, IndexError, struct.error):
             note(f"ottla: {found.file}, byte {found.position}: the batch's records are malformed.")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from ottla import __version__
 from ottla._explained import explain
 from ottla._inert import inert
+from ottla.cli.output import discard_output
 from ottla.cli.parser import Parser, sentence
 
 # Each is a module here, which is imported only when it is needed.
@@ -50,16 +51,23 @@ def build_parser(detailed: Collection[str]) -> Parser:
     return parser
 
 
+def _open_closed_streams() -> None:
+    """Python leaves them None, and the next socket would get the number of one."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
+    _open_closed_streams()
     try:
         args = build_parser(arguments[:1]).parse_args(arguments or ["--help"])
         return args.run(args) or 0
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Python flushes once more at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()  # The reader, such as `head`, has seen enough.
         return 0
     except Exception as failure:
         if (cause := explain(failure)) is None:

@@ -1,5 +1,8 @@
 """What a command prints. Whatever came from a user stays text."""
 
+import contextlib
+import errno
+import os
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -14,17 +17,35 @@ class DeclinedError(ExplainedError):
 
 
 def write(data: bytes) -> None:
+    """Raises BrokenPipeError once the reader has gone, which ends the command quietly."""
     try:
-        sys.stdout.buffer.write(data)
+        # With PYTHONUNBUFFERED, a write may take only a part.
+        rest = memoryview(data)
+        while rest:
+            if (count := sys.stdout.buffer.write(rest)) is None:
+                raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+            rest = rest[count:]
         sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        discard_output()
+        if isinstance(error, BrokenPipeError):
+            raise
         raise ExplainedError(f"Cannot write the output: {error.strerror}.") from None
 
 
-def say(text: str) -> None:
+def discard_output() -> None:
+    """After a failed write, as Python flushes once more at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def write_line(text: str) -> None:
     write(f"{text}\n".encode(sys.stdout.encoding or "utf-8", "backslashreplace"))
+
+
+def say(text: str) -> None:
+    """For a report. The work that it tells of goes on if the reader has gone."""
+    with contextlib.suppress(BrokenPipeError):
+        write_line(text)
 
 
 def note(text: str) -> None:
@@ -92,7 +113,7 @@ def confirm(action: str, is_confirmed: bool) -> None:
     if not sys.stdin.isatty():
         raise DeclinedError(f"This would {action}. Pass --yes to go ahead.")
     print(inert(f"Really {action}? [y/N] "), end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
         raise DeclinedError("Nothing was changed.")
 
 

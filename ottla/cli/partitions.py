@@ -116,7 +116,9 @@ def _carry_out(
         print_table("TOPIC PARTITION> FROM TO", rows, "Nothing has to move.")
     if args.dry_run or not plan:
         return
-    confirm(f"reassign {counted(len(plan), 'partition')}", args.yes)
+    thinned = sum(len(replicas) < len(current[each]) for each, replicas in plan.items())
+    loss = f", and leave {thinned:,} with fewer replicas" if thinned else ""
+    confirm(f"reassign {counted(len(plan), 'partition')}{loss}", args.yes)
     moves.reassign(client, plan)
     if args.no_wait:
         note("The moves have started. `ottla partitions moves` shows those that are left.")

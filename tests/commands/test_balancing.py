@@ -36,3 +36,12 @@ def test_partition_stays_on_both_racks():
     current = {TopicPartition("t", n): [1, 2] for n in range(6)}
     after = current | balance(current, racks)
     assert Counter(b for each in after.values() for b in each) == {1: 6, 2: 2, 3: 2, 4: 2}
+
+
+def test_fewer_replicas_keep_as_many_racks_as_they_can():
+    racks = {1: "east", 2: "east", 3: "west", 4: "west"}
+    current = {
+        TopicPartition("t", n): each for n, each in enumerate([[1, 2, 3], [3, 4, 1], [2, 1, 4]])
+    }
+    for replicas in balance(current, racks, 2).values():
+        assert sorted(racks[broker] for broker in replicas) == ["east", "west"]

@@ -6,13 +6,17 @@ import socket
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from compat_tests.commands.runner import Ottla
 from compat_tests.harness.ports import reserve_port
 from compat_tests.harness.processes import run
+from ottla._client import client
+from ottla._client.errors import UnavailableError
 from ottla.cli.main import COMMANDS, build_parser
+from ottla.protocol.errors import ErrorCode
 
 ottla = Ottla()
 
@@ -78,6 +82,19 @@ def test_server_that_is_not_a_broker_is_one_line():
         threading.Thread(target=answer, daemon=True).start()
         address = f"127.0.0.1:{server.getsockname()[1]}"
         assert "not Kafka's" in ottla.fails(3, "topics", "list", "-b", address)
+
+
+def test_broker_that_hangs_for_a_whole_timeout_leaves_time_to_ask_its_successor(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=lambda _: None)
+    monkeypatch.setattr(client, "time", clock)
+
+    def attempt():
+        clock.now += 30
+        if clock.now == 30:
+            raise UnavailableError("Timed out.", ErrorCode.REQUEST_TIMED_OUT)
+        return "answered"
+
+    assert client.Client(f"127.0.0.1:{reserve_port()}", timeout_s=30).retrying(attempt)
 
 
 def test_bash_completes_actions_and_flags():
