@@ -24,8 +24,10 @@ def older(
 ) -> dict[str, Any]:
     """A page, newest first, and where to go on: back from `older`, and forward from `newer`."""
     starts = offsets_at(client, partitions, EARLIEST, partial=True)
-    upper = locate(client, starts, before, True) if isinstance(before, Place) else before
-    upper = {each: at for each, at in upper.items() if each in starts}
+    upper = locate(client, starts, before if isinstance(before, Place) else Place(), True)
+    if not isinstance(before, Place):
+        # Reading would wait for ever for offsets that the topic does not have, or has no longer.
+        upper = {each: min(at, upper[each]) for each, at in before.items() if each in upper}
     step = _step(client, text, starts, upper)
     lower = {each: min(max(starts[each], at - step), at) for each, at in upper.items()}
     page, resume = _newest(client, lower, upper, text)
@@ -57,9 +59,10 @@ def newer(
 def _step(client: Client, text: str, floors: Offsets, ends: Offsets) -> int:
     """How many offsets to read of each partition. Fewer, if the newest records are large."""
     lasts = {each: end - 1 for each, end in ends.items() if end > floors[each]}
-    chunks = reading.fetch(client, lasts, False, partition_bytes=1).values() if lasts else ()
+    sample = reading.first_few(lasts)
+    chunks = reading.fetch(client, sample, False, partition_bytes=1).values() if sample else ()
     sizes = [h.size // max(h.record_count, 1) for chunk in chunks for _, h in chunk.batches]
-    affordable = _BYTES_PER_PAGE // max(sizes, default=1)
+    affordable = _BYTES_PER_PAGE // max([1, *sizes])
     share = min(_SEARCHED_PER_PAGE if text else _READ_PER_PAGE, affordable) // max(len(lasts), 1)
     return max(share if text else min(share, 4 * _PAGE), 1)
 

@@ -37,6 +37,7 @@ class HttpPort:
         self._listener = wanted._replace(port=self._socket.getsockname()[1])
         self._settings = settings
         self._log_format = log_format
+        self._gathering = trio.Lock()
         self.started: Started | None = None
 
     @property
@@ -83,8 +84,7 @@ class HttpPort:
             assert process.stdin is not None
             try:
                 theirs.close()
-                with contextlib.suppress(trio.BrokenResourceError):
-                    await self._attend(trio.SocketStream(trio.socket.from_stdlib_socket(ours)))
+                await self._attend(trio.SocketStream(trio.socket.from_stdlib_socket(ours)))
             finally:
                 process.kill()
                 with trio.CancelScope(shield=True):
@@ -93,21 +93,30 @@ class HttpPort:
         return status
 
     async def _attend(self, stream: trio.SocketStream) -> None:
-        """Questions and answers are lines of JSON."""
-        async with stream:
-            unfinished = b""
-            async for data in stream:
-                *lines, unfinished = (unfinished + data).split(b"\n")
-                for line in lines:
-                    number, question, argument = json.loads(line)
-                    try:
-                        reply = [number, await self._answer(question, argument), None]
-                    except (StoreError, OSError) as error:
-                        reply = [number, None, str(error)]
-                    except Exception:
-                        logger.exception("Could not answer the console.")
-                        reply = [number, None, "The broker failed. See its log."]
+        """Questions and answers are lines of JSON. A slow one does not hold up a health check."""
+        sending = trio.Lock()
+
+        async def reply_to(line: bytes) -> None:
+            number, question, argument = json.loads(line)
+            try:
+                reply = [number, await self._answer(question, argument), None]
+            except (StoreError, OSError) as error:
+                reply = [number, None, str(error)]
+            except Exception:
+                logger.exception("Could not answer the console.")
+                reply = [number, None, "The broker failed. See its log."]
+            with contextlib.suppress(trio.BrokenResourceError):
+                async with sending:
                     await stream.send_all(json.dumps(reply).encode() + b"\n")
+
+        async with stream, trio.open_nursery() as nursery:
+            unfinished = b""
+            with contextlib.suppress(trio.BrokenResourceError):
+                async for data in stream:
+                    *lines, unfinished = (unfinished + data).split(b"\n")
+                    for line in lines:
+                        nursery.start_soon(reply_to, line)
+            nursery.cancel_scope.cancel()
 
     async def _answer(self, question: str, argument: str) -> Any:
         if question == "unreadiness":
@@ -117,7 +126,8 @@ class HttpPort:
         if question == "entrance":
             return describe_entrance(self.started)
         if question == "snapshot":
-            return await snapshot(self.started.broker)
+            async with self._gathering:  # Or many scrapes would add up to long turns of the loop.
+                return await snapshot(self.started.broker)
         return await znodes.read(self.started.broker.store, argument)
 
 

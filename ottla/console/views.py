@@ -85,12 +85,18 @@ class Views:
         def read_groups(client: Client, meter: LagMeter) -> list[groups.Group]:
             return groups.describe_all(client, meter, self._node_id)
 
-        snapshot = self._link.ask("snapshot")
+        def read_names(client: Client, _: LagMeter) -> set[str | None]:
+            return {topic.name for topic in client.metadata(None).topics}
+
+        visible = None
         if self._viewer.user is not None:
             with self._viewer.client() as client:
                 if not access.may_on_cluster(client, Operation.DESCRIBE):
                     raise DeniedError("The metrics are for users with Describe on the cluster.")
-                visible = {topic.name for topic in client.metadata(None).topics}
+            # Shared, as the broker describes every partition to answer this.
+            visible = self._viewer.shared("topic names", read_names, _PAGE_PATIENCE_S)
+        snapshot = self._link.ask("snapshot")
+        if visible is not None:
             snapshot["topics"] = {n: each for n, each in snapshot["topics"].items() if n in visible}
         try:
             found = self._viewer.shared("own groups", read_groups, _SCRAPE_PATIENCE_S)

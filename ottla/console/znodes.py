@@ -7,12 +7,13 @@ from typing import Any
 import trio
 
 from ottla.controller.store.interface import Store, StoreError
+from ottla.controller.znodes import SECRET_PATHS
 
 _MAX_CHILDREN = 2000
 _MAX_SHOWN_BYTES = 256 << 10
 _PATIENCE_S = 2
 _SECRET_NAME = re.compile(r"scram|sasl|ssl|password|secret|token", re.IGNORECASE)
-_MAY_HOLD_SECRETS = re.compile(r"/config/(users|brokers)/")
+_MAY_HOLD_SECRETS = tuple(f"{root}/" for root in SECRET_PATHS)
 _HIDDEN = "(hidden)"
 
 
@@ -22,7 +23,7 @@ async def read(store: Store | None, path: str) -> dict[str, Any] | None:
             if (node := await store.get(path)) is None:
                 return None
             children = await store.children(path) or []
-            data = _censored(node.data) if _MAY_HOLD_SECRETS.match(path) else node.data
+            data = _censored(node.data) if path.startswith(_MAY_HOLD_SECRETS) else node.data
             return {
                 "data": data[:_MAX_SHOWN_BYTES].decode(errors="backslashreplace"),
                 "version": node.version,

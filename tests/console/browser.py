@@ -23,7 +23,6 @@ _FLAGS = [
     "--window-size=1280,900",
 ]
 _WHILE_REDRAWN = (
-    exceptions.ElementClickInterceptedException,
     exceptions.ElementNotInteractableException,
     exceptions.NoSuchElementException,
     exceptions.StaleElementReferenceException,
@@ -76,10 +75,10 @@ class Browser:
         self.wait(lambda: text in self.text(selector), repr(text))
 
     def follow(self, link_text):
-        self._use("link text", link_text, lambda element: element.click())
+        self._use("link text", link_text, self._press)
 
     def click(self, selector):
-        self._use("css selector", selector, lambda element: element.click())
+        self._use("css selector", selector, self._press)
 
     def type(self, selector, text):
         self._use("css selector", selector, lambda field: (field.clear(), field.send_keys(text)))
@@ -91,6 +90,12 @@ class Browser:
     def faults(self):
         """Script errors and policy violations since the last call."""
         return [e["message"] for e in self.driver.get_log("browser") if e["source"] != "network"]
+
+    def _press(self, element):
+        # The driver's own click goes to a point, where a refresh may have put something else.
+        if not element.is_displayed():
+            raise exceptions.ElementNotInteractableException
+        self.run("arguments[0].click()", element)
 
     def _use(self, kind, name, action):
         def attempt():

@@ -74,6 +74,12 @@ def test_pages_of_records_hold_each_record_once(site, ottla):
     assert len(tail["records"]) + tail["skipped"] == tail["newer"]["0"] == 234
 
 
+def test_page_from_before_a_topic_was_made_anew_waits_for_nothing(site, ottla):
+    ottla("produce", "anew", stdin=b"a\nb\n")
+    page = site.view("records", topic="anew", before="0:100")
+    assert [record["offset"] for record in page["records"]] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("host", "status"),
     [
