@@ -38,6 +38,14 @@ COMMIT;
 PRAGMA journal_mode = WAL;
 """
 
+# SQLite's own check lets any column hold any type.
+_MISTYPED = """
+SELECT 1 FROM nodes WHERE typeof(path) != 'text' OR typeof(data) != 'blob'
+    OR typeof(version) != 'integer' OR typeof(owner) != 'integer'
+    OR typeof(created_zxid) != 'integer' OR typeof(modified_zxid) != 'integer'
+    OR typeof(next_sequence) != 'integer'
+"""
+
 _RESTORE = "Restore it from a backup, or use another data folder."
 
 
@@ -146,6 +154,8 @@ def _verify(path: Path, connection: sqlite3.Connection) -> None:
         )
     if version < 1:
         raise _damaged(path, "it has no format version")
-    (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+    (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
     if verdict != "ok":
         raise _damaged(path, verdict.splitlines()[-1])
+    if connection.execute(_MISTYPED).fetchone():
+        raise _damaged(path, "a node has a value of the wrong type")

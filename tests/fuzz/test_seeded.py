@@ -1,5 +1,6 @@
 """Each target on its seeds, on what once broke it, and on the same mutations every time."""
 
+import gzip
 import random
 from pathlib import Path
 
@@ -17,6 +18,10 @@ EDGES = [
 ]
 
 
+def read_finding(path):
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
 def mutated(rng, seed):
     data = bytearray(seed)
     for _ in range(rng.choice([1, 1, 2, 4])):
@@ -31,7 +36,7 @@ def mutated(rng, seed):
 def test_bad_input_fails_only_as_expected(name, tmp_path):
     rng, target, failures = random.Random(name), TARGETS[name], {}
     with target.open(tmp_path) as (run, seeds):
-        inputs = [*seeds, *(path.read_bytes() for path in sorted(FINDINGS.glob(f"{name}-*")))]
+        inputs = [*seeds, *(read_finding(path) for path in sorted(FINDINGS.glob(f"{name}-*")))]
         inputs += [mutated(rng, rng.choice(seeds)) for _ in range(target.quick_runs)]
         for data in inputs:
             try:
