@@ -67,8 +67,8 @@ def test_refusals_are_one_line_with_the_brokers_reason(ottla, new_topic, unique_
 
 def test_unknown_topic_is_named_with_the_nearest_and_not_created(ottla, new_topic):
     topic = new_topic()
-    for command in (["topics", "describe"], ["topics", "delete"], ["consume"]):
-        assert ottla.fails(4, *command, topic[:-1]).endswith(f"Did you mean '{topic}'?")
+    for command in ("topics describe", "topics delete", "consume", "configs list --topic"):
+        assert ottla.fails(4, *command.split(), topic[:-1]).endswith(f"Did you mean '{topic}'?")
     assert "\x1b" not in ottla.fails(4, "consume", "a\x1b[2Jb")
 
 

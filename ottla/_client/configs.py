@@ -43,10 +43,10 @@ def describe(client: Client, resource: Resource) -> list[Setting]:
     )
 
     def attempt() -> list[Setting]:
-        if resource.kind == TOPIC:
-            client.topics([resource.name])
         request = describe_configs.DescribeConfigsRequest(resources=[wanted])
         [result] = client.ask(request, resource.node_id).results
+        if result.error_code and resource.kind == TOPIC:
+            client.topics([resource.name])  # For its better message. A wide topic makes it slow.
         check_partition(result, f"Cannot read the settings of {resource}")
         return sorted(
             Setting(e.name, e.value, _SOURCES.get(e.config_source, "other"), e.is_sensitive)
