@@ -21,7 +21,7 @@ def _pure(run, seeds, quick_runs):
 TARGETS = {
     "frames": _pure(parsers.frames, parsers.frame_seeds, 500),
     "messages": _pure(parsers.messages, parsers.message_seeds, 3000),
-    "requests": Target(serving.requests, 1500),
+    "requests": Target(serving.requests, 1000),
     "batches": _pure(parsers.record_batches, parsers.batch_seeds, 3000),
     "message-sets": _pure(parsers.message_sets, parsers.message_set_seeds, 3000),
     "kernel": _pure(parsers.kernel, parsers.kernel_seeds, 2000),

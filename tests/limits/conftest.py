@@ -21,6 +21,8 @@ class Siege:
         self._stack = stack
         settings = {name.replace("_", "."): value for name, value in settings.items()}
         settings["socket.listen.backlog.size"] = 1000
+        # Or the test would spend its time filling the system's buffers.
+        settings["socket.send.buffer.bytes"] = 128 << 10
         if is_tls:
             secured = stack.enter_context(SecuredBroker(False, folder, "SSL", settings=settings))
             self.broker, self._address = secured.broker, secured.address
