@@ -112,7 +112,7 @@ class Receiver:
         if not 0 <= size <= self._max_bytes:
             raise BadFrameError(
                 f"it announced a request of {size} bytes, and {self._limit_name} is "
-                f"{self._max_bytes}. Is it a Kafka client, and without TLS?"
+                f"{self._max_bytes}. The client may be using TLS, or another protocol"
             )
         if start + size > self._end:
             self.needed = size + 4

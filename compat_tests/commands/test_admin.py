@@ -154,3 +154,15 @@ def test_work_is_finished_though_nobody_reads_the_output(ottla, unique_name):
 def test_closed_streams_are_taken_as_empty(ottla, new_topic):
     command = [*OTTLA, "produce", new_topic(), *ottla.fixed]
     subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *command], check=True)
+
+
+def test_unsetting_a_misspelt_name_is_no_success(ottla, new_topic):
+    line = ottla.fails(4, "configs", "unset", "--topic", new_topic(), "retention.mss")
+    assert "retention.mss" in line and "retention.ms'" in line
+    line = ottla.fails(4, "quotas", "unset", "--client-id", "nobody", "producer_byte_rate")
+    assert "producer_byte_rate" in line
+
+
+def test_a_reset_says_when_it_creates_the_group(ottla, new_topic):
+    topic = new_topic()
+    assert "was created" in ottla("groups", "reset", topic, "--topic", topic, "--to", 0).errors

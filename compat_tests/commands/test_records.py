@@ -201,3 +201,12 @@ def test_output_that_is_cut_short_fails_and_is_not_committed(
         done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, env=environment)
     assert done.stderr == b"ottla: Cannot write the output: File too large.\n"
     assert done.returncode == 1 and committed_offsets(broker, group) == {(topic, 0): 0}
+
+
+def test_a_range_that_cannot_be_meant_is_pointed_out(ottla, new_topic):
+    topic = new_topic()
+    assert "Swap" in ottla.fails(2, "consume", topic, "--from", "1m", "--until", "1h")
+    assert "Swap" in ottla.fails(2, "consume", topic, "--from", 5, "--until", 4)
+    assert "--group" in ottla.fails(2, "consume", topic, "--last", 3, "-g", "any")
+    assert "--from beginning" in ottla.fails(2, "consume", topic, "--from-beginning")
+    assert "past the end" in ottla("consume", topic, "--from", 1_706_702_400_000, "-e").errors

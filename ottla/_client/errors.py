@@ -64,7 +64,12 @@ _DENIED = {
 }
 _STOP_MEMBERS = "Stop the group's consumers first."
 _FIXES: dict[int, str] = {
-    **dict.fromkeys(_DENIED, "An administrator can allow it with `ottla acls add`."),
+    **dict.fromkeys(
+        _DENIED,
+        "The broker's log names the missing permission. "
+        "One of its super.users can allow it with `ottla acls add`.",
+    ),
+    ErrorCode.KAFKA_STORAGE_ERROR: "The broker's log names the full disk or the damaged file.",
     ErrorCode.INVALID_REPLICATION_FACTOR: "`ottla brokers list` shows how many there are.",
     ErrorCode.MESSAGE_TOO_LARGE: "Raise the topic's max.message.bytes with `ottla configs set`.",
     ErrorCode.NON_EMPTY_GROUP: _STOP_MEMBERS,

@@ -3,7 +3,7 @@
 import argparse
 
 from ottla._client import configs
-from ottla._client.client import Client
+from ottla._client.client import Client, not_found
 from ottla._client.errors import NotFoundError
 from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
@@ -67,5 +67,11 @@ def _unset(args: argparse.Namespace) -> None:
 def _alter(args: argparse.Namespace, verb: str, values: dict[str, str | None]) -> None:
     with connect(args) as client:
         resource = _resource(client, args)
+        # A broker takes the removal of a misspelt name for a success.
+        if removed := [name for name, value in values.items() if value is None]:
+            known = [each.name for each in configs.describe(client, resource)]
+            for name in removed:
+                if name not in known:
+                    raise not_found("setting", name, known, "ottla configs list")
         configs.alter(client, resource, values)
     say(inert(f"{verb} {', '.join(values)} for {resource}."))

@@ -11,7 +11,7 @@ from ottla.cli import record_json
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.groups import require_stopped
 from ottla.cli.output import note, write
-from ottla.cli.parser import examples, number, numbers
+from ottla.cli.parser import UsageError, examples, number, numbers
 from ottla.cli.places import BEGINNING, END, PLACES, place
 from ottla.cli.template import FIELD_NAMES, Template
 from ottla.protocol.records.record import Record
@@ -20,7 +20,7 @@ from ottla.protocol.records.record import Record
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = examples(
         "ottla consume orders --from beginning --exit",
-        "ottla consume orders --last 10 --format '{time} {key} {value}'",
+        "ottla consume orders --last 10 --exit --format '{time} {key} {value}'",
         "ottla consume orders --from 2026-01-31T12:00 --until 2026-01-31T13:00 --json",
     )
     add = parser.add_argument
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    _require_sensible_range(args)
     as_line, left, committed = _formatter(args), args.count, not args.uncommitted
     with connect(args) as client:
         starts, ends = _bounds(client, args, committed)
@@ -60,6 +61,20 @@ def run(args: argparse.Namespace) -> None:
                 break
 
 
+def _require_sensible_range(args: argparse.Namespace) -> None:
+    if args.last and args.group is not None:
+        raise UsageError("--last and --group both say where to start. Leave one out.")
+    start, until = args.start, args.until
+    if start is None or until is None or {start, until} & {BEGINNING, END}:
+        return
+    if start.offset is not None and until.offset is not None:
+        is_reversed = start.offset > until.offset
+    else:
+        is_reversed = start.offset == until.offset and start.timestamp_ms > until.timestamp_ms
+    if is_reversed:
+        raise UsageError("--from is later than --until. Swap them.")
+
+
 def _bounds(
     client: Client, args: argparse.Namespace, committed: bool
 ) -> tuple[Offsets, Offsets | None]:
@@ -70,6 +85,8 @@ def _bounds(
         starts = reading.starts_of_last(client, ends, args.last, committed)
     else:
         starts = locate(client, partitions, args.start or (BEGINNING if stops else END), committed)
+        if (offset := (args.start or END).offset) and offset > max(starts.values(), default=offset):
+            note(f"ottla: Offset {offset} is past the end. For a time, write a date or an age.")
     if args.group is not None:
         roster = groups.roster(client, args.group)
         require_stopped(args.group, roster)

@@ -100,6 +100,8 @@ def _reset(args: argparse.Namespace) -> None:
             is_new = not roster.offsets.keys() & offsets.keys()
             confirm(f"overwrite the offsets of group {args.group!r}", args.yes or is_new)
             groups.commit(client, args.group, offsets)
+            if not roster.exists:
+                note(inert(f"There was no group {args.group!r}, so it was created."))
     if args.json:
         print_json(changes)
 

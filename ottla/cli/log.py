@@ -52,6 +52,8 @@ def _verify(args: argparse.Namespace) -> int:
         verdict = f"DAMAGED in {counted(len(damage), 'place')}" if damage else "OK"
         summary = f"{verdict}: {counted(records, 'sound record')}, {in_bytes(size)}."
         say("\n".join([*(inert(str(each)) for each in damage), summary]))
+    if damage and not args.json:
+        note("For the ways to repair it, see Damage in ottla's docs/storage.md.")
     return int(bool(damage))
 
 

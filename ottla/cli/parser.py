@@ -30,6 +30,9 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             flags = [flag for action in self._actions for flag in action.option_strings]
             hint = _suggestion(unknown[0].partition("=")[0], flags)
+            flag, _, value = unknown[0].rpartition("-")
+            if flag in flags:  # As Kafka's own tool has --from-beginning.
+                hint = f". Did you mean {flag} {value}?"
             self.error(f"unrecognized argument {unknown[0]!r}{hint}")
         return parsed, []
 

@@ -4,6 +4,7 @@ import argparse
 import math
 
 from ottla._client import quotas
+from ottla._client.client import not_found
 from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.output import print_json, print_table, say
@@ -62,5 +63,11 @@ def _alter(args: argparse.Namespace, verb: str, values: dict[str, float | None])
     if args.user is None and args.client_id is None:
         raise UsageError("Say whose quota it is, with --user, --client-id or both.")
     with connect(args) as client:
+        if removed := [name for name, value in values.items() if value is None]:
+            entity = args.user, args.client_id, None
+            known = [each.name for each in quotas.describe(client) if each[:3] == entity]
+            for name in removed:
+                if name not in known:
+                    raise not_found("quota", name, known, "ottla quotas list")
         quotas.alter(client, args.user, args.client_id, values)
     say(inert(f"{verb} {', '.join(values)}."))

@@ -134,7 +134,7 @@ def test_open_page_shows_the_new_leader_after_a_kill(page, cluster, ottla):
     page.wait(lambda: shows("3", "312", "3 of 3"), "broker 3 to lead")
     cluster.brokers[3].kill()
     try:
-        page.wait(lambda: shows("1", "3 out of sync12", "2 of 3"), "broker 1 to lead")
+        page.wait(lambda: shows("1", "3 (out of sync)12", "2 of 3"), "broker 1 to lead")
         page.follow("Cluster")
         page.wait(lambda: ["3", "\u2013", "down"] in [r[:3] for r in page.rows("Brokers")], "down")
         metrics = cluster.site.metrics()

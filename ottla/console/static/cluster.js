@@ -33,6 +33,9 @@ export function clusterPage(main, session) {
     const up = cluster.brokers.filter((broker) => broker.address).length;
     const lacking = sum(cluster.topics, (topic) => topic.under_replicated);
     const offline = sum(cluster.topics, (topic) => topic.offline);
+    // Unlike the count of partitions, these two take in the internal topics.
+    const ofAll = (some) =>
+      some ? `${count(some)} of ${count(sum(cluster.topics, (topic) => topic.partitions))}` : "0";
     const rate = (name, key) => ({ name, points: rates(cluster.history, counters(key)) });
     const totalLag = levels(lag?.history ?? [], (groups) => sum(groups, (group) => group.lag));
     const busiest = withRates(cluster, topics).sort((a, b) => b.rate - a.rate);
@@ -49,8 +52,8 @@ export function clusterPage(main, session) {
         ),
         stat("Topics", count(topics.length)),
         stat("Partitions", count(sum(topics, (topic) => topic.partitions))),
-        stat("Under-replicated", count(lacking), lacking ? "warn" : "plain"),
-        stat("Offline", count(offline), offline ? "bad" : "plain"),
+        stat("Under-replicated", ofAll(lacking), lacking ? "warn" : "plain"),
+        stat("Offline", ofAll(offline), offline ? "bad" : "plain"),
         stat("Groups", lag ? count(lag.groups.length) : "–"),
       ),
       h(
@@ -215,7 +218,7 @@ export function topicPage(main, _, name) {
 function partitionTable(partitions) {
   const replica = ({ isr, leader }, id) => {
     const isInSync = leader != null && isr.includes(id);
-    return h(`span.badge.${isInSync ? "good" : "bad"}`, isInSync ? id : `${id} out of sync`);
+    return h(`span.badge.${isInSync ? "good" : "bad"}`, isInSync ? id : `${id} (out of sync)`);
   };
   return table(
     ["Partition", "Leader", "Replicas", "In sync", "Start offset>", "End offset>"],
