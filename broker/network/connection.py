@@ -156,7 +156,7 @@ class Connection:
             except (BadFrameError, CloseConnectionError, codec.MalformedError) as error:
                 logger.warning("Closing the connection of %s: %s.", self._peer(), error)
             await self._settle()
-            await self._sender.flush()
+            await self._flush()
         except (ConnectionError, TimeoutError, FileNotFoundError) as error:
             logger.debug("Lost the connection of %s: %s.", self._peer(), error)
         except (OSError, DamagedLogError) as error:
@@ -270,7 +270,7 @@ class Connection:
             self._release_buffer()
         try:
             if self._sender.queued_bytes:
-                await self._sender.flush()
+                await self._flush_before_waiting()
         except BaseException:
             handling.close()
             raise
@@ -296,7 +296,7 @@ class Connection:
         if reply is not None:
             await self._settle()
             if isinstance(reply, Deferred):
-                await self._sender.flush()
+                await self._flush_before_waiting()
                 reply = await reply.response()
             if hasattr(reply, "throttle_time_ms"):
                 reply.throttle_time_ms = held_ms or delay_ms
@@ -346,7 +346,7 @@ class Connection:
         while self._deferred:
             correlation_id, plan, reply, began = self._deferred.popleft()
             if self._sender.queued_bytes and not reply.is_ready():
-                await self._sender.flush()
+                await self._flush_before_waiting()
             response = await reply.response()
             self._sender.add(correlation_id, plan.reply_has_tags, plan.encode(response))
             plan.latencies.add_since(began)
@@ -355,6 +355,10 @@ class Connection:
         # A client that never reads counts as idle.
         self.idle_since = time.monotonic()
         await self._sender.flush()
+
+    async def _flush_before_waiting(self) -> None:
+        await self._flush()
+        self.idle_since = None
 
     def _release_buffer(self) -> None:
         receiver, claim = self._receiver, self._frame_claim

@@ -6,6 +6,7 @@ import pytest
 from compat_tests.harness.waiting import wait_until
 from compat_tests.wire.batches import build, values_in
 from compat_tests.wire.client import FETCH, PRODUCE, fetch_request, only_partition, produce_request
+from ottla.protocol.framing import encode_request
 from tests.server.process import OTTLA
 
 
@@ -101,3 +102,15 @@ def test_reader_that_does_not_read_counts_as_idle(serve, connect):
     connections = psutil.Process(server.pid).net_connections
     wait_until(lambda: [c.status for c in connections()] == ["LISTEN"], "the connection to close")
     assert connect(server).end_offset(topic) == 1
+
+
+def test_reader_that_does_not_read_counts_as_idle_before_a_request_that_waits(serve, connect):
+    server = serve(connections_max_idle_ms=1000, socket_send_buffer_bytes=4096)
+    stuck = connect(server)
+    topic = stuck.new_topic()
+    stuck.append(topic, build(bytes(240_000)))
+    # More than the sockets take, and too little to be sent before the next request is read.
+    requests = [fetch_request({(topic, 0): n}, min_bytes=1, max_wait_ms=50) for n in (0, 1)]
+    stuck.send_bytes(b"".join(encode_request(each, FETCH, 0, "") for each in requests) * 20)
+    connections = psutil.Process(server.pid).net_connections
+    wait_until(lambda: [c.status for c in connections()] == ["LISTEN"], "the connection to close")
