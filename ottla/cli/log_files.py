@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ottla._explained import ExplainedError
 from ottla.broker.log import checkpoint, identity
+from ottla.broker.log.epochs import LeaderEpochs
 from ottla.broker.log.log import GAPS_FILE_NAME
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
 
@@ -77,7 +78,7 @@ def _segments(folder: Path) -> list[Path]:
 
 
 def _scan_partition(folder: Path) -> Iterator[Batch | Damage]:
-    segments, vouched = _segments(folder), {}
+    segments, vouched, stored = _segments(folder), {}, None
     file = folder / identity.FILE_NAME
     if segments and not (file.exists() and identity.decode_identity(file.read_bytes())):
         yield Damage(file, None, None, "it is missing, or names no topic")
@@ -100,7 +101,7 @@ def _scan_partition(folder: Path) -> Iterator[Batch | Damage]:
     for base in sorted(vouched.keys() - present):
         if base > min(present, default=-1):
             yield Damage(folder / f"{base:020}.log", None, base, "the segment is missing")
-    cursor = _Cursor(folder)
+    cursor = _Cursor(folder, stored)
     for path in segments:
         yield from cursor.read(path, vouched.get(int(path.stem), 0))
 
@@ -117,7 +118,9 @@ def _after_swap(folder: Path, segments: list[Path], swap: checkpoint.Swap) -> li
 class _Cursor:
     """Follows the offsets from one segment to the next."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stored: checkpoint.Checkpoint | None = None) -> None:
+        self._epochs = LeaderEpochs(stored.epochs if stored else ())
+        self._vouched = (stored.start_offset, stored.recovery_point) if stored else (0, 0)
         self._has_gaps = (folder / GAPS_FILE_NAME).exists()
         self._next_offset: int | None = None
 
@@ -125,7 +128,7 @@ class _Cursor:
         offset, position, size = int(path.stem), 0, path.stat().st_size
         if self._next_offset not in (None, offset):
             yield Damage(path, 0, offset, f"the segment before ends at offset {self._next_offset}")
-        self._next_offset = None
+        self._next_offset, is_sound = None, True
         with path.open("rb") as file:
             while position < size:
                 head = file.read(HEADER_BYTES)
@@ -137,20 +140,30 @@ class _Cursor:
                     yield Damage(path, position, offset, "a batch runs past the end of the file")
                     return
                 data = memoryview(head + file.read(header.size - HEADER_BYTES))
-                if self._has_gaps:
+                if self._has_gaps or not is_sound:
                     offset = max(offset, header.base_offset)
-                if checksum(data) != header.crc:
+                if not (is_sound := checksum(data) == header.crc):
                     yield Damage(path, position, offset, "a batch does not match its CRC")
                 elif header.base_offset != offset:
                     yield Damage(
                         path, position, offset, f"a batch claims offset {header.base_offset}"
                     )
+                elif not self._is_epoch_right(header):
+                    problem = f"a batch claims leader epoch {header.leader_epoch}"
+                    yield Damage(path, position, offset, problem)
                 else:
                     yield Batch(path, position, header, data)
-                offset, position = offset + header.last_offset_delta + 1, position + header.size
+                # The damage may be in the count of offsets.
+                offset += header.last_offset_delta + 1 if is_sound else 1
+                position += header.size
         if size < vouched_bytes:
             yield Damage(
                 path, size, offset, f"it ends here, but {vouched_bytes} bytes were written"
             )
-        else:
+        elif is_sound:
             self._next_offset = offset
+
+    def _is_epoch_right(self, header: BatchHeader) -> bool:
+        """The CRC leaves it out, so only the checkpoint can tell."""
+        (start, end), last = self._vouched, header.next_offset - 1
+        return not start <= last < end or header.leader_epoch == self._epochs.epoch_at(last)

@@ -61,6 +61,7 @@ def flip(data, position):
     [
         (lambda data: flip(data, len(data) - 5), "CRC"),
         (lambda data: flip(data, len(data) // 2 + 7), "claims offset 7"),
+        (lambda data: flip(data, len(data) // 2 + 15), "claims leader epoch 1"),
         (lambda data: flip(data, len(data) // 2 + 16), "garbled"),
         (lambda data: data[:-1], "past the end"),
         (lambda data: data[: len(data) // 2], "were written"),
@@ -75,6 +76,13 @@ def test_damage_is_named_by_file_byte_and_offset(folder, harm, told):
     assert line.startswith(f"{segment}, byte {len(sound) // 2}, offset 6: ") and told in line
     assert told in ottla("log", "dump", folder, status=1).errors
     assert contents(folder) == before
+
+
+def test_batches_after_one_with_a_damaged_offset_delta_are_sound(folder):
+    segment = folder / "t-0" / f"{4:020}.log"
+    segment.write_bytes(flip(segment.read_bytes(), 24))
+    found = ottla.json("log", "verify", folder / "t-0", status=1)
+    assert (len(found["damage"]), found["records"]) == (1, 10)
 
 
 @pytest.mark.parametrize("name", [f"{4:020}.log", f"{8:020}.log", "partition.metadata"])
