@@ -5,6 +5,7 @@ from collections import OrderedDict
 
 import trio
 
+from ottla.broker.limits import warn_of_limit
 from ottla.broker.replication.partition import Partition
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.fetch import FetchPartition, FetchRequest, PartitionData
@@ -206,7 +207,10 @@ class FetchSessions:
                 break
             room += len(oldest.subscriptions)
             self._remove(oldest)
-        return len(session.subscriptions) <= room
+        if not (fits := len(session.subscriptions) <= room):
+            limit = f"max.incremental.fetch.session.cache.partitions is {self._max_partitions}"
+            warn_of_limit("a fetch session", limit)
+        return fits
 
     def _remove(self, session: Session | None) -> None:
         if session is not None and session.id:

@@ -174,5 +174,6 @@ def test_partitions_in_fetch_sessions(besiege):
     assert errors(responses) == {ErrorCode.NONE: 100}
     kept = [response.session_id for response in responses if response.session_id]
     assert len(kept) == 10
+    assert "max.incremental.fetch.session.cache.partitions is 100" in siege.broker.output()
     grown = fetch_request({(siege.topic, 10): 0}, session_id=kept[0], session_epoch=1)
     assert siege.normal.call(grown, FETCH).error_code == ErrorCode.FETCH_SESSION_ID_NOT_FOUND
