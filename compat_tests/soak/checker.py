@@ -1,6 +1,8 @@
 """Holds a history against what the replicas finally store. It uses none of ottla's code."""
 
 from collections import defaultdict
+from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 from compat_tests.soak import history as events
@@ -23,6 +25,8 @@ class Outcome(NamedTuple):
     compacted: set
     offsets: dict
     """The last word on each subject of an `OffsetSent`, or -1."""
+    subscriptions: list
+    """Pairs of a group and a partition that it has read to the end."""
 
 
 class Contents:
@@ -193,7 +197,12 @@ class _Checker:
             partition: {r.offset: name_of(r) for r in next(iter(replicas.values())).records}
             for partition, replicas in self._contents.items()
         }
-        positions, covered = {}, defaultdict(set)
+        successors = {
+            partition: dict(pairwise(offsets))
+            for partition, offsets in names.items()
+            if partition not in self._outcome.compacted
+        }
+        positions, covered = {}, {each: set() for each in self._outcome.subscriptions}
         for event in self._history.of(events.Sought, events.Read):
             last = positions.pop((event.member, event.partition), -1)
             if type(event) is events.Sought:
@@ -203,6 +212,8 @@ class _Checker:
             what = f"{event.member} read {event.name} at offset {event.offset} of {event.partition}"
             if event.offset <= last:
                 yield Violation("duplicated" if event.offset == last else "reordered", what)
+            elif (due := successors.get(event.partition, {}).get(last, inf)) < event.offset:
+                yield Violation("skipped", f"{what}, and not offset {due}")
             stored = names[event.partition].get(event.offset)
             may_be_gone = stored is None and event.partition in self._outcome.compacted
             if event.name in self._sent and self._is_aborted(self._sent[event.name]):

@@ -193,7 +193,9 @@ class Soak:
         self._cluster.kill()
         replicas = self._read_replicas()
         compacted = {name for name in replicas if not name.startswith(LEDGER)}
-        return checker.Outcome(replicas, compacted, offsets)
+        groups = sorted({each.group for each in self._members})
+        read = [(group, f"{LEDGER}-{index}") for group in groups for index in range(PARTITIONS)]
+        return checker.Outcome(replicas, compacted, offsets, read)
 
     def _stop(self, stopping):
         for client in stopping:

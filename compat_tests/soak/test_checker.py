@@ -33,6 +33,7 @@ class Run:
             *(batch(3, "twin", b"t", producer_id=7), marker(4, 7, True)),
         ]
         self.second = {}
+        self.subscriptions = [("group", "ledger")]
         self.offsets = {"copier": 1}
         self.writes = [
             *(events.Sent("w", "ledger", "a"), events.Acknowledged("a", 0)),
@@ -55,7 +56,7 @@ class Run:
             history.add(event)
         logs = {"ledger": self.ledger, "table": self.table}
         replicas = {name: {1: log, 2: self.second.get(name, log)} for name, log in logs.items()}
-        outcome = checker.Outcome(replicas, {"table"}, self.offsets)
+        outcome = checker.Outcome(replicas, {"table"}, self.offsets, self.subscriptions)
         return {violation.kind for violation in checker.check(history, outcome)}
 
 
@@ -63,8 +64,13 @@ def read(offset, name):
     return events.Read("group", "member", "ledger", offset, name)
 
 
+def read_nothing(run):
+    run.reads, run.subscriptions = [], []
+
+
 def swap_first_two(run):
-    run.ledger[:2], run.reads = [batch(0, "b"), batch(1, "a")], []
+    read_nothing(run)
+    run.ledger[:2] = batch(0, "b"), batch(1, "a")
     run.writes[1] = run.writes[3] = events.Acknowledged("a", None)
 
 
@@ -80,20 +86,25 @@ HARMLESS = {
     "a write is never answered": lambda run: run.writes.append(events.Sent("w", "ledger", "c")),
 }
 HARMFUL = [
-    ("lost", lambda run: (run.ledger.pop(1), run.reads.clear())),
+    ("lost", lambda run: (run.ledger.pop(1), read_nothing(run))),
     ("lost", lambda run: run.table.pop(2)),
     ("lost", lambda run: run.reads.append(read(6, "uncommitted"))),
     ("moved", lambda run: run.writes.append(events.Acknowledged("b", 9))),
     ("invented", lambda run: run.table.append(batch(5, "stranger", b"s"))),
-    ("duplicated", lambda run: (run.ledger.append(batch(6, "b")), run.reads.clear())),
+    ("duplicated", lambda run: (run.ledger.append(batch(6, "b")), read_nothing(run))),
     ("duplicated", lambda run: run.reads.append(read(2, "kept"))),
     ("reordered", swap_first_two),
     ("reordered", lambda run: run.reads.reverse()),
-    ("skipped", lambda run: run.reads.pop(1)),
+    ("skipped", lambda run: run.reads.pop(0)),
+    ("skipped", lambda run: run.reads.clear()),
+    (
+        "skipped",
+        lambda run: run.reads.extend([events.Sought("member", "ledger"), *run.reads[::2]]),
+    ),
     ("aborted read", lambda run: run.reads.append(read(4, "dropped"))),
     (
         "aborted read",
-        lambda run: (run.ledger.insert(5, marker(5, 7, True)), run.ledger.pop(), run.reads.clear()),
+        lambda run: (run.ledger.insert(5, marker(5, 7, True)), run.ledger.pop(), read_nothing(run)),
     ),
     ("aborted read", lambda run: run.reads.append(events.Observed("copier", 2, 99, (0, 0)))),
     ("went back", lambda run: run.reads.append(events.Observed("latest", 5, 99, (3, 4)))),

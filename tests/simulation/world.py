@@ -181,7 +181,8 @@ class World:
         await self._until(self._has_settled, "every replica to be in sync and stable")
         replicas = {label(name): self._stored_batches(name) for name in self.oracle.states}
         compacted = {name for name in replicas if not name.startswith((LEDGER, BRIEF))}
-        self._outcome = checker.Outcome(replicas, compacted, offsets)
+        read = [(readers[each].name if readers else members.GROUP, label(each)) for each in kept]
+        self._outcome = checker.Outcome(replicas, compacted, offsets, read)
 
     async def _create_topics(self):
         plan, call = self.plan, self.network.call
