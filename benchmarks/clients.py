@@ -5,6 +5,7 @@ import re
 import sys
 import uuid
 
+from benchmarks.prebuilt import Prebuilt
 from benchmarks.workloads import payloads
 from compat_tests.clients.drivers.java import Java
 from compat_tests.harness.processes import run
@@ -101,4 +102,4 @@ class ConfluentKafka:
         return records / float(run(command, timeout_s=TIMEOUT_S))
 
 
-CLIENTS = {"java": KafkaPerfTools, "confluent": ConfluentKafka}
+CLIENTS = {"java": KafkaPerfTools, "confluent": ConfluentKafka, "prebuilt": Prebuilt}

@@ -7,18 +7,16 @@ import statistics
 import time
 import uuid
 
-from benchmarks import measurements
+from benchmarks import prebuilt, systems
 from benchmarks.report import Row
-from benchmarks.workloads import MAX_COMPACTION_SLOWDOWN, payloads
+from benchmarks.workloads import COMPACTED_RECORDS, MAX_COMPACTION_SLOWDOWN, payloads
 from compat_tests.harness.topics import create_topic
 from compat_tests.harness.wire import Connection
-from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.incremental_alter_configs import (
     AlterableConfig,
     AlterConfigsResource,
     IncrementalAlterConfigsRequest,
 )
-from ottla.protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from ottla.protocol.records.batch import build_batch
 from ottla.protocol.records.record import Record
 
@@ -31,7 +29,12 @@ _PATIENCE_S = 600
 _TOPIC_RESOURCE = 2
 
 
-def measure(folder, records, rounds, progress):
+def measure(run):
+    def measure_once(name):
+        rest_ms, busy_ms, seconds = _measure_once(brokers[name], records)
+        return rest_ms, busy_ms, busy_ms / rest_ms, seconds
+
+    records = run.scaled(COMPACTED_RECORDS)
     during = f"while {records:,} records are compacted"
     rows = [
         Row("Produce p99, at rest", "ms"),
@@ -40,18 +43,9 @@ def measure(folder, records, rounds, progress):
         Row(f"Time to compact {records:,} records", "s", 1),
     ]
     with contextlib.ExitStack() as stack:
-        brokers = {
-            name: stack.enter_context(measurements.new_broker(name, folder / name, SETTINGS))
-            for name in rows[0].samples
-        }
-        for label, counts, order in rounds:
-            for name in order:
-                rest_ms, busy_ms, seconds = _measure_once(brokers[name], records)
-                progress(f"{label}, compaction, {name}: p99 {rest_ms:.2f} then {busy_ms:.2f} ms")
-                figures = rest_ms, busy_ms, busy_ms / rest_ms, seconds
-                for row, figure in zip(rows if counts else (), figures, strict=False):
-                    row.samples[name].append(figure)
-    return rows
+        new_broker = functools.partial(systems.new_broker, more_settings=SETTINGS)
+        brokers = systems.start_both(stack, new_broker, run.folder)
+        return run.compare(rows, measure_once)
 
 
 def _measure_once(broker, records):
@@ -60,9 +54,9 @@ def _measure_once(broker, records):
     create_topic(broker, small)
     with Connection(broker.address) as connection:
         for batch in _keyed_batches(records // VERSIONS_OF_EACH_KEY) * VERSIONS_OF_EACH_KEY:
-            _produce(connection, large, batch)
+            prebuilt.write(connection, large, batch)
         # A timestamp beyond segment.ms closes the last segment.
-        _produce(connection, large, build_batch([Record(0, _now_ms(), b"end", b"")])[0])
+        prebuilt.write(connection, large, build_batch([Record(0, _now_ms(), b"end", b"")])[0])
         os.sync()
         compacted_bytes = _log_bytes(broker, large) * 1.05 / VERSIONS_OF_EACH_KEY
         quiet_until = time.perf_counter() + _QUIET_S
@@ -72,7 +66,7 @@ def _measure_once(broker, records):
         busy_ms = _p99_ms(connection, small, lambda: _log_bytes(broker, large) < compacted_bytes)
         seconds = time.perf_counter() - began
     for topic in (large, small):
-        measurements.delete_topic([broker], topic)
+        systems.delete_topic(broker, topic)
     return rest_ms, busy_ms, seconds
 
 
@@ -90,26 +84,18 @@ def _keyed_batches(keys):
 
 def _p99_ms(connection, topic, is_done):
     """A write that a slow one held up counts from when it was due."""
-    batch, latencies = measurements.one_record_batch(), []
+    batch, latencies = prebuilt.batch(1), []
     due = time.perf_counter()
     while len(latencies) < _WRITES_PER_S * _PATIENCE_S:
         if (early_s := due - time.perf_counter()) > 0:
             time.sleep(early_s)
             due = time.perf_counter()
-        _produce(connection, topic, batch)
+        prebuilt.write(connection, topic, batch)
         latencies.append(time.perf_counter() - due)
         due += 1 / _WRITES_PER_S
         if len(latencies) % 200 == 0 and is_done():
             return statistics.quantiles(latencies, n=100)[-1] * 1000
     raise TimeoutError("Compaction did not finish.")
-
-
-def _produce(connection, topic, batch):
-    data = TopicProduceData(name=topic, partition_data=[PartitionProduceData(records=batch)])
-    request = ProduceRequest(acks=-1, timeout_ms=30_000, topic_data=[data])
-    [answer] = connection.call(request, version=11).responses[0].partition_responses
-    if answer.error_code:
-        raise RuntimeError(f"A write to {topic} failed: {ErrorCode(answer.error_code).name}")
 
 
 def _switch_to_compaction(connection, topic):

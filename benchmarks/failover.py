@@ -8,17 +8,41 @@ import time
 
 from kazoo.client import KazooClient
 
-from benchmarks.measurements import SETTINGS, one_record_batch
+from benchmarks import prebuilt
+from benchmarks.report import Row
+from benchmarks.systems import SETTINGS, running
+from benchmarks.workloads import (
+    FAILOVER_PARTITIONS,
+    MAX_PAUSE_AFTER_DEATH_S,
+    MAX_PAUSE_AFTER_SHUTDOWN_S,
+)
 from compat_tests.harness.cluster import OttlaCluster
 from compat_tests.harness.wire import Connection
 from compat_tests.harness.zookeeper import ZooKeeper
 from ottla.protocol.messages.elect_leaders import ElectLeadersRequest
-from ottla.protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 
 TOPIC = "wide"
 SESSION_TIMEOUT_MS = 4000
 _RETRY_S = 0.01
 _PATIENCE_S = 60
+
+
+def measure(run):
+    return [*_measure(run, "ZooKeeper"), *_measure(run, "embedded store")]
+
+
+def _measure(run, store):
+    def measure_once(_):
+        return pause_s(cluster, is_controlled=False), pause_s(cluster, is_controlled=True)
+
+    partitions = run.scaled(FAILOVER_PARTITIONS)
+    title = f"Writes resume, {partitions:,} partitions, {store}"
+    rows = [
+        Row(f"{title}: after a session ends", "s", max_value=MAX_PAUSE_AFTER_DEATH_S),
+        Row(f"{title}: after SIGTERM", "s", max_value=MAX_PAUSE_AFTER_SHUTDOWN_S),
+    ]
+    with wide_cluster(run.folder / store[:3], store == "ZooKeeper", partitions) as cluster:
+        return run.compare(rows, measure_once, ["ottla"])
 
 
 @contextlib.contextmanager
@@ -27,7 +51,7 @@ def wide_cluster(folder, on_zookeeper, partitions):
     settings = SETTINGS | {"zookeeper.session.timeout.ms": SESSION_TIMEOUT_MS}
     with contextlib.ExitStack() as stack:
         address = stack.enter_context(ZooKeeper(folder / "zk")).address if on_zookeeper else None
-        cluster = stack.enter_context(OttlaCluster(folder, 3, address, settings))
+        cluster = stack.enter_context(running(OttlaCluster(folder, 3, address, settings)))
         cluster.create_topic(TOPIC, partitions, 3, {"min.insync.replicas": 2})
         by_leader = {}
         for partition in cluster.partitions(TOPIC):
@@ -83,7 +107,7 @@ def _kill_and_see_session_end(cluster, victim):
 
 def _write_to_all(cluster, by_broker):
     """After a refusal it retries one partition, so that waiting does not slow the brokers."""
-    batch = one_record_batch()
+    batch = prebuilt.batch(1)
     left = {node_id: set(indexes) for node_id, indexes in by_broker.items()}
     sample = 1
     deadline = time.monotonic() + _PATIENCE_S
@@ -94,11 +118,8 @@ def _write_to_all(cluster, by_broker):
                 raise TimeoutError("Some partitions still take no writes.")
             for node_id in busy:
                 indexes = sorted(left[node_id])[:sample]
-                data = [PartitionProduceData(index=index, records=batch) for index in indexes]
-                topics = [TopicProduceData(name=TOPIC, partition_data=data)]
-                links[node_id].send(
-                    ProduceRequest(acks=-1, timeout_ms=30_000, topic_data=topics), 11
-                )
+                request = prebuilt.produce_request(TOPIC, batch, indexes)
+                links[node_id].send(request, prebuilt.PRODUCE_VERSION)
             sample = None
             for node_id in busy:
                 answers = links[node_id].receive().responses[0].partition_responses

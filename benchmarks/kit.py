@@ -4,26 +4,22 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import measurements
+from benchmarks import systems
 from benchmarks.report import Row
-from benchmarks.workloads import MAX_CLEAN_BROKER_RATIO, MAX_START_TIME_RATIO
+from benchmarks.workloads import MAX_CLEAN_BROKER_RATIO, MAX_CLUSTER_START_RATIO
 from ottla.testing import Cluster, _launcher
 
 _TESTS = 20
 
 
-def measure(folder, rounds, progress):
+def measure(run):
     one = Row(
         "A clean `kafka_broker`, set up and torn down", "s", 3, max_ratio=MAX_CLEAN_BROKER_RATIO
     )
-    three = Row("Three brokers ready, for the first test", "s", max_ratio=MAX_START_TIME_RATIO)
-    for label, counts, order in rounds:
-        for name in order:
-            figures = _kit_s() if name == "ottla" else _kafka_s(folder)
-            progress(f"{label}, kit, {name}: one {figures[0]:.3f} s, three {figures[1]:.2f} s")
-            for row, seconds in zip((one, three) if counts else (), figures, strict=False):
-                row.samples[name].append(seconds)
-    return [one, three]
+    three = Row("Three brokers ready, for the first test", "s", max_ratio=MAX_CLUSTER_START_RATIO)
+    return run.compare(
+        [one, three], lambda name: _kit_s() if name == "ottla" else _kafka_s(run.folder / name)
+    )
 
 
 def _kit_s():
@@ -41,10 +37,10 @@ def _kit_s():
 def _kafka_s(folder):
     """Its format step is not counted."""
     figures = []
-    for new_system in (measurements.new_broker, measurements.new_cluster):
+    for new_system in (systems.new_broker, systems.new_cluster):
         system = new_system("kafka", folder)
         with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda broker: broker.prepare(), measurements.brokers_of(system)))
+            list(threads.map(lambda broker: broker.prepare(), systems.brokers_of(system)))
         began = time.perf_counter()
         with system:
             figures.append(time.perf_counter() - began)

@@ -7,14 +7,16 @@ import shutil
 import subprocess
 import sys
 
-from benchmarks import measurements
+from benchmarks import systems
 from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
+from benchmarks.run import progress
 from benchmarks.workloads import (
     MAX_DRIVER_GROWTH,
     MAX_TENFOLD_TIME,
     MIN_SHARE_OF_BARE_SPARK,
     MIN_SINK_RATIO,
+    SUNK_RECORDS,
     WORKLOADS,
 )
 from compat_tests.harness.processes import spawn
@@ -22,7 +24,8 @@ from compat_tests.harness.topics import create_topic
 from tests.pipeline.spark_conf import write_spark_conf
 
 
-def measure(folder, records, rounds, progress):
+def measure(run):
+    folder, records = run.folder, run.scaled(SUNK_RECORDS)
     title = f"`sink` of {records:,} records"
     rows = {
         "speed": Row(title, "1,000 records/s", 0, min_ratio=MIN_SINK_RATIO),
@@ -35,10 +38,7 @@ def measure(folder, records, rounds, progress):
         ),
     }
     with contextlib.ExitStack() as stack:
-        brokers = {
-            name: stack.enter_context(measurements.new_broker(name, folder / name))
-            for name in rows["speed"].samples
-        }
+        brokers = systems.start_both(stack, systems.new_broker, folder)
         with contextlib.closing(CLIENTS["java"](folder)) as client:
             for name, topic, count in [(n, "large", records) for n in brokers] + [
                 ("ottla", "small", records // 10)
@@ -46,16 +46,16 @@ def measure(folder, records, rounds, progress):
                 create_topic(brokers[name], topic, WORKLOADS[0].partitions)
                 client.produce(brokers[name], topic, WORKLOADS[0], count)
         os.sync()
-        run = stack.enter_context(_spark(folder, brokers))
-        for label, counts, order in rounds:
-            jobs = [("sink", name, "large") for name in order]
-            jobs.insert(0 if order[0] == "kafka" else 2, ("bare", "ottla", "large"))
-            results = {job: run(*job) for job in [*jobs, ("sink", "ottla", "small")]}
+        run_job = stack.enter_context(_spark(folder, brokers))
+        jobs = [("sink", name, "large") for name in brokers]
+        jobs += [("bare", "ottla", "large"), ("sink", "ottla", "small")]
+        for label, counts, order in run.rounds(jobs):
+            results = {job: run_job(*job) for job in order}
             for job, result in results.items():
                 progress(f"{label}, {' '.join(job)}: {result}")
             if counts:
                 ours, tenth = results["sink", "ottla", "large"], results["sink", "ottla", "small"]
-                for name in order:
+                for name in brokers:
                     seconds = results["sink", name, "large"]["seconds"]
                     rows["speed"].samples[name].append(records / seconds / 1000)
                 bare_s = results["bare", "ottla", "large"]["seconds"]

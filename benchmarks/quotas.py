@@ -1,15 +1,16 @@
 """How closely throttled clients keep to their quota, and what they cost a client that has none."""
 
 import contextlib
-import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
 
-from benchmarks import measurements
+from benchmarks import systems
+from benchmarks.clients import CLIENTS
 from benchmarks.quota_load import RECORD_BYTES
 from benchmarks.report import Row
+from benchmarks.throughput import run_workload
+from benchmarks.workloads import WORKLOADS
 from compat_tests.harness.processes import spawn
 from compat_tests.harness.wire import Connection
 from compat_tests.quotas.admin import CLIENT, FETCH_RATE, PRODUCE_RATE, entry, set_quotas
@@ -25,39 +26,36 @@ _CLIENT_ID = "throttled"
 _TOPICS = {"produce": "throttled-writes", "consume": "throttled-reads"}
 
 
-@dataclass
-class ShareRow(Row):
-    """A percentage that is measured of ottla alone."""
+def measure(run):
+    def measure_once(_):
+        found = shares(broker, client, workload, run.records, run.order.random() < 0.5, seconds)
+        return [found[key] for key in rows]
 
-    lowest: float = 0
-    highest: float | None = None
-
-    def cells(self):
-        median = statistics.median(self.samples["ottla"])
-        is_met = self.lowest <= median <= (self.highest or median)
-        target = f"at least {self.lowest:.0f}%"
-        if self.highest:
-            target = f"{self.lowest:.0f} to {self.highest:.0f}%"
-        verdict = f"{target}: {'met' if is_met else 'MISSED'}"
-        return [self.title, self.unit, self._figure("ottla"), "", "", verdict]
+    rows, workload, seconds = new_rows(), WORKLOADS[0], 2 if run.is_quick else MIN_THROTTLED_S
+    with (
+        systems.running(systems.new_broker("ottla", run.folder / "ottla")) as broker,
+        contextlib.closing(CLIENTS[workload.client](run.folder)) as client,
+    ):
+        prepare(broker)
+        return run.compare(list(rows.values()), measure_once, ["ottla"])
 
 
 def new_rows():
     """By the keys of what `shares` returns."""
     rows = {}
     for action in _TOPICS:
-        rows["throttled", action] = ShareRow(
+        rows["throttled", action] = Row(
             f"{action.capitalize()} under a quota of {QUOTA_BYTES_PER_S / 1e6:.0f} MB/s",
             "% of the quota",
             1,
-            lowest=100 * (1 - MAX_QUOTA_ERROR),
-            highest=100 * (1 + MAX_QUOTA_ERROR),
+            min_value=100 * (1 - MAX_QUOTA_ERROR),
+            max_value=100 * (1 + MAX_QUOTA_ERROR),
         )
-        rows["free", action] = ShareRow(
+        rows["free", action] = Row(
             f"{action.capitalize()} beside a throttled producer and consumer",
             "% of speed alone",
             1,
-            lowest=100 * MIN_SPEED_KEPT,
+            min_value=100 * MIN_SPEED_KEPT,
         )
     return rows
 
@@ -75,8 +73,8 @@ def shares(broker, client, workload, records, is_alone_first, min_throttled_s):
     """Runs the workload with no quota set, and beside two throttled clients. In percent."""
 
     def speeds():
-        results = measurements.run_workload(broker, client, workload, records)
-        return {action: records_per_s for action, (records_per_s, _) in results.items()}
+        results = run_workload(broker, client, workload, records)
+        return {action: records_per_s for action, (records_per_s, *_) in results.items()}
 
     if is_alone_first:
         alone = speeds()

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,60 +12,78 @@ import confluent_kafka
 import psutil
 
 import ottla
+from benchmarks.run import BROKERS
 from compat_tests.harness.jars import KAFKA_VERSION
 from compat_tests.harness.processes import run
+
+HEADINGS = {
+    "kafka": "Apache Kafka",
+    "loop": "The loop",
+    "tenfold": "At ten times",
+    "base": "At that size",
+}
 
 
 @dataclass
 class Row:
-    """One quantity, with each broker's samples and perhaps a bound on ottla's over Kafka's."""
+    """One quantity, with the samples of two contenders and perhaps a bound."""
 
     title: str
     unit: str
     decimals: int = 2
+    # Bounds on the first contender's median over the second's.
     min_ratio: float | None = None
     max_ratio: float | None = None
-    # Bounds on ottla's own figure.
+    # Bounds on the first's own median.
     min_value: float | None = None
     max_value: float | None = None
-    samples: dict = field(default_factory=lambda: {"ottla": [], "kafka": []})
+    contenders: tuple = BROKERS
+    client_share: float | None = None
+    samples: dict = field(default_factory=lambda: defaultdict(list))
 
     def cells(self):
+        ours, theirs = (self.samples[name] for name in self.contenders)
+        cells = [self.title, self.unit, self._figure(ours), self._figure(theirs)]
+        value, ratio = statistics.median(ours), None
+        if theirs and statistics.median(theirs):
+            ratio = value / statistics.median(theirs)
         if self.min_value is not None or self.max_value is not None:
-            median = statistics.median(self.samples["ottla"])
-            is_met = (self.min_value or 0) <= median <= (self.max_value or median)
-            bound = f"at most {self.max_value}" if self.max_value else f"at least {self.min_value}"
-            unit = self.unit if self.unit == "x" else f" {self.unit}"
-            verdict = f"{bound}{unit}: {'met' if is_met else 'MISSED'}"
-            theirs = self._figure("kafka") if self.samples["kafka"] else ""
-            return [self.title, self.unit, self._figure("ottla"), theirs, "", verdict]
-        ours, theirs = (statistics.median(self.samples[name]) for name in ("ottla", "kafka"))
-        # A tiny run can take less CPU time than one tick of the clock that counts it.
-        ratio = ours / theirs if theirs else None
-        figures = [self._figure("ottla"), self._figure("kafka")]
-        shown_ratio = "n/a" if ratio is None else f"{ratio:.2f}x"
-        return [self.title, self.unit, *figures, shown_ratio, self._verdict(ratio)]
+            unit = self.unit if self.unit == "x" else f" {self.unit.split()[0]}".replace(" %", "%")
+            return [*cells, "", _verdict(value, self.min_value, self.max_value, unit)]
+        if ratio is None:
+            return [*cells, "", ""]
+        shown = f"{ratio:.{3 if ratio < 0.2 else 2}f}x"
+        return [*cells, shown, _verdict(ratio, self.min_ratio, self.max_ratio, "x")]
 
-    def _figure(self, name):
-        samples = self.samples[name]
+    def _figure(self, samples):
+        if not samples:
+            return ""
         figures = statistics.median(samples), min(samples), max(samples)
         median, low, high = (f"{figure:,.{self.decimals}f}" for figure in figures)
         return f"{median} ({low} to {high})" if len(samples) > 1 else median
 
-    def _verdict(self, ratio):
-        if self.min_ratio is not None:
-            return f"at least {self.min_ratio}x: {'met' if ratio >= self.min_ratio else 'MISSED'}"
-        if self.max_ratio is not None:
-            return f"at most {self.max_ratio}x: {'met' if ratio <= self.max_ratio else 'MISSED'}"
+
+def _verdict(figure, lowest, highest, unit):
+    if lowest is None and highest is None:
         return ""
+    if highest is None:
+        target, is_met = f"at least {lowest:g}", figure >= lowest
+    elif lowest is None:
+        target, is_met = f"at most {highest:g}", figure <= highest
+    else:
+        target, is_met = f"{lowest:g} to {highest:g}", lowest <= figure <= highest
+    return f"{target}{unit}: {'met' if is_met else 'MISSED'}"
 
 
 def table(rows):
-    lines = [["Measure", "Unit", "ottla", "Apache Kafka", "ottla / Kafka", "Target"]]
-    lines += [row.cells() for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    contenders = [HEADINGS.get(name, name) for name in rows[0].contenders]
+    lines = [["Measure", "Unit", *contenders, "Ratio", "Target"], *(row.cells() for row in rows)]
+    if any(row.client_share is not None for row in rows):
+        shares = ["" if row.client_share is None else f"{row.client_share:.0%}" for row in rows]
+        for line, cell in zip(lines, ["Client's CPU share", *shares], strict=True):
+            line.append(cell)
+    lines.insert(1, ["---"] * len(lines[0]))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def hardware():

@@ -85,11 +85,11 @@ class Broker:
             raise
         return self
 
-    def stop(self):
+    def stop(self, timeout_s=STOP_TIMEOUT_S):
         """Asks for a clean shutdown with SIGTERM, waits for it and returns the exit status."""
         self._process.terminate()
         try:
-            return self._process.wait(STOP_TIMEOUT_S)
+            return self._process.wait(timeout_s)
         finally:
             self.kill()
 
