@@ -34,6 +34,9 @@ class EncodeError(ValueError):
 
 def read_varint(view: memoryview, offset: int) -> tuple[int, int]:
     """Returns an unsigned varint and the offset after it. Raises IndexError if it is cut off."""
+    first = view[offset]
+    if first > 0x7F and (second := view[offset + 1]) < 0x80:
+        return first & 0x7F | second << 7, offset + 2
     value = 0
     for shift in (0, 7, 14, 21, 28):
         byte = view[offset]

@@ -146,9 +146,9 @@ class _Reading:
                     and began < self._broker.fetch_sessions.hurry_until
                 ):
                     deadline = min(deadline, began + _HURRIED_WAIT_S)
-                for region in self.cold:
-                    await warm_up(region)
-                if not was_cold:
+                if was_cold:
+                    await warm_up(*self.cold)
+                else:
                     await session.wait(min(deadline, self._retry_at))
                 self.read(may_block=was_cold)
         except BaseException:

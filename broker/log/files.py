@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -13,6 +14,9 @@ from ottla._explained import ExplainedError
 
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
 _WARM_CHUNK_BYTES = 256 << 10
+_WARM_UPS = 8
+_READ_AHEAD_FACTOR = 4
+_READ_AHEAD_BYTES = 16 << 20
 _probe = [bytearray(1)]
 
 
@@ -37,6 +41,7 @@ class OpenFiles:
         self._handles: OrderedDict[LogFile, int] = OrderedDict()
         self.sync_slots = trio.CapacityLimiter(max(1, limit // 32))
         """A sync holds up to 16 handles of its own, so all of them take half as many again."""
+        self.warm_up_slots = trio.CapacityLimiter(_WARM_UPS)
 
     def handle(self, file: "LogFile", flags: int = 0) -> int:
         """Good until the next call. Use `os.dup` to keep it across an await."""
@@ -158,6 +163,12 @@ class Region:
     def read(self) -> bytes:
         return self._unchanged_file().read(self.position, self.size)
 
+    async def warm_up(self, bytes_ahead: int) -> None:
+        async with self._file.folder.open_files.warm_up_slots:
+            with trio.CancelScope(shield=True):
+                handle, size = os.dup(self.handle()), self.size + bytes_ahead
+                await trio.to_thread.run_sync(_warm, handle, self.position, size)
+
     def _unchanged_file(self) -> LogFile:
         if self._file.truncations != self._truncations:
             raise FileNotFoundError(f"{self._file.path} was truncated during a read")
@@ -171,17 +182,32 @@ class ColdReadError(Exception):
         self.region = region
 
 
-async def warm_up(region: Region) -> None:
-    """Has a thread pull the region into the page cache."""
-    with trio.CancelScope(shield=True):
-        await trio.to_thread.run_sync(_warm, os.dup(region.handle()), region.position, region.size)
+async def warm_up(*regions: Region) -> None:
+    """Has threads pull the regions into the page cache, with some of what follows each."""
+    most_ahead = _READ_AHEAD_BYTES // max(len(regions), _WARM_UPS // 2)
+    waiting = list(reversed(regions))
+
+    async def work() -> None:
+        while waiting:
+            region = waiting.pop()
+            # The read that follows runs into any error again, and knows whom to tell.
+            with contextlib.suppress(OSError):
+                await region.warm_up(min(region.size * _READ_AHEAD_FACTOR, most_ahead))
+
+    async with trio.open_nursery() as nursery:
+        for _ in regions[:_WARM_UPS]:
+            nursery.start_soon(work)
 
 
 def _warm(handle: int, position: int, size: int) -> None:
     try:
-        chunk = [bytearray(min(size, _WARM_CHUNK_BYTES))]
-        for start in range(position, position + size, _WARM_CHUNK_BYTES):
-            os.preadv(handle, chunk, start)
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(handle, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+        # One buffer many times over, so that a large read takes one call and little memory.
+        chunk = bytearray(min(size, _WARM_CHUNK_BYTES))
+        for start in range(0, size, _READ_AHEAD_BYTES):
+            count = math.ceil(min(size - start, _READ_AHEAD_BYTES) / len(chunk))
+            os.preadv(handle, [chunk] * count, position + start)
     finally:
         os.close(handle)
 

@@ -32,9 +32,10 @@ from ottla.broker.core import Broker
 from ottla.broker.limits import warn_of_limit
 from ottla.broker.log.files import DamagedLogError, SyncFailedError
 from ottla.broker.metrics.counters import LATENCIES, Latencies
+from ottla.broker.network.gathering import GATHERING
 from ottla.broker.network.memory import ORDINARY_BYTES, Budgets, Claim
 from ottla.broker.network.receiver import SMALL_BYTES, BadFrameError, Receiver
-from ottla.broker.network.sender import Sender
+from ottla.broker.network.sender import SMALL_REPLY_BYTES, Sender
 from ottla.broker.quotas.exemptions import is_exempt
 from ottla.broker.quotas.limits import Kind
 from ottla.broker.quotas.throttle import Throttle
@@ -208,7 +209,10 @@ class Connection:
                 await self._settle()
             self.idle_since = time.monotonic()
             if sender.queued_bytes:
-                await sender.flush()
+                if sender.queued_bytes < SMALL_REPLY_BYTES and GATHERING.is_worthwhile():
+                    await GATHERING.wait()
+                if not sender.try_flush():
+                    await sender.flush()
             if receiver.may_have_more:
                 await checkpoint()
             else:

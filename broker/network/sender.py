@@ -14,6 +14,7 @@ from ottla.broker.network.memory import Claim
 
 # Below this, reading the bytes and sending them with their neighbours is cheaper.
 SENDFILE_BYTES = 64 << 10
+SMALL_REPLY_BYTES = 4096
 _COALESCE_BYTES = 256 << 10
 _LARGE_BYTES = 1 << 20
 _TIGHT_COALESCE_BYTES = 16 << 10
@@ -22,7 +23,6 @@ _BYTES_PER_TURN = 4 << 20
 _MORE: int = getattr(socket, "MSG_MORE", 0)
 _classic_head = struct.Struct(">ii").pack
 _flexible_head = struct.Struct(">iix").pack
-
 Wait = Callable[[socket.socket], Awaitable[None]]
 
 
@@ -72,6 +72,18 @@ class Sender:
     def add_raw(self, message: bytes) -> None:
         self._parts += len(message).to_bytes(4), message
         self.queued_bytes += 4 + len(message)
+
+    def try_flush(self) -> bool:
+        """The short way for a small reply. If it returns False, `flush` sends the rest."""
+        if self.queued_bytes >= SMALL_REPLY_BYTES:
+            return False
+        data = b"".join([part.read() if type(part) is Region else part for part in self._parts])
+        try:
+            rest = data[self._socket.send(data) :]
+        except BlockingIOError:
+            rest = data
+        self._parts, self.queued_bytes = [rest] if rest else [], len(rest)
+        return not rest
 
     async def flush(self) -> None:
         """Waits for a slow reader, holding no more of its records in memory than one chunk."""

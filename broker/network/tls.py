@@ -141,6 +141,9 @@ class TlsSender(Sender):
         self._stream = stream
         self._send = stream.send_all
 
+    def try_flush(self) -> bool:
+        return False
+
     async def _send_file(self, region: Region) -> None:
         position, end = region.position, region.position + region.size
         while position < end:

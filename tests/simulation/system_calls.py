@@ -113,8 +113,8 @@ class _Calls:
     def fsync(self, handle):
         _disk().sync(self._entries[handle])
 
-    def posix_fadvise(self, handle, *_):
-        if type(file := self._entries[handle]) is File:
+    def posix_fadvise(self, handle, position, size, advice):
+        if advice == os.POSIX_FADV_DONTNEED and type(file := self._entries[handle]) is File:
             _disk().drop_cache(file)
 
     def stat(self, path, **_):
