@@ -44,7 +44,9 @@ def measure(run):
             Prebuilt().produce(broker, "backlog", _WORKLOAD, records)
             _evict(broker)
         pacer.warm_up(run, brokers, "acknowledged")
-        return run.compare(rows, measure_once)
+        for broker in brokers.values():
+            Prebuilt().consume(broker, "backlog", _WORKLOAD, records // 5)
+        return run.compare(rows, measure_once, warms_up=False)
 
 
 def _evict(broker):

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 
 from benchmarks import systems
@@ -17,8 +18,8 @@ MAX_RATIO = 1.0
 
 _PARTITIONS = 3
 _SECONDS = 4
-# At this rate a JVM takes that long to compile what it runs.
-_WARM_UP_S = 20
+# At this rate each broker's JVM takes that long to compile what it runs.
+_WARM_UP_S = 30
 
 
 class Pacer:
@@ -46,7 +47,8 @@ class Pacer:
 
     def warm_up(self, run, brokers, until="consumed"):
         for system in () if run.is_quick else brokers.values():
-            self.time_during(system, lambda: time.sleep(_WARM_UP_S), until)
+            jvms = sum(broker.is_kafka for broker in systems.brokers_of(system))
+            self.time_during(system, partial(time.sleep, max(_WARM_UP_S * jvms, _SECONDS)), until)
 
     def _ask(self, line):
         print(line, file=self._jvm.stdin, flush=True)

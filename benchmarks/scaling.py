@@ -2,12 +2,15 @@
 
 import contextlib
 import itertools
+import os
 import random
+import time
 
 from benchmarks import prebuilt, systems, wide
 from benchmarks.report import Row
 from benchmarks.workloads import Workload
 from compat_tests.harness.topics import committed_offsets
+from compat_tests.harness.waiting import wait_until
 from compat_tests.harness.wire import Connection
 from ottla.protocol.messages import offset_commit
 from ottla.protocol.messages.find_coordinator import FindCoordinatorRequest
@@ -17,6 +20,8 @@ MAX_COST_RATIO = 1.2
 
 _SIZES = ("tenfold", "base")
 _REQUESTS = 4000
+_QUIET_S = 0.55
+_BUSY_GROUPS = 1000
 _BACKLOG = Workload("backlog", "", "prebuilt", batch_bytes=16_384, partitions=1)
 _RECORDS_PER_MB = 10_000
 
@@ -39,7 +44,7 @@ def _measure(run, grow, base, things, work):
             cpu_s = systems.cpu_s(broker)
             for _ in range(count):
                 calls[size](connection)
-            return [(systems.cpu_s(broker) - cpu_s) / count * 1e6]
+        return [(_cpu_s_once_quiet(broker) - cpu_s) / count * 1e6]
 
     counts = {"base": run.scaled(base), "tenfold": 10 * run.scaled(base)}
     title = f"{counts['base']:,} {things}"
@@ -52,10 +57,25 @@ def _measure(run, grow, base, things, work):
             broker = brokers[size] = stack.enter_context(systems.new_broker("ottla", folder))
             systems.create_topic(broker, "probe")
             calls[size] = grow(broker, count, stack)
+        os.sync()
+        for broker in brokers.values():
+            _cpu_s_once_quiet(broker)
         run.compare([cost], measure_once, _SIZES)
         for size, broker in brokers.items():
             memory.samples[size].append(systems.memory_bytes(broker) / 2**20)
     return cost, memory
+
+
+def _cpu_s_once_quiet(broker):
+    """What a request leaves to be done in the background is part of its cost."""
+
+    def is_quiet():
+        cpu_s = systems.cpu_s(broker)
+        time.sleep(_QUIET_S)
+        return systems.cpu_s(broker) - cpu_s < 0.02 * _QUIET_S
+
+    wait_until(is_quiet, "the broker to be idle", 120)
+    return systems.cpu_s(broker)
 
 
 def _produce(connection):
@@ -93,7 +113,7 @@ def _groups(broker, count, stack):
             raise RuntimeError(f"A commit failed: {topic}")
 
     names = [f"group-{number}" for number in range(count)]
-    turns = itertools.cycle(names)
+    turns = itertools.chain(names, itertools.cycle(names[:_BUSY_GROUPS]))
     with Connection(broker.address) as connection:
         connection.call(FindCoordinatorRequest(key=names[0]), 3)
         for name in names[:500]:  # Until every coordinator has loaded.

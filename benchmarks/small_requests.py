@@ -13,7 +13,7 @@ CONNECTIONS = 50
 MIN_RATIO = 0.6
 
 _PARTITIONS = 4
-_REQUESTS = 150_000
+_REQUESTS = 100_000
 _PATIENCE_S = 60
 
 
@@ -33,6 +33,7 @@ def measure(run):
         brokers = systems.start_both(stack, systems.new_broker, run.folder)
         for broker in brokers.values():
             systems.create_topic(broker, "small", _PARTITIONS)
+            _send(broker, run.scaled(_REQUESTS))  # A JVM needs more than one round to warm up.
         return run.compare(rows, measure_once)
 
 

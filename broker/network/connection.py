@@ -208,12 +208,14 @@ class Connection:
             if deferred and not receiver.may_have_more:
                 await self._settle()
             self.idle_since = time.monotonic()
+            is_crowded = False
             if sender.queued_bytes:
                 if sender.queued_bytes < SMALL_REPLY_BYTES and GATHERING.is_worthwhile():
-                    await GATHERING.wait()
+                    is_crowded = await GATHERING.wait()
                 if not sender.try_flush():
                     await sender.flush()
-            if receiver.may_have_more:
+            # After a long turn the next request is likely here, and trying is cheaper than asking.
+            if receiver.may_have_more or is_crowded:
                 await checkpoint()
             else:
                 await wait_readable(self._socket)

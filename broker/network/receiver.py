@@ -1,4 +1,4 @@
-"""Reads frames from a socket into reused memory, without copying them."""
+"""Reads frames from a socket into reused memory, and copies only the smallest."""
 
 import mmap
 import struct
@@ -11,6 +11,7 @@ _POOLED_BYTES = 2 << 20
 _POOL_SIZE = 16
 _READ_AHEAD_BYTES = 256 << 10
 _PAST_FRAME_BYTES = 4096
+_COPIED_BYTES = 4096
 _frame_size = struct.Struct(">i").unpack_from
 
 _pool: list[tuple[memoryview, int]] = []
@@ -100,6 +101,8 @@ class Receiver:
         if end > self.footprint:
             self.footprint = end
         self.may_have_more = count == len(room)
+        if end < _COPIED_BYTES:
+            self.release()  # So little is copied sooner than a buffer's memory is accounted for.
         return count > 0
 
     def next_frame(self) -> memoryview | None:

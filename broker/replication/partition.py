@@ -136,7 +136,8 @@ class Partition:
             )
 
     def check_leader(self, expected_epoch: int = NO_EPOCH) -> Followers:
-        self.check_epoch(expected_epoch)
+        if expected_epoch != NO_EPOCH:
+            self.check_epoch(expected_epoch)
         if self.followers is None:
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         return self.followers
