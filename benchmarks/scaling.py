@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import shutil
 import time
 
 from benchmarks import prebuilt, systems, wide
@@ -40,6 +41,7 @@ def _measure(run, grow, base, things, work):
 
     def measure_once(size):
         broker, count = brokers[size], run.scaled(_REQUESTS)
+        _load_into_page_cache(broker)
         with Connection(broker.address) as connection:
             cpu_s = systems.cpu_s(broker)
             for _ in range(count):
@@ -64,6 +66,14 @@ def _measure(run, grow, base, things, work):
         for size, broker in brokers.items():
             memory.samples[size].append(systems.memory_bytes(broker) / 2**20)
     return cost, memory
+
+
+def _load_into_page_cache(broker):
+    """The system drops idle pages, and reading the disk is measured elsewhere."""
+    with open(os.devnull, "wb") as nowhere:
+        for path in broker.data_dir.glob("probe-0/*.log"):
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, nowhere, 1 << 20)
 
 
 def _cpu_s_once_quiet(broker):

@@ -4,6 +4,7 @@ import contextlib
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator
+from operator import itemgetter
 
 from ottla.broker.log.files import LogFile
 from ottla.broker.log.transactions import ABORT_ENTRY, Aborted
@@ -57,14 +58,24 @@ class Index:
         low, high = 0, self._stored
         if self._recent and self._layout.unpack_from(self._recent)[column] <= key:
             low, high = self._stored, self.count
+        probes = self._around_guess(column, key, low, high) if high - low > _BLOCK_ENTRIES else []
         while high - low > _BLOCK_ENTRIES:
-            middle = (low + high) // 2
+            middle = probes.pop() if probes else (low + high) // 2
+            if not low < middle < high:
+                continue
             if self.entry(middle)[column] <= key:
                 low = middle
             else:
                 high = middle
-        block = self._layout.iter_unpack(self._read(low, high))
-        return low + bisect_right([entry[column] for entry in block], key)
+        block = list(self._layout.iter_unpack(self._read(low, high)))
+        return low + bisect_right(block, key, key=itemgetter(column))
+
+    def _around_guess(self, column: int, key: int, low: int, high: int) -> list[int]:
+        """Where a column rises evenly, these two probes end the search, however long it is."""
+        first, last = self.entry(low)[column], self.entry(high - 1)[column]
+        guess = low + (high - low) * (key - first) // max(last - first, 1)
+        start = max(low, min(guess - _BLOCK_ENTRIES // 2, high - _BLOCK_ENTRIES))
+        return [start, start + _BLOCK_ENTRIES]
 
     def floor(self, column: int, key: int) -> Entry | None:
         count = self.count_up_to(column, key)
