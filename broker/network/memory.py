@@ -14,6 +14,8 @@ ORDINARY_BYTES = 2 << 20
 _LEAST_BYTES_PER_S = 256 << 10
 _PATIENCE_S = 2.0
 _TICK_S = 0.25
+# By default a client gives up on a request after this long.
+_LONGEST_REQUEST_S = 30
 
 
 class _Lane:
@@ -137,7 +139,8 @@ class Claim:
 
     def note_progress(self, byte_count: int) -> None:
         if self.patience_s < _PATIENCE_S:
-            self.patience_s = min(self.patience_s + byte_count / _LEAST_BYTES_PER_S, _PATIENCE_S)
+            least_bytes_per_s = max(_LEAST_BYTES_PER_S, self.size / _LONGEST_REQUEST_S)
+            self.patience_s = min(self.patience_s + byte_count / least_bytes_per_s, _PATIENCE_S)
 
     def release(self) -> None:
         self.hold_anyway(0)

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from ottla.cli.output import counted
+
 _ABOUT = {
     "sink": "add each record of some topics to a Parquet table, exactly once",
     "sql": "run Spark SQL in which topics are tables",
@@ -158,7 +160,7 @@ def _sink(options: dict[str, Any]) -> int:
 
     result = sink(**options)
     rejected = f", of which {result.rejected:,} did not fit the schema" if result.rejected else ""
-    print(f"Added {result.records:,} records to {options['to']}{rejected}.")
+    print(f"Added {counted(result.records, 'record')} to {options['to']}{rejected}.")
     return 0
 
 
@@ -172,7 +174,7 @@ def _sql(options: dict[str, Any]) -> int:
 def _replay(options: dict[str, Any]) -> int:
     from ottla.pipeline import replay
 
-    print(f"Wrote {replay(**options):,} records to {options['to']}.")
+    print(f"Wrote {counted(replay(**options), 'record')} to {options['to']}.")
     return 0
 
 

@@ -15,6 +15,7 @@ from ottla.broker.log.aborts import aborted_between
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.settings import TopicSettings
 from ottla.broker.settings.load import load_settings
+from ottla.cli.log_files import scan
 from ottla.controller.store.embedded import read_embedded
 from tests.fuzz.parsers import split
 
@@ -65,6 +66,8 @@ def log_files(folder):
         for each, stored in (original | {name: content}).items():
             if has_checkpoint or each != "checkpoint":
                 (partition / each).write_bytes(stored)
+        with suppress(ExplainedError):
+            list(scan(partition))
         logs = LogDirectory(folder)
         try:
             with suppress(ExplainedError):
