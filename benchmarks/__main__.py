@@ -80,7 +80,8 @@ def parse_options():
             raise argparse.ArgumentTypeError("must be 1 or more")
         return int(text)
 
-    names = [*SECTIONS, *(workload.name for workload in WORKLOADS)]
+    rows = [workload.name for workload in WORKLOADS]
+    names = [*SECTIONS, *rows]
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description="Measures ottla against Apache Kafka. Up to 25 GB of data go under $TMPDIR.",
@@ -95,7 +96,7 @@ def parse_options():
         choices=names,
         default=names,
         metavar="NAME",
-        help=f"sections, or single rows of the first: {', '.join(names)}",
+        help=f"sections ({', '.join(SECTIONS)}), or single rows of throughput ({', '.join(rows)})",
     )
     parser.add_argument("--seed", type=int, default=random.randrange(1000), help="for the order")
     parser.add_argument("--quick", action="store_true", help="one small round, to see that it runs")

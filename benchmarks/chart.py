@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 
 _TARGET = re.compile(r"at (least|most) ([\d.]+)x: (met|MISSED)")
 _LABEL_WIDTH, _DOUBLING, _ROW, _TOP = 520, 58, 17, 64
-_LEAST, _MOST = -2, 5  # As powers of two.
+_LEAST, _MOST = -1, 6  # As powers of two.
 _COLOURS = {True: "#2a7ab0", False: "#d1603d"}
 
 

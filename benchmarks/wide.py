@@ -44,7 +44,7 @@ def measure(run):
     connected = f"{title}, {connections:,} connections"
     rows = [
         Row(f"{title}: create, and write to each", "s", max_ratio=MAX_RATIO),
-        Row(f"{connected}: stop, start, and write to each", "s", max_ratio=MAX_RATIO),
+        Row(f"{title}: stop, start, and write to each", "s", max_ratio=MAX_RATIO),
         Row(f"{connected}: idle CPU", "% of a core", max_ratio=MAX_RATIO),
         Row(f"{connected}: memory", "MiB", 0, max_ratio=MAX_RATIO),
     ]
