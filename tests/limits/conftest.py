@@ -2,10 +2,12 @@ import contextlib
 import re
 from pathlib import Path
 
+import psutil
 import pytest
 
 from compat_tests.harness.brokers import HOST, OttlaBroker
 from compat_tests.harness.secured import SecuredBroker
+from compat_tests.harness.waiting import wait_until
 from compat_tests.wire.batches import build, values_in
 from compat_tests.wire.client import Client
 from ottla.protocol.security.client import client_security
@@ -32,8 +34,14 @@ class Siege:
         else:
             self.broker = stack.enter_context(OttlaBroker(folder, settings))
             self._address, self._tls = self.broker.address, None
+        # The connection that asked whether it is ready counts until the broker has closed it too.
+        wait_until(self._has_no_half_closed_connection, "the broker to close what was closed")
         self.normal = self.connect()
         self.topic = self.normal.new_topic()
+
+    def _has_no_half_closed_connection(self):
+        connections = psutil.Process(self.broker.pid).net_connections("tcp")
+        return all(each.status != psutil.CONN_CLOSE_WAIT for each in connections)
 
     def connect(self, **options):
         client = self._stack.enter_context(Client(self._address, timeout_s=120, **options))
