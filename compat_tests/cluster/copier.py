@@ -45,7 +45,12 @@ def main(servers, source, target, group, transactional_id):
                 raise
             print("Aborting after", failure, flush=True)
         retrying(producer.abort_transaction)
-        rewind(consumer)
+        try:
+            rewind(consumer)
+        except KafkaException as failure:
+            # A rebalance can overtake a seek. The next process begins at the committed offsets.
+            print("Ending after", failure, flush=True)
+            os._exit(0)
 
 
 def copy(consumer, producer, message, target):

@@ -60,6 +60,8 @@ def summarise(soak):
     print(f"Faults: {counts(fault.kind for fault in soak.faults)}.")
     print(f"ZooKeeper's replies to {soak.lost_reply_count} writes were lost.")
     print(f"Events: {counts(type(event).__name__ for _, event in history.events)}.")
+    if causes := counts(event.cause for event in history.of(events.Renumbered)):
+        print(f"librdkafka renumbered its records after {causes}.")
     begun = {write.transaction for write in history.of(events.Sent)} - {None}
     print(f"Transactions: {len(history.of(events.Committed))} of {len(begun)} committed.")
     for name, timings in timeline.latencies(history).items():

@@ -6,6 +6,8 @@ from math import inf
 from typing import NamedTuple
 
 from compat_tests.soak import history as events
+from compat_tests.soak import renumbering
+from compat_tests.soak.history import name_of
 from compat_tests.wire.batches import CONTROL, TRANSACTIONAL
 
 
@@ -55,9 +57,10 @@ class Contents:
         return {key: record for key, record in last.items() if record.value is not None}
 
 
-def name_of(record):
-    name = dict(record.headers).get(events.NAME_HEADER.encode())
-    return name and name.decode()
+def _is_as_sent(record, write):
+    size = len(record.value or b"?")
+    value = None if write.is_tombstone else events.value_of(write.name, size)
+    return (record.key, record.value) == (write.key and write.key.encode(), value)
 
 
 def check(history, outcome):
@@ -104,6 +107,7 @@ class _Checker:
         self._turns = {name: turn for turn, name in enumerate(self._sent)}
         self._acknowledged = dict(history.of(events.Acknowledged))
         self._attempted = {event.transaction for event in history.of(events.Committing)}
+        self._renumberings = history.of(events.Renumbered)
         self._contents = {
             partition: {node_id: Contents(batches) for node_id, batches in replicas.items()}
             for partition, replicas in outcome.replicas.items()
@@ -125,9 +129,10 @@ class _Checker:
             yield from self._check_replicas(partition, replicas)
             is_compacted = partition in self._outcome.compacted
             check_kept = self._check_table if is_compacted else self._check_ledger
-            for contents in replicas.values() if partition in writes else ():
-                yield from self._check_records(partition, contents)
+            for node_id, contents in replicas.items() if partition in writes else ():
+                yield from self._check_records(partition, node_id)
                 yield from check_kept(writes[partition], contents)
+        yield from self._check_renumberings()
         yield from self._check_reads()
         yield from self._check_transactional_offsets()
         yield from check_scans(self._history)
@@ -152,13 +157,25 @@ class _Checker:
             for producer_id in contents.unfinished:
                 yield Violation("hanging", f"producer {producer_id} in {partition}")
 
-    def _check_records(self, partition, contents):
+    def _check_renumberings(self):
+        for event in self._renumberings:
+            for batches in self._outcome.replicas[event.partition].values():
+                if renumbering.was_in_order(event, batches):
+                    yield Violation("refused", f"the batch was in order: {event}")
+
+    def _check_records(self, partition, node_id):
+        batches = self._outcome.replicas[partition][node_id]
+        superseded = renumbering.superseded_offsets(self._renumberings, batches)
         places, newest = {}, {}
-        for record in contents.records:
+        for record in self._contents[partition][node_id].records:
             name, place = name_of(record), f"offset {record.offset} of {partition}"
             write = self._sent.get(name)
             if write is None or write.partition != partition:
                 yield Violation("invented", f"nobody sent {name} to {place}")
+                continue
+            if not _is_as_sent(record, write):
+                yield Violation("altered", f"{name} at {place}")
+            if record.offset in superseded:
                 continue
             if name in places:
                 yield Violation("duplicated", f"{name} is at {places[name]} and at {place}")

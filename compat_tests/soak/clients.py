@@ -12,10 +12,11 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from compat_tests.cluster.copier import retrying
 from compat_tests.soak import history as events
+from compat_tests.soak import renumbering
 
 LEDGER, TABLE, PARTITIONS = "ledger", "table", 3
 TRANSACTION_TIMEOUT_MS = 6000
-_VALUE = bytes(100)
+_VALUE_BYTES = 100
 _WRITES_PER_KEY, _LIVE_KEYS = 4, 8
 _QUICK = {
     "reconnect.backoff.ms": 50,
@@ -55,7 +56,7 @@ class Client:
         )
         producer.produce(
             topic,
-            None if is_tombstone else _VALUE,
+            None if is_tombstone else events.value_of(name, _VALUE_BYTES),
             key,
             index,
             on_delivery=functools.partial(self._on_delivery, name),
@@ -77,6 +78,7 @@ class Writer(Client):
 
     def _run(self):
         settings = {"enable.idempotence": True, "message.timeout.ms": 0, "batch.size": 16_000}
+        settings |= renumbering.reporting_to(self._history)
         producer = Producer(self._settings | settings | {"request.timeout.ms": 3000})
         writes, due = Counter(), time.monotonic()
         while not self.stopping.is_set():

@@ -1,13 +1,23 @@
 """What clients did and saw, in order. The soak and the simulator both record it.
 
 A partition is named as its folder is. Each record carries a name of its own in a header, so that
-a tombstone has one too. Only one writer uses a key.
+a tombstone has one too, and its value follows from that name. Only one writer uses a key.
 """
 
+import hashlib
 import json
 from typing import NamedTuple
 
 NAME_HEADER = "name"
+
+
+def name_of(record):
+    name = dict(record.headers).get(NAME_HEADER.encode())
+    return name and name.decode()
+
+
+def value_of(name, size):
+    return hashlib.shake_128(f"{name} {size}".encode()).digest(size)
 
 
 class Sent(NamedTuple):
@@ -23,6 +33,17 @@ class Acknowledged(NamedTuple):
     name: str
     offset: int | None
     """librdkafka gives none if only the success of the next batch proved this one written."""
+
+
+class Renumbered(NamedTuple):
+    """A producer gave up this epoch, as its batch at `sequence` was called out of order."""
+
+    partition: str
+    producer_id: int
+    epoch: int
+    sequence: int
+    cause: str
+    """The error of the batch before."""
 
 
 class Committing(NamedTuple):

@@ -5,7 +5,7 @@ import time
 
 from compat_tests.soak import history as events
 from compat_tests.soak import offsets
-from compat_tests.soak.checker import Contents, name_of
+from compat_tests.soak.checker import Contents
 from compat_tests.soak.clients import LEDGER, TABLE, Client
 from compat_tests.wire import batches, client
 from ottla.broker.groups.coordinator import shard_index
@@ -71,7 +71,7 @@ class Probe(Client):
             offset = more[-1].base_offset + more[-1].last_offset_delta + 1
         # A slower reader may rightly miss a tombstone.
         if time.monotonic() - began < DELETE_RETENTION_S:
-            names = list(map(name_of, Contents(found).table().values()))
+            names = list(map(events.name_of, Contents(found).table().values()))
             self._history.add(events.Scanned(f"{TABLE}-{index}", offset, names))
 
 

@@ -1,6 +1,7 @@
 """A sound run passes the checker, and each way of spoiling it is named."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -12,6 +13,7 @@ from compat_tests.wire.batches import CONTROL, TRANSACTIONAL, Batch, Record
 
 def batch(offset, name=None, key=None, value=b"v", producer_id=-1, flags=0):
     headers = [(events.NAME_HEADER.encode(), name.encode())] if name else []
+    value = events.value_of(name, 5) if value == b"v" else value
     records = [Record(value, key, 0, headers, offset)]
     flags |= TRANSACTIONAL * (producer_id >= 0)
     return Batch(offset, 0, flags, 0, 0, 0, producer_id, 0, 0, b"", records)
@@ -68,6 +70,16 @@ def read_nothing(run):
     run.reads, run.subscriptions = [], []
 
 
+def store_again(run, epoch, renumbered=None):
+    """`renumbered` is the epoch that the writer gave up, and the sequence that was refused."""
+    read_nothing(run)
+    run.ledger[1] = replace(run.ledger[1], producer_id=9, base_sequence=4)
+    run.ledger.append(replace(batch(6, "b"), producer_id=9, producer_epoch=epoch))
+    run.writes[3] = events.Acknowledged("b", None if renumbered is None else 6)
+    if renumbered:
+        run.writes.append(events.Renumbered("ledger", 9, *renumbered, "NOT_LEADER_FOR_PARTITION"))
+
+
 def swap_first_two(run):
     read_nothing(run)
     run.ledger[:2] = batch(0, "b"), batch(1, "a")
@@ -83,6 +95,7 @@ HARMLESS = {
     "a replaced leader answers": lambda run: run.reads.append(
         events.Observed("latest", 5, 99, (2, 2))
     ),
+    "librdkafka renumbers after a gap": lambda run: store_again(run, 1, (0, 6)),
     "a write is never answered": lambda run: run.writes.append(events.Sent("w", "ledger", "c")),
 }
 HARMFUL = [
@@ -93,6 +106,13 @@ HARMFUL = [
     ("invented", lambda run: run.table.append(batch(5, "stranger", b"s"))),
     ("duplicated", lambda run: (run.ledger.append(batch(6, "b")), read_nothing(run))),
     ("duplicated", lambda run: run.reads.append(read(2, "kept"))),
+    ("duplicated", lambda run: store_again(run, 1)),
+    ("duplicated", lambda run: store_again(run, 0, (0, 6)) or run.writes.pop(3)),
+    ("duplicated", lambda run: store_again(run, 2, (1, 6)) or run.writes.pop(3)),
+    ("refused", lambda run: store_again(run, 1, (0, 5))),
+    ("altered", lambda run: setattr(run.ledger[0].records[0], "value", events.value_of("b", 5))),
+    ("altered", lambda run: setattr(run.ledger[0].records[0], "value", b"")),
+    ("altered", lambda run: setattr(run.ledger[0].records[0], "key", b"k")),
     ("reordered", swap_first_two),
     ("reordered", lambda run: run.reads.reverse()),
     ("skipped", lambda run: run.reads.pop(0)),

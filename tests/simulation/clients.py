@@ -6,7 +6,6 @@ import trio
 
 from compat_tests.soak import history as events
 from compat_tests.soak import offsets
-from compat_tests.soak.checker import name_of
 from compat_tests.wire import batches
 from compat_tests.wire import client as requests
 from ottla.controller.metadata import NO_LEADER, OFFSETS_TOPIC
@@ -105,6 +104,7 @@ class Client:
                 events.Sent(self.name, label(partition), name, key, value is None, transaction)
             )
             headers = [(events.NAME_HEADER.encode(), name.encode())]
+            value = value and events.value_of(name, len(value))
             records.append(batches.Record(value, key and key.encode(), None, headers))
         return names, batches.build(*records, **header)
 
@@ -147,7 +147,7 @@ class Client:
             elif not (batch.attributes & batches.TRANSACTIONAL and batch.producer_id in aborting):
                 for each in (each for each in batch.records if each.offset >= offset):
                     where = label(partition), each.offset
-                    self.record(events.Read(group, self.name, *where, name_of(each)))
+                    self.record(events.Read(group, self.name, *where, events.name_of(each)))
             offset = next_offset
         return offset
 

@@ -1,0 +1,53 @@
+"""The one duplicate that is not the broker's doing.
+
+When a batch is refused, the one behind it is out of order. librdkafka then raises its epoch and
+numbers all unacknowledged records afresh, also those that are stored already:
+https://github.com/confluentinc/librdkafka/issues/4953
+"""
+
+import logging
+import re
+
+from compat_tests.soak import history as events
+
+_REPORT = re.compile(
+    r"ProduceRequest for (\S+) \[(\d+)\] .* skipped sequence numbers "
+    r"\(PID\{Id:(\d+),Epoch:(\d+)\}, base seq (\d+) .* previous failed request \((\w+)"
+)
+
+
+def reporting_to(history):
+    """The settings with which a producer adds a `Renumbered` event each time."""
+
+    def note(record):
+        if found := _REPORT.search(record.getMessage()):
+            topic, index, *numbers, cause = found.groups()
+            history.add(events.Renumbered(f"{topic}-{index}", *map(int, numbers), cause))
+        return False
+
+    logger = logging.Logger("librdkafka")
+    logger.addFilter(note)
+    return {"debug": "eos", "logger": logger}
+
+
+def was_in_order(event, batches):
+    """Whether the log has what comes before the batch that was called out of order."""
+    return any(
+        (batch.producer_id, batch.producer_epoch) == (event.producer_id, event.epoch)
+        and batch.base_sequence + batch.last_offset_delta + 1 >= event.sequence
+        for batch in batches
+    )
+
+
+def superseded_offsets(renumberings, batches):
+    """Those of the records that are stored again under a later epoch, for that reason."""
+    given_up = {(event.producer_id, event.epoch) for event in renumberings}
+    earlier, offsets = {}, set()
+    for batch in batches if given_up else ():
+        for record in batch.records:
+            identity = batch.producer_id, events.name_of(record)
+            epoch, offset = earlier.get(identity, (batch.producer_epoch, None))
+            if epoch < batch.producer_epoch and (batch.producer_id, epoch) in given_up:
+                offsets.add(offset)
+            earlier[identity] = batch.producer_epoch, record.offset
+    return offsets
