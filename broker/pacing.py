@@ -1,18 +1,23 @@
 """Keeps Python work for each record of a batch from holding up other clients."""
 
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
 from time import perf_counter
+from typing import TypeVar
 
 import trio
 
 from ottla.protocol.records import compression
 
+_Result = TypeVar("_Result")
 _SLICE_S = 0.001
 _INLINE_DEFLATE_BYTES = 32 << 10
 
 slots = trio.CapacityLimiter(2)
 """Hold one meanwhile. That bounds the inflated data, and the slices in each turn."""
 large_inflations = trio.CapacityLimiter(1)
-"""For threads that may inflate as much as a batch can hold."""
+"""Held for as long as a batch that may inflate to the most is in memory."""
 
 
 class Pace:
@@ -31,16 +36,38 @@ class Pace:
         self._slice_end = perf_counter() + _SLICE_S
 
 
-async def inflate(codec: int, data: bytes | memoryview) -> bytes | memoryview:
-    """Raises what `decompress` does."""
+async def in_thread(work: Callable[[], _Result], limiter: trio.CapacityLimiter | None) -> _Result:
+    """An error from a thread lives until the next garbage collection. Its locals must not."""
+
+    def forgetting_locals() -> _Result:
+        try:
+            return work()
+        except Exception as error:
+            cause: BaseException | None = error
+            while cause is not None:
+                traceback.clear_frames(cause.__traceback__)
+                cause = cause.__context__
+            raise
+
+    return await trio.to_thread.run_sync(forgetting_locals, limiter=limiter)
+
+
+async def with_inflated(
+    codec: int, data: bytes | memoryview, use: Callable[[bytes | memoryview], Awaitable[_Result]]
+) -> _Result:
+    """Raises what `decompress` does. Only one large result is in use at a time."""
+    if codec == compression.NONE:
+        return await use(data)
     try:
         # A copy, because others inflate into the same memory between slices.
-        return bytes(compression.decompress(codec, data, compression.SMALL_INFLATED_BYTES))
+        small = bytes(compression.decompress(codec, data, compression.SMALL_INFLATED_BYTES))
     except compression.InflatedTooLargeError:
-        limit = compression.MAX_INFLATED_BYTES
-        return await trio.to_thread.run_sync(
-            compression.decompress, codec, data, limit, limiter=large_inflations
-        )
+        pass
+    else:
+        return await use(small)
+    async with large_inflations:
+        inflate = partial(compression.decompress, codec, data, compression.MAX_INFLATED_BYTES)
+        return await use(await in_thread(inflate, None))
 
 
 async def deflate(codec: int, data: bytes | bytearray, level: int | None = None) -> bytes:

@@ -241,10 +241,8 @@ async def _validate_in_thread(
 
     with contextlib.suppress(InflatesTooFarError):
         modest = min(max_inflated_bytes, _MODEST_INFLATED_BYTES)
-        return await trio.to_thread.run_sync(within, modest, limiter=_slow_validations)
-    return await trio.to_thread.run_sync(
-        within, max_inflated_bytes, limiter=pacing.large_inflations
-    )
+        return await pacing.in_thread(lambda: within(modest), _slow_validations)
+    return await pacing.in_thread(lambda: within(max_inflated_bytes), pacing.large_inflations)
 
 
 async def _finish_slowly(broker: Broker, write: "_Write", slow: list[_Slow]) -> Reply:

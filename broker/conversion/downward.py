@@ -1,8 +1,9 @@
 """Turns stored batches into the message set that an old consumer gets."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from ottla.broker.pacing import Pace, deflate, inflate
+from ottla.broker.pacing import Pace, deflate, with_inflated
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import (
@@ -14,8 +15,8 @@ from ottla.protocol.records.batch import (
     checksum,
     split_batches,
 )
-from ottla.protocol.records.legacy import encode_inner, encode_message, encode_wrapper, message_size
-from ottla.protocol.records.record import Record, parse_records
+from ottla.protocol.records.legacy import encode_message, encode_wrapper, message_size, write_inner
+from ottla.protocol.records.record import Skimmed, skim_records
 
 _WRAPPER_BYTES = 256 << 10
 """Of messages in one wrapper, before compression."""
@@ -45,7 +46,10 @@ class MessageSet:
             if checksum(batch) != header.crc:
                 break
             if header.record_count and not header.attributes & CONTROL:
-                await self._add_batch(batch, header)
+                codec = header.attributes & CODEC_MASK
+                if codec == compression.ZSTD:
+                    raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
+                await with_inflated(codec, batch[HEADER_BYTES:], partial(self._add_batch, header))
             if self.is_full:
                 return
             self.offset = max(self.offset, header.next_offset)
@@ -55,13 +59,13 @@ class MessageSet:
         if position < len(batches):
             raise KafkaError(ErrorCode.CORRUPT_MESSAGE)
 
-    async def _add_batch(self, batch: memoryview, header: BatchHeader) -> None:
+    async def _add_batch(self, header: BatchHeader, body: bytes | memoryview) -> None:
         attributes = header.attributes & (CODEC_MASK | LOG_APPEND_TIME)
         add = self._add_wrapped if attributes & CODEC_MASK else self._add_plain
         group_limit = min(_WRAPPER_BYTES, self._max_bytes)
-        group: list[Record] = []
+        group: list[Skimmed] = []
         group_bytes = 0
-        for record in await _records(batch, header):
+        for record in _records(header, body):
             if self._pace.is_due():
                 await self._pace.rest()
             if record.offset < self.offset:
@@ -77,7 +81,7 @@ class MessageSet:
         if group:
             await add(attributes, group)
 
-    async def _add_plain(self, attributes: int, records: list[Record]) -> None:
+    async def _add_plain(self, attributes: int, records: list[Skimmed]) -> None:
         for record in records:
             message = encode_message(self._magic, attributes, record, record.offset)
             if not self._append(message, len(message), record.offset):
@@ -86,10 +90,10 @@ class MessageSet:
             if self._pace.is_due():
                 await self._pace.rest()
 
-    async def _add_wrapped(self, attributes: int, records: list[Record]) -> None:
+    async def _add_wrapped(self, attributes: int, records: list[Skimmed]) -> None:
         inner = bytearray()
         for record in records:
-            inner += encode_inner(self._magic, attributes, record, records[0].offset)
+            write_inner(inner, self._magic, attributes, record, records[0].offset)
             if self._pace.is_due():
                 await self._pace.rest()
         packed = await deflate(attributes & CODEC_MASK, inner)
@@ -118,15 +122,8 @@ class MessageSet:
             self.oversized = message
 
 
-async def _records(batch: memoryview, header: BatchHeader) -> Iterator[Record]:
-    body: bytes | memoryview = batch[HEADER_BYTES:]
-    if codec := header.attributes & CODEC_MASK:
-        if codec == compression.ZSTD:
-            raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
-        body = await inflate(codec, body)
-    records = parse_records(
-        body, header.record_count, header.base_offset, header.base_timestamp, with_headers=False
-    )
+def _records(header: BatchHeader, body: bytes | memoryview) -> Iterator[Skimmed]:
+    records = skim_records(body, header.record_count, header.base_offset, header.base_timestamp)
     if header.attributes & LOG_APPEND_TIME:
         return (record._replace(timestamp=header.max_timestamp) for record in records)
     return records

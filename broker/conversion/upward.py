@@ -1,8 +1,9 @@
 """Turns the message set that an old producer sent into one batch."""
 
+from collections.abc import Iterator
 from itertools import chain
 
-from ottla.broker.pacing import Pace, deflate, inflate
+from ottla.broker.pacing import Pace, deflate, with_inflated
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import (
@@ -15,7 +16,7 @@ from ottla.protocol.records.batch import (
     assemble,
 )
 from ottla.protocol.records.legacy import Message, packed_set, read_messages
-from ottla.protocol.records.record import Record, write_record
+from ottla.protocol.records.record import write_fields
 from ottla.protocol.records.validation import BatchRules
 
 _NO_PRODUCER = (NO_PRODUCER_ID, -1, -1)
@@ -29,28 +30,29 @@ async def to_batch(message_set: memoryview, rules: BatchRules) -> memoryview:
         raise _invalid("The message set has no whole message.")
     if first.size > rules.max_bytes:
         raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
-    if first.codec:
-        if next(messages, None) is not None:
-            raise _invalid("A wrapper must be alone in its message set.")
-        messages = read_messages(memoryview(await _unwrap(first)))
-    else:
-        messages = chain([first], messages)
+    if not first.codec:
+        return await _convert(first, chain([first], messages), rules)
+    if next(messages, None) is not None:
+        raise _invalid("A wrapper must be alone in its message set.")
+    try:
+        return await with_inflated(
+            first.codec,
+            packed_set(first),
+            lambda inner: _convert(first, read_messages(memoryview(inner)), rules),
+        )
+    except compression.InflatedTooLargeError:
+        raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE) from None
+    except compression.CorruptStreamError as error:
+        raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, str(error)) from None
 
+
+async def _convert(first: Message, messages: Iterator[Message], rules: BatchRules) -> memoryview:
     draft, pace = _Draft(first, rules), Pace()
     for message in messages:
         draft.add(message)
         if pace.is_due():
             await pace.rest()
     return await draft.finish()
-
-
-async def _unwrap(wrapper: Message) -> bytes | memoryview:
-    try:
-        return await inflate(wrapper.codec, packed_set(wrapper))
-    except compression.InflatedTooLargeError:
-        raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE) from None
-    except compression.CorruptStreamError as error:
-        raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, str(error)) from None
 
 
 class _Draft:
@@ -81,8 +83,8 @@ class _Draft:
         if not self._count:
             self._base_timestamp = timestamp
         self._max_timestamp = max(self._max_timestamp, timestamp)
-        record = Record(0, timestamp, message.key, message.value)
-        write_record(self._body, record, self._count, self._base_timestamp)
+        time_delta = timestamp - self._base_timestamp
+        write_fields(self._body, self._count, time_delta, message.key, message.value)
         self._count += 1
         if len(self._body) > self._max_body_bytes:
             raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)

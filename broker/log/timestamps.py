@@ -17,7 +17,7 @@ from ottla.protocol.records.batch import (
     BatchHeader,
     checksum,
 )
-from ottla.protocol.records.record import parse_records
+from ottla.protocol.records.record import skim_records
 
 logger = logging.getLogger(__name__)
 
@@ -59,12 +59,10 @@ async def _first_in(
     batch = memoryview(file.read(position, header.size))
     if checksum(batch) != header.crc:
         raise DamagedLogError(f"{file.path} is damaged at byte {position}")
-    body: bytes | memoryview = batch[HEADER_BYTES:]
-    async with pacing.slots:
-        if codec := header.attributes & CODEC_MASK:
-            body = await pacing.inflate(codec, body)
+
+    async def search(body: bytes | memoryview) -> Found | None:
         pace, bases = pacing.Pace(), (header.base_offset, header.base_timestamp)
-        for record in parse_records(body, header.record_count, *bases, with_headers=False):
+        for record in skim_records(body, header.record_count, *bases):
             at_ms = (
                 header.max_timestamp if header.attributes & LOG_APPEND_TIME else record.timestamp
             )
@@ -72,7 +70,11 @@ async def _first_in(
                 return Found(record.offset, at_ms, header.leader_epoch)
             if pace.is_due():
                 await pace.rest()
-    return None
+        return None
+
+    codec = header.attributes & CODEC_MASK
+    async with pacing.slots:
+        return await pacing.with_inflated(codec, batch[HEADER_BYTES:], search)
 
 
 async def newest(log: Log) -> Found | None:

@@ -78,7 +78,9 @@ def write_header(batch: memoryview, header: BatchHeader) -> BatchHeader:
     return read_header(batch)
 
 
-def assemble(header: BatchHeader, body: bytes | bytearray) -> tuple[memoryview, BatchHeader]:
+def assemble(
+    header: BatchHeader, body: bytes | bytearray | memoryview
+) -> tuple[memoryview, BatchHeader]:
     batch = memoryview(bytearray(HEADER_BYTES) + body)
     return batch, write_header(batch, header)
 

@@ -3,7 +3,7 @@
 import mmap
 import struct
 import threading
-from typing import Any, cast
+from typing import Any
 
 import cramjam
 
@@ -19,6 +19,7 @@ _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _LZ4_INDEPENDENT_BLOCKS = 0x20
+_LZ4_PIECE_BYTES = 4 << 20
 
 # cramjam's stubs are narrower than the buffers that it takes.
 _codecs: Any = cramjam
@@ -38,16 +39,6 @@ def decompress(codec: int, data: bytes | memoryview, limit: int) -> memoryview:
     """Inflates to at most `limit` bytes. This thread's next call may overwrite the result."""
     out = _output_buffer(limit)
     try:
-        return _decompress_into(codec, data, out)
-    except ValueError:
-        if limit > SMALL_INFLATED_BYTES:
-            # The error's traceback may keep the buffer until the garbage collector next runs.
-            cast(mmap.mmap, out.obj).madvise(mmap.MADV_DONTNEED)
-        raise
-
-
-def _decompress_into(codec: int, data: bytes | memoryview, out: memoryview) -> memoryview:
-    try:
         if codec == SNAPPY:
             return out[: _inflate_snappy(memoryview(data), out)]
         if codec == LZ4:
@@ -66,7 +57,8 @@ def compress(codec: int, data: bytes | bytearray | memoryview, level: int | None
         return _deflate_snappy(memoryview(data))
     if codec == LZ4:
         compressor = _codecs.lz4.Compressor(level=level, content_checksum=False, block_linked=False)
-        compressor.compress(bytes(data))
+        for start in range(0, len(data), _LZ4_PIECE_BYTES):
+            compressor.compress(bytes(data[start : start + _LZ4_PIECE_BYTES]))
         return bytes(compressor.finish())
     return bytes(_STREAMS[codec].compress(data, level=level))
 

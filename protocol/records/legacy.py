@@ -18,7 +18,7 @@ from ottla.protocol.records.batch import (
     MAGIC_POSITION,
     NO_TIMESTAMP,
 )
-from ottla.protocol.records.record import Record
+from ottla.protocol.records.record import Bytes, Skimmed
 
 _OVERHEAD_BYTES = (26, 34)
 """Of a message with no key or value, by format."""
@@ -36,8 +36,8 @@ class Message(NamedTuple):
     magic: int
     attributes: int
     timestamp: int
-    key: bytes | None
-    value: bytes | None
+    key: memoryview | None
+    value: memoryview | None
 
     @property
     def codec(self) -> int:
@@ -58,47 +58,54 @@ def read_messages(data: memoryview) -> Iterator[Message]:
         position = end
 
 
-def message_size(magic: int, record: Record) -> int:
+def message_size(magic: int, record: Skimmed) -> int:
     return _OVERHEAD_BYTES[magic] + len(record.key or b"") + len(record.value or b"")
 
 
-def encode_message(magic: int, attributes: int, record: Record, offset: int) -> bytes:
-    """Neither format has headers, and format 0 has no timestamp."""
-    _, timestamp, key, value, _ = record
-    checked = b"".join(
-        (
-            bytes((magic, attributes)) + _INT64.pack(timestamp)
-            if magic
-            else bytes((magic, attributes & ~LOG_APPEND_TIME)),
-            _NULL if key is None else _INT32.pack(len(key)) + key,
-            _NULL if value is None else _INT32.pack(len(value)) + value,
-        )
-    )
-    return _FRAME_AND_CRC.pack(offset, len(checked) + 4, crc32(checked)) + checked
+def encode_message(magic: int, attributes: int, record: Skimmed, offset: int) -> bytes:
+    return b"".join(_message_parts(magic, attributes, record, offset))
 
 
-def encode_inner(magic: int, attributes: int, record: Record, first_offset: int) -> bytes:
+def write_inner(
+    out: bytearray, magic: int, attributes: int, record: Skimmed, first_offset: int
+) -> None:
     """Inside a wrapper, format 0 has real offsets and format 1 counts from the first message."""
     offset = record.offset - first_offset if magic else record.offset
-    return encode_message(magic, attributes & ~CODEC_MASK, record, offset)
+    for part in _message_parts(magic, attributes & ~CODEC_MASK, record, offset):
+        out += part
 
 
-def encode_wrapper(magic: int, attributes: int, records: Sequence[Record], packed: bytes) -> bytes:
+def _message_parts(magic: int, attributes: int, record: Skimmed, offset: int) -> tuple[Bytes, ...]:
+    """Neither format has headers, and format 0 has no timestamp."""
+    _, timestamp, key, value, _ = record
+    if magic:
+        head = bytes((magic, attributes)) + _INT64.pack(timestamp)
+    else:
+        head = bytes((magic, attributes & ~LOG_APPEND_TIME))
+    head += _NULL if key is None else _INT32.pack(len(key))
+    middle = _NULL if value is None else _INT32.pack(len(value))
+    key, value = key or b"", value or b""
+    crc = crc32(value, crc32(middle, crc32(key, crc32(head))))
+    length = _OVERHEAD_BYTES[magic] - LENGTH_END + len(key) + len(value)
+    return _FRAME_AND_CRC.pack(offset, length, crc) + head, key, middle, value
+
+
+def encode_wrapper(magic: int, attributes: int, records: Sequence[Skimmed], packed: bytes) -> bytes:
     """`packed` is the compressed set of these records."""
     if magic == 0 and attributes & CODEC_MASK == compression.LZ4:
         packed = lz4_frame.with_header_checksum(packed, covers_magic=True)
-    wrapper = Record(records[-1].offset, max(each.timestamp for each in records), None, packed)
+    wrapper = Skimmed(records[-1].offset, max(each.timestamp for each in records), None, packed)
     return encode_message(magic, attributes, wrapper, wrapper.offset)
 
 
-def packed_set(wrapper: Message) -> bytes:
+def packed_set(wrapper: Message) -> bytes | memoryview:
     """A wrapper's value, as a stream that its codec can read."""
     if wrapper.codec > compression.ZSTD:
         raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, f"Unknown codec {wrapper.codec}.")
     if wrapper.codec == compression.ZSTD or wrapper.value is None:
         raise KafkaError(ErrorCode.INVALID_RECORD, "A wrapper holds gzip, snappy or lz4 data.")
     if wrapper.magic == 0 and wrapper.codec == compression.LZ4:
-        return lz4_frame.with_header_checksum(wrapper.value, covers_magic=False)
+        return lz4_frame.with_header_checksum(bytes(wrapper.value), covers_magic=False)
     return wrapper.value
 
 
@@ -123,11 +130,11 @@ def _read_message(offset: int, message: memoryview) -> Message:
     return Message(offset, len(message), magic, attributes, timestamp, key, value)
 
 
-def _read_bytes(message: memoryview, position: int) -> tuple[bytes | None, int]:
+def _read_bytes(message: memoryview, position: int) -> tuple[memoryview | None, int]:
     (length,) = _INT32.unpack_from(message, position)
     position += _INT32.size
     if length < 0:
         return None, position
     if position + length > len(message):
         raise struct.error
-    return bytes(message[position : position + length]), position + length
+    return message[position : position + length], position + length

@@ -1,10 +1,14 @@
 """Single records, as they are laid out inside a batch."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ottla.protocol.records.compression import SMALL_INFLATED_BYTES
 
 _SIGN_64 = 1 << 63
 _MASK_64 = (1 << 64) - 1
+_NO_HEADERS = b"\0"
+Bytes = bytes | memoryview
 
 
 class Record(NamedTuple):
@@ -13,6 +17,16 @@ class Record(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: tuple[tuple[bytes, bytes | None], ...] = ()
+
+
+class Skimmed(NamedTuple):
+    """A record that costs little however large it is: one can have millions of headers."""
+
+    offset: int
+    timestamp: int
+    key: Bytes | None
+    value: Bytes | None
+    packed_headers: Bytes = _NO_HEADERS
 
 
 class MalformedRecordError(ValueError):
@@ -26,48 +40,86 @@ def wrap_int64(value: int) -> int:
     return ((value + _SIGN_64) & _MASK_64) - _SIGN_64
 
 
-def parse_records(
-    data: bytes | memoryview,
-    count: int,
-    base_offset: int,
-    base_timestamp: int,
-    with_headers: bool = True,
-) -> Iterator[Record]:
-    """Yields exactly `count` records, which must fill `data`.
-
-    One record can have millions of headers, so leave them out where they are not needed.
-    """
-    data = bytes(data)
-    position = 0
+def skim_records(
+    data: Bytes, count: int, base_offset: int, base_timestamp: int
+) -> Iterator[Skimmed]:
+    """Yields exactly `count` records, which must fill `data`."""
+    # The next inflation overwrites a small one. A large one has memory of its own.
+    data = bytes(data) if len(data) <= SMALL_INFLATED_BYTES else data
+    end = 0
     for index in range(count):
         try:
-            record, position = _parse_record(
-                data, position, base_offset, base_timestamp, with_headers
-            )
+            size, at = _read_varint(data, end)
+            end = at + size
+            time_delta, at = _read_varint(data, at + 1, 64)
+            offset_delta, at = _read_varint(data, at)
+            key, at = _read_bytes(data, at)
+            value, at = _read_bytes(data, at)
         except (IndexError, ValueError):
             raise MalformedRecordError(index) from None
-        yield record
-    if position != len(data):
+        if not at < end <= len(data):
+            raise MalformedRecordError(index)
+        timestamp = wrap_int64(base_timestamp + time_delta)
+        yield Skimmed(base_offset + offset_delta, timestamp, key, value, data[at:end])
+    if end != len(data):
         raise MalformedRecordError(count)
 
 
+def parse_records(
+    data: Bytes, count: int, base_offset: int, base_timestamp: int
+) -> Iterator[Record]:
+    # Any slice of bytes is bytes.
+    skimmed: Iterator[Any] = skim_records(bytes(data), count, base_offset, base_timestamp)
+    for index, (offset, timestamp, key, value, packed) in enumerate(skimmed):
+        headers = () if packed == _NO_HEADERS else tuple(read_headers(packed, index))
+        yield Record(offset, timestamp, key, value, headers)
+
+
+def read_headers(packed: Bytes, record_index: int) -> Iterator[tuple[bytes, bytes | None]]:
+    try:
+        count, at = _read_varint(packed, 0)
+        for _ in range(count):
+            name, at = _read_bytes(packed, at)
+            value, at = _read_bytes(packed, at)
+            if name is None or at > len(packed):
+                raise ValueError
+            yield bytes(name), None if value is None else bytes(value)
+    except (IndexError, ValueError):
+        raise MalformedRecordError(record_index) from None
+    if at != len(packed) or count < 0:
+        raise MalformedRecordError(record_index)
+
+
 def write_record(out: bytearray, record: Record, offset_delta: int, base_timestamp: int) -> None:
-    body = bytearray(1)
-    _write_varint(body, wrap_int64(record.timestamp - base_timestamp))
-    _write_varint(body, offset_delta)
-    _write_bytes(body, record.key)
-    _write_bytes(body, record.value)
-    _write_varint(body, len(record.headers))
-    for name, value in record.headers:
-        _write_bytes(body, name)
-        _write_bytes(body, value)
-    _write_varint(out, len(body))
-    out += body
+    _, timestamp, key, value, headers = record
+    write_fields(out, offset_delta, timestamp - base_timestamp, key, value, headers)
 
 
-def renumbered(data: bytes | memoryview, count: int) -> bytearray:
+def write_fields(
+    out: bytearray,
+    offset_delta: int,
+    time_delta: int,
+    key: Bytes | None,
+    value: Bytes | None,
+    headers: Sequence[tuple[bytes, bytes | None]] = (),
+) -> None:
+    start, size = len(out), bytearray()
+    out.append(0)
+    _write_varint(out, wrap_int64(time_delta))
+    _write_varint(out, offset_delta)
+    _write_bytes(out, key)
+    _write_bytes(out, value)
+    _write_varint(out, len(headers))
+    for name, header_value in headers:
+        _write_bytes(out, name)
+        _write_bytes(out, header_value)
+    _write_varint(size, len(out) - start)
+    out[start:start] = size
+
+
+def renumbered(data: Bytes, count: int) -> bytearray:
     """Well-formed records, with their offset deltas counted from 0."""
-    data, out, at = bytes(data), bytearray(), 0
+    data, out, at = memoryview(data), bytearray(), 0
     for index in range(count):
         size, start = _read_varint(data, at)
         _, delta_at = _read_varint(data, start + 1, 64)
@@ -80,30 +132,7 @@ def renumbered(data: bytes | memoryview, count: int) -> bytearray:
     return out
 
 
-def _parse_record(
-    data: bytes, at: int, base_offset: int, base_time: int, with_headers: bool
-) -> tuple[Record, int]:
-    size, at = _read_varint(data, at)
-    end = at + size
-    time_delta, at = _read_varint(data, at + 1, 64)
-    offset_delta, at = _read_varint(data, at)
-    key, at = _read_bytes(data, at)
-    value, at = _read_bytes(data, at)
-    header_count, at = _read_varint(data, at) if with_headers else (0, max(at, end))
-    headers = []
-    for _ in range(header_count):
-        name, at = _read_bytes(data, at)
-        header_value, at = _read_bytes(data, at)
-        if name is None or at > end:
-            raise ValueError
-        headers.append((name, header_value))
-    if at != end or end > len(data) or header_count < 0:
-        raise ValueError
-    timestamp = wrap_int64(base_time + time_delta)
-    return Record(base_offset + offset_delta, timestamp, key, value, tuple(headers)), end
-
-
-def _read_varint(data: bytes, at: int, bits: int = 32) -> tuple[int, int]:
+def _read_varint(data: Bytes, at: int, bits: int = 32) -> tuple[int, int]:
     value = data[at]
     at += 1
     if value >= 0x80:
@@ -120,7 +149,7 @@ def _read_varint(data: bytes, at: int, bits: int = 32) -> tuple[int, int]:
     return (value >> 1) ^ -(value & 1), at
 
 
-def _read_bytes(data: bytes, at: int) -> tuple[bytes | None, int]:
+def _read_bytes(data: Bytes, at: int) -> tuple[Bytes | None, int]:
     length, at = _read_varint(data, at)
     if length < 0:
         return None, at
@@ -135,7 +164,7 @@ def _write_varint(out: bytearray, value: int) -> None:
     out.append(value)
 
 
-def _write_bytes(out: bytearray, value: bytes | None) -> None:
+def _write_bytes(out: bytearray, value: Bytes | None) -> None:
     if value is None:
         out.append(1)
     else:

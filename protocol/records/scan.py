@@ -1,6 +1,6 @@
 """Checks every record of a batch: natively if the kernel was built, in Python otherwise."""
 
-from ottla.protocol.records.record import MalformedRecordError, parse_records
+from ottla.protocol.records.record import MalformedRecordError, read_headers, skim_records
 
 WELL_FORMED = -1
 
@@ -15,7 +15,9 @@ def scan_in_python(
     least, greatest = (1 << 63) - 1, -1
     keyless = misnumbered = False
     try:
-        for index, record in enumerate(parse_records(records, count, 0, base_timestamp)):
+        for index, record in enumerate(skim_records(records, count, 0, base_timestamp)):
+            for _ in read_headers(record.packed_headers, index):
+                pass
             least = min(least, record.timestamp)
             greatest = max(greatest, record.timestamp)
             keyless |= record.key is None

@@ -19,7 +19,7 @@ from ottla.protocol.records.batch import (
     read_header,
     write_header,
 )
-from ottla.protocol.records.record import parse_records, renumbered
+from ottla.protocol.records.record import renumbered, skim_records
 from ottla.protocol.records.scan import WELL_FORMED, scan
 
 # The least that any message format has after its length field.
@@ -192,7 +192,7 @@ def _check_each_record(
     latest = now_ms + rules.timestamp_after_max_ms
     code = ErrorCode.INVALID_RECORD
     culprits: list[tuple[int, str]] = []
-    records = parse_records(body, header.record_count, 0, header.base_timestamp, with_headers=False)
+    records = skim_records(body, header.record_count, 0, header.base_timestamp)
     for index, record in enumerate(records):
         timestamp = record.timestamp
         if rules.requires_keys and record.key is None:
@@ -217,6 +217,7 @@ def _rewrite(
 ) -> tuple[memoryview, BatchHeader]:
     if renumber:
         body = memoryview(renumbered(body, header.record_count))
-    packed = compression.compress(header.attributes & CODEC_MASK, body, rules.codec_level)
+    codec = header.attributes & CODEC_MASK
+    packed = compression.compress(codec, body, rules.codec_level) if codec else body
     _check_size(HEADER_BYTES + len(packed), rules)
     return assemble(header, packed)

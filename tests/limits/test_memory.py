@@ -7,11 +7,10 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import zstandard
 
 from compat_tests.groups.client import Group
 from compat_tests.harness.waiting import wait_until
-from compat_tests.wire.batches import build, frame
+from compat_tests.wire.batches import build
 from compat_tests.wire.client import FETCH, PRODUCE, fetch_request, produce_request
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.framing import encode_request
@@ -154,25 +153,3 @@ def test_requests_that_wait_with_many_entries_are_pushed_out(besiege):
     for client in siege.crowd():
         client.send(request, FETCH)
     wait_until(lambda: "queued.max.request.bytes is used up" in siege.broker.output(), "one to go")
-
-
-def test_batches_that_inflate_too_far_are_refused(besiege):
-    siege = besiege()
-    bomb = frame(zstandard.compress(bytes(129 * MIB), 1), codec="zstd")
-    crowd = siege.crowd()
-    for client in crowd:
-        client.send(produce_request({(siege.topic, 0): bomb}), PRODUCE)
-    siege.check_normal_client()
-    # The rest wait their turn, each of which takes a tenth of a second.
-    wait_until(lambda: sum(client.has_response() for client in crowd) >= 5, "refusals", 120)
-    for client in filter(lambda client: client.has_response(), crowd):
-        [answer] = client.receive().responses[0].partition_responses
-        assert answer.error_code == ErrorCode.MESSAGE_TOO_LARGE
-        assert "max.inflated.batch.bytes, which is 134217728" in answer.error_message
-
-
-def test_the_inflated_size_can_be_limited_further(besiege):
-    siege = besiege(max_inflated_batch_bytes=20 * MIB)
-    for size, error in ((19 * MIB, ErrorCode.NONE), (21 * MIB, ErrorCode.MESSAGE_TOO_LARGE)):
-        batch = build(bytes(size), codec="zstd")
-        assert siege.normal.produce(siege.topic, batch).error_code == error

@@ -11,7 +11,13 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import batch_records, build_batch, split_batches
 from ottla.protocol.records.compression import CorruptStreamError, InflatedTooLargeError, decompress
-from ottla.protocol.records.record import Record, parse_records, renumbered, write_record
+from ottla.protocol.records.record import (
+    Record,
+    parse_records,
+    renumbered,
+    skim_records,
+    write_record,
+)
 from ottla.protocol.records.validation import (
     BatchRules,
     TooSlowForLoopError,
@@ -135,7 +141,6 @@ def test_headers_can_be_stepped_over_and_offsets_renumbered():
     body = bytearray()
     for record in records:
         write_record(body, record, record.offset, 0)
-    bare = [record._replace(headers=()) for record in records]
-    assert list(parse_records(body, 2, 0, 0, with_headers=False)) == bare
+    assert [each[:4] for each in skim_records(body, 2, 0, 0)] == [each[:4] for each in records]
     in_order = [record._replace(offset=index) for index, record in enumerate(records)]
     assert list(parse_records(renumbered(body, 2), 2, 0, 0)) == in_order

@@ -1,0 +1,101 @@
+"""A hundred connections make the broker inflate small batches to about the most that it allows."""
+
+import functools
+
+import pytest
+import zstandard
+
+from compat_tests.harness.waiting import wait_until
+from compat_tests.old_clients.message_sets import message, wrapper
+from compat_tests.wire.batches import Record, build, frame
+from compat_tests.wire.client import (
+    LIST_OFFSETS,
+    PRODUCE,
+    fetch_request,
+    list_offsets_request,
+    produce_request,
+)
+from ottla.protocol.errors import ErrorCode
+
+MIB = 1 << 20
+NEARLY_ALL = 127 * MIB
+OLD_PRODUCE, OLD_FETCH = 2, 3
+
+
+def first_answers(siege, request, version):
+    """The rest wait their turn, each of which takes up to a second."""
+    crowd = siege.crowd()
+    for client in crowd:
+        client.send(request, version)
+    siege.check_normal_client()
+    wait_until(lambda: sum(client.has_response() for client in crowd) >= 5, "answers", 120)
+    return [client.receive() for client in crowd if client.has_response()]
+
+
+def write_from_all(siege, records, version=PRODUCE, configs=None):
+    request = produce_request({(siege.normal.new_topic(configs), 0): records})
+    responses = first_answers(siege, request, version)
+    return [response.responses[0].partition_responses[0] for response in responses]
+
+
+def zeros(size):
+    return frame(zstandard.compress(bytes(size), 1), codec="zstd")
+
+
+def huge(codec="zstd", **options):
+    return build(Record(bytes(NEARLY_ALL)), codec=codec, **options)
+
+
+def test_batches_that_inflate_too_far_are_refused(besiege):
+    for answer in write_from_all(besiege(), zeros(129 * MIB)):
+        assert answer.error_code == ErrorCode.MESSAGE_TOO_LARGE
+        assert "max.inflated.batch.bytes, which is 134217728" in answer.error_message
+
+
+def test_the_inflated_size_can_be_limited_further(besiege):
+    siege = besiege(max_inflated_batch_bytes=20 * MIB)
+    for size, error in ((19 * MIB, ErrorCode.NONE), (21 * MIB, ErrorCode.MESSAGE_TOO_LARGE)):
+        batch = build(bytes(size), codec="zstd")
+        assert siege.normal.produce(siege.topic, batch).error_code == error
+
+
+@pytest.mark.parametrize(
+    ("new_batch", "configs", "error"),
+    [
+        (functools.partial(zeros, NEARLY_ALL), None, ErrorCode.INVALID_RECORD),
+        (huge, {"cleanup.policy": "compact"}, ErrorCode.INVALID_RECORD),
+        (huge, {"compression.type": "uncompressed"}, ErrorCode.MESSAGE_TOO_LARGE),
+        (functools.partial(huge, offset_deltas=[7]), {"compression.type": "lz4"}, ErrorCode.NONE),
+    ],
+    ids=["malformed", "keyless", "stored plain", "rewritten"],
+)
+def test_batches_just_under_the_limit_leave_nothing_behind(besiege, new_batch, configs, error):
+    answers = write_from_all(besiege(), new_batch(), configs=configs)
+    assert {answer.error_code for answer in answers} == {error}
+
+
+@pytest.mark.parametrize(
+    ("tail", "error"),
+    [(b"", ErrorCode.NONE), (message(1, crc=0), ErrorCode.CORRUPT_MESSAGE)],
+    ids=["sound", "corrupt"],
+)
+def test_old_producers_take_turns(besiege, tail, error):
+    records = wrapper(1, "lz4", message(1, bytes(NEARLY_ALL)) + tail)
+    answers = write_from_all(besiege(), records, OLD_PRODUCE)
+    assert {answer.error_code for answer in answers} == {error}
+
+
+def test_old_consumers_take_turns(besiege):
+    siege = besiege()
+    topic = siege.normal.new_topic()
+    siege.normal.append(topic, huge("lz4"))
+    for response in first_answers(siege, fetch_request({(topic, 0): 0}), OLD_FETCH):
+        assert len(response.responses[0].partitions[0].records) > NEARLY_ALL / 256
+
+
+def test_searches_by_time_take_turns(besiege):
+    siege = besiege()
+    topic = siege.normal.new_topic()
+    siege.normal.append(topic, huge())
+    for response in first_answers(siege, list_offsets_request(topic, [(0, 1)]), LIST_OFFSETS):
+        assert response.topics[0].partitions[0].offset == 0
