@@ -1,8 +1,7 @@
 """Keeps Python work for each record of a batch from holding up other clients."""
 
-import traceback
+import math
 from collections.abc import Awaitable, Callable
-from functools import partial
 from time import perf_counter
 from typing import TypeVar
 
@@ -14,8 +13,6 @@ _Result = TypeVar("_Result")
 _SLICE_S = 0.001
 _INLINE_DEFLATE_BYTES = 32 << 10
 
-slots = trio.CapacityLimiter(2)
-"""Hold one meanwhile. That bounds the inflated data, and the slices in each turn."""
 large_inflations = trio.CapacityLimiter(1)
 """Held for as long as a batch that may inflate to the most is in memory."""
 
@@ -36,41 +33,59 @@ class Pace:
         self._slice_end = perf_counter() + _SLICE_S
 
 
-async def in_thread(work: Callable[[], _Result], limiter: trio.CapacityLimiter | None) -> _Result:
-    """An error from a thread lives until the next garbage collection. Its locals must not."""
+class Turns:
+    """One kind of work's queue. That bounds its inflated data, and its slices in each turn."""
 
-    def forgetting_locals() -> _Result:
+    def __init__(self) -> None:
+        self._slots = trio.CapacityLimiter(2)
+
+    async def take(
+        self, work: Callable[[int], Awaitable[_Result]], most: int = compression.MAX_INFLATED_BYTES
+    ) -> _Result:
+        """`work` is told how far it may inflate. If that is too little, it is run again later."""
         try:
-            return work()
-        except Exception as error:
-            cause: BaseException | None = error
-            while cause is not None:
-                traceback.clear_frames(cause.__traceback__)
-                cause = cause.__context__
-            raise
-
-    return await trio.to_thread.run_sync(forgetting_locals, limiter=limiter)
+            async with self._slots:
+                return await work(compression.SMALL_INFLATED_BYTES)
+        except compression.InflatedTooLargeError:
+            if most <= compression.SMALL_INFLATED_BYTES:
+                raise
+        async with large_inflations:
+            return await work(most)
 
 
-async def with_inflated(
-    codec: int, data: bytes | memoryview, use: Callable[[bytes | memoryview], Awaitable[_Result]]
+async def in_thread(
+    work: Callable[[], _Result], limiter: trio.CapacityLimiter | None = None
 ) -> _Result:
-    """Raises what `decompress` does. Only one large result is in use at a time."""
+    """An error that trio carried would keep its frames' buffers until a garbage collection."""
+    results: list[_Result] = []
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except Exception as error:
+            errors.append(error)
+
+    await trio.to_thread.run_sync(run, limiter=limiter)
+    if errors:
+        raise errors.pop()
+    return results.pop()
+
+
+async def inflate(codec: int, data: bytes | memoryview, limit: int) -> bytes | memoryview:
+    """Raises what `decompress` does."""
     if codec == compression.NONE:
-        return await use(data)
-    try:
-        # A copy, because others inflate into the same memory between slices.
-        small = bytes(compression.decompress(codec, data, compression.SMALL_INFLATED_BYTES))
-    except compression.InflatedTooLargeError:
-        pass
-    else:
-        return await use(small)
-    async with large_inflations:
-        inflate = partial(compression.decompress, codec, data, compression.MAX_INFLATED_BYTES)
-        return await use(await in_thread(inflate, None))
+        return data
+    if limit > compression.SMALL_INFLATED_BYTES:
+        return await in_thread(lambda: compression.decompress(codec, data, limit))
+    # A copy, because others inflate into the same memory between slices.
+    return bytes(compression.decompress(codec, data, limit))
 
 
-async def deflate(codec: int, data: bytes | bytearray, level: int | None = None) -> bytes:
+async def deflate(
+    codec: int, data: bytearray, level: int | None = None, limit: float = math.inf
+) -> bytes:
+    """Raises what `compress` does."""
     if len(data) <= _INLINE_DEFLATE_BYTES or codec == compression.NONE:
-        return compression.compress(codec, data, level)
-    return await trio.to_thread.run_sync(compression.compress, codec, data, level)
+        return compression.compress(codec, data, level, limit)
+    return await in_thread(lambda: compression.compress(codec, data, level, limit))

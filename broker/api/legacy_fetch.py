@@ -1,6 +1,7 @@
 """Fetch in message formats 0 and 1: a usual fetch, whose batches are then converted."""
 
 import random
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
@@ -13,7 +14,7 @@ from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_
 from ottla.broker.log.log import Log
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.fetch import FetchPartition, FetchRequest, FetchResponse, PartitionData
-from ottla.protocol.records.compression import ZSTD
+from ottla.protocol.records.compression import ZSTD, InflatedTooLargeError
 
 if TYPE_CHECKING:
     from ottla.broker.conversion.downward import MessageSet
@@ -23,6 +24,7 @@ _FIRST_VERSION_WITH_SOFT_LIMITS = 3
 # A converted reply waits in memory for its reader, and not in the log's files.
 _MAX_REPLY_BYTES = 4 << 20
 _SKIP_BYTES = 64 << 10
+_turns = pacing.Turns()
 
 
 @handles(FetchRequest, needs=FETCH_NEEDS, max_version=3)
@@ -107,8 +109,7 @@ class _Conversion:
         max_bytes = min(wanted.partition_max_bytes, room)
         messages = downward.MessageSet(self._magic, wanted.fetch_offset, max_bytes, inflated_room)
         try:
-            async with pacing.slots:
-                await _fill(messages, partition.log, region, end_offset)
+            await _turns.take(partial(_fill, messages, partition.log, region, end_offset))
         except FileNotFoundError:
             pass  # The segment went meanwhile. The next fetch finds what took its place.
         except (OSError, DamagedLogError) as error:
@@ -130,10 +131,16 @@ class _Conversion:
         return oversized[: max(partition_max_bytes, 0)]
 
 
-async def _fill(messages: "MessageSet", log: Log, region: Region | None, end_offset: int) -> None:
+async def _fill(
+    messages: "MessageSet", log: Log, region: Region | None, end_offset: int, limit: int
+) -> None:
     """Reads on until there is a message: these consumers advance by nothing else."""
     while region is not None:
-        await messages.extend(region.read())
+        try:
+            await messages.extend(region.read(), limit)
+        except InflatedTooLargeError:
+            if not messages.data:  # Otherwise that batch can wait for the next fetch.
+                raise
         if messages.data or messages.is_full:
             return
         await trio.lowlevel.checkpoint()

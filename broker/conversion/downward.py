@@ -1,9 +1,8 @@
 """Turns stored batches into the message set that an old consumer gets."""
 
 from collections.abc import Iterator
-from functools import partial
 
-from ottla.broker.pacing import Pace, deflate, with_inflated
+from ottla.broker.pacing import Pace, deflate, inflate
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import (
@@ -38,18 +37,15 @@ class MessageSet:
         self.oversized = b""
         """The first message, if even that did not fit."""
 
-    async def extend(self, batches: bytes) -> None:
-        """Raises KafkaError at a batch that cannot be converted, and keeps what came before it."""
+    async def extend(self, batches: bytes, limit: int = compression.SMALL_INFLATED_BYTES) -> None:
+        """Raises at a batch that is bad or inflates beyond `limit`, and keeps what came before."""
         position = 0
         for batch, header in split_batches(memoryview(batches)):
             # Messages get new CRCs, which would vouch for damaged bytes.
             if checksum(batch) != header.crc:
                 break
             if header.record_count and not header.attributes & CONTROL:
-                codec = header.attributes & CODEC_MASK
-                if codec == compression.ZSTD:
-                    raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
-                await with_inflated(codec, batch[HEADER_BYTES:], partial(self._add_batch, header))
+                await self._add_batch(batch, header, limit)
             if self.is_full:
                 return
             self.offset = max(self.offset, header.next_offset)
@@ -59,13 +55,13 @@ class MessageSet:
         if position < len(batches):
             raise KafkaError(ErrorCode.CORRUPT_MESSAGE)
 
-    async def _add_batch(self, header: BatchHeader, body: bytes | memoryview) -> None:
+    async def _add_batch(self, batch: memoryview, header: BatchHeader, limit: int) -> None:
         attributes = header.attributes & (CODEC_MASK | LOG_APPEND_TIME)
         add = self._add_wrapped if attributes & CODEC_MASK else self._add_plain
         group_limit = min(_WRAPPER_BYTES, self._max_bytes)
         group: list[Skimmed] = []
         group_bytes = 0
-        for record in _records(header, body):
+        for record in await _records(batch, header, limit):
             if self._pace.is_due():
                 await self._pace.rest()
             if record.offset < self.offset:
@@ -122,7 +118,11 @@ class MessageSet:
             self.oversized = message
 
 
-def _records(header: BatchHeader, body: bytes | memoryview) -> Iterator[Skimmed]:
+async def _records(batch: memoryview, header: BatchHeader, limit: int) -> Iterator[Skimmed]:
+    codec = header.attributes & CODEC_MASK
+    if codec == compression.ZSTD:
+        raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
+    body = await inflate(codec, batch[HEADER_BYTES:], limit)
     records = skim_records(body, header.record_count, header.base_offset, header.base_timestamp)
     if header.attributes & LOG_APPEND_TIME:
         return (record._replace(timestamp=header.max_timestamp) for record in records)

@@ -1,9 +1,8 @@
 """Turns the message set that an old producer sent into one batch."""
 
-from collections.abc import Iterator
 from itertools import chain
 
-from ottla.broker.pacing import Pace, deflate, with_inflated
+from ottla.broker.pacing import Pace, deflate, inflate
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import (
@@ -22,32 +21,27 @@ from ottla.protocol.records.validation import BatchRules
 _NO_PRODUCER = (NO_PRODUCER_ID, -1, -1)
 
 
-async def to_batch(message_set: memoryview, rules: BatchRules) -> memoryview:
-    """Raises KafkaError for a bad set. Keys and timestamps are left to the batch's validation."""
+async def to_batch(
+    message_set: memoryview, rules: BatchRules, limit: int = compression.SMALL_INFLATED_BYTES
+) -> memoryview:
+    """Raises KafkaError for a bad set, and InflatedTooLargeError for one beyond `limit`.
+
+    Keys and timestamps are left to the batch's validation.
+    """
     messages = read_messages(message_set)
     first = next(messages, None)
     if first is None:
         raise _invalid("The message set has no whole message.")
     if first.size > rules.max_bytes:
         raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
-    if not first.codec:
-        return await _convert(first, chain([first], messages), rules)
-    if next(messages, None) is not None:
-        raise _invalid("A wrapper must be alone in its message set.")
-    try:
-        return await with_inflated(
-            first.codec,
-            packed_set(first),
-            lambda inner: _convert(first, read_messages(memoryview(inner)), rules),
-        )
-    except compression.InflatedTooLargeError:
-        raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE) from None
-    except compression.CorruptStreamError as error:
-        raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, str(error)) from None
+    if first.codec:
+        if next(messages, None) is not None:
+            raise _invalid("A wrapper must be alone in its message set.")
+        messages = read_messages(memoryview(await _unwrap(first, limit)))
+    else:
+        messages = chain([first], messages)
 
-
-async def _convert(first: Message, messages: Iterator[Message], rules: BatchRules) -> memoryview:
-    draft, pace = _Draft(first, rules), Pace()
+    draft, pace = _Draft(first, rules, limit), Pace()
     for message in messages:
         draft.add(message)
         if pace.is_due():
@@ -55,10 +49,17 @@ async def _convert(first: Message, messages: Iterator[Message], rules: BatchRule
     return await draft.finish()
 
 
+async def _unwrap(wrapper: Message, limit: int) -> bytes | memoryview:
+    try:
+        return await inflate(wrapper.codec, packed_set(wrapper), limit)
+    except compression.CorruptStreamError as error:
+        raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, str(error)) from None
+
+
 class _Draft:
     """The batch so far. The offsets that the producer gave its messages mean nothing."""
 
-    def __init__(self, first: Message, rules: BatchRules) -> None:
+    def __init__(self, first: Message, rules: BatchRules, limit: int) -> None:
         self._rules = rules
         self._magic = first.magic
         self._codec, self._level = first.codec, None
@@ -66,7 +67,7 @@ class _Draft:
         if rules.codec is not None and rules.codec != compression.ZSTD:
             self._codec, self._level = rules.codec, rules.codec_level
         self._wrapper = first if first.codec else None
-        self._max_body_bytes = compression.MAX_INFLATED_BYTES if self._codec else rules.max_bytes
+        self._max_body_bytes = limit if self._codec else rules.max_bytes
         self._body = bytearray()
         self._count = self._timestamp_type = 0
         self._base_timestamp = self._max_timestamp = NO_TIMESTAMP
@@ -87,14 +88,18 @@ class _Draft:
         write_fields(self._body, self._count, time_delta, message.key, message.value)
         self._count += 1
         if len(self._body) > self._max_body_bytes:
+            if self._codec:
+                raise compression.InflatedTooLargeError
             raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
 
     async def finish(self) -> memoryview:
         if not self._count:
             raise _invalid("The wrapper holds no whole message.")
-        packed = await deflate(self._codec, self._body, self._level)
-        if HEADER_BYTES + len(packed) > self._rules.max_bytes:
-            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
+        room = self._rules.max_bytes - HEADER_BYTES
+        try:
+            packed = await deflate(self._codec, self._body, self._level, room)
+        except compression.DeflatedTooLargeError:
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE) from None
         attributes, count = self._codec | self._timestamp_type, self._count
         times = self._base_timestamp, self._max_timestamp
         header = BatchHeader(

@@ -22,6 +22,7 @@ from ottla.protocol.records.record import skim_records
 logger = logging.getLogger(__name__)
 
 _HEADERS_PER_SLICE = 2000
+_turns = pacing.Turns()
 
 
 class Found(NamedTuple):
@@ -60,7 +61,8 @@ async def _first_in(
     if checksum(batch) != header.crc:
         raise DamagedLogError(f"{file.path} is damaged at byte {position}")
 
-    async def search(body: bytes | memoryview) -> Found | None:
+    async def search(limit: int) -> Found | None:
+        body = await pacing.inflate(header.attributes & CODEC_MASK, batch[HEADER_BYTES:], limit)
         pace, bases = pacing.Pace(), (header.base_offset, header.base_timestamp)
         for record in skim_records(body, header.record_count, *bases):
             at_ms = (
@@ -72,9 +74,7 @@ async def _first_in(
                 await pace.rest()
         return None
 
-    codec = header.attributes & CODEC_MASK
-    async with pacing.slots:
-        return await pacing.with_inflated(codec, batch[HEADER_BYTES:], search)
+    return await _turns.take(search)
 
 
 async def newest(log: Log) -> Found | None:

@@ -147,14 +147,13 @@ def test_a_wrapper_that_inflates_beyond_128_mib_is_too_large(client, topic):
     assert client.end_offset(topic) == 0
 
 
-@pytest.mark.differs("Kafka has no limit on a converted request")
-def test_a_request_may_not_grow_beyond_the_request_size_limit(start_broker):
+def test_a_request_may_grow_beyond_the_request_size_limit(start_broker):
     with OldClient(start_broker({"socket.request.max.bytes": 100_000}).address) as client:
         topic = client.new_topic({"compression.type": "uncompressed"}, partitions=2)
         small = wrapper(1, "gzip", message(1, bytes(60_000)))
         response = client.call(produce_request({(topic, 0): small, (topic, 1): small}), 2)
     errors = [answer.error_code for answer in response.responses[0].partition_responses]
-    assert errors == [0, ErrorCode.RECORD_LIST_TOO_LARGE]
+    assert errors == [0, 0]
 
 
 @pytest.mark.parametrize(

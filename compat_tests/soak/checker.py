@@ -165,6 +165,10 @@ class _Checker:
 
     def _check_records(self, partition, node_id):
         batches = self._outcome.replicas[partition][node_id]
+        if partition not in self._outcome.compacted:
+            for event in self._renumberings:
+                if renumbering.has_gap(event, batches):
+                    yield Violation("reordered", f"epoch {event.epoch} has a gap in {partition}")
         superseded = renumbering.superseded_offsets(self._renumberings, batches)
         places, newest = {}, {}
         for record in self._contents[partition][node_id].records:

@@ -39,6 +39,17 @@ def was_in_order(event, batches):
     )
 
 
+def has_gap(event, batches):
+    """Whether a log that was never compacted has taken a batch of that epoch out of its turn."""
+    expected = 0
+    for batch in batches:
+        if (batch.producer_id, batch.producer_epoch) == (event.producer_id, event.epoch):
+            if batch.base_sequence != expected:
+                return True
+            expected += batch.last_offset_delta + 1
+    return False
+
+
 def superseded_offsets(renumberings, batches):
     """Those of the records that are stored again under a later epoch, for that reason."""
     given_up = {(event.producer_id, event.epoch) for event in renumberings}

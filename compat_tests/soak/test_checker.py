@@ -70,11 +70,12 @@ def read_nothing(run):
     run.reads, run.subscriptions = [], []
 
 
-def store_again(run, epoch, renumbered=None):
+def store_again(run, epoch, renumbered=None, sequence=0):
     """`renumbered` is the epoch that the writer gave up, and the sequence that was refused."""
     read_nothing(run)
-    run.ledger[1] = replace(run.ledger[1], producer_id=9, base_sequence=4)
-    run.ledger.append(replace(batch(6, "b"), producer_id=9, producer_epoch=epoch))
+    run.ledger[1] = replace(run.ledger[1], producer_id=9, base_sequence=sequence)
+    again = {"producer_epoch": epoch, "base_sequence": 0 if epoch else sequence + 1}
+    run.ledger.append(replace(batch(6, "b"), producer_id=9, **again))
     run.writes[3] = events.Acknowledged("b", None if renumbered is None else 6)
     if renumbered:
         run.writes.append(events.Renumbered("ledger", 9, *renumbered, "NOT_LEADER_FOR_PARTITION"))
@@ -109,7 +110,8 @@ HARMFUL = [
     ("duplicated", lambda run: store_again(run, 1)),
     ("duplicated", lambda run: store_again(run, 0, (0, 6)) or run.writes.pop(3)),
     ("duplicated", lambda run: store_again(run, 2, (1, 6)) or run.writes.pop(3)),
-    ("refused", lambda run: store_again(run, 1, (0, 5))),
+    ("refused", lambda run: store_again(run, 1, (0, 1))),
+    ("reordered", lambda run: store_again(run, 1, (0, 6), sequence=1)),
     ("altered", lambda run: setattr(run.ledger[0].records[0], "value", events.value_of("b", 5))),
     ("altered", lambda run: setattr(run.ledger[0].records[0], "value", b"")),
     ("altered", lambda run: setattr(run.ledger[0].records[0], "key", b"k")),

@@ -78,9 +78,7 @@ def write_header(batch: memoryview, header: BatchHeader) -> BatchHeader:
     return read_header(batch)
 
 
-def assemble(
-    header: BatchHeader, body: bytes | bytearray | memoryview
-) -> tuple[memoryview, BatchHeader]:
+def assemble(header: BatchHeader, body: bytes | bytearray) -> tuple[memoryview, BatchHeader]:
     batch = memoryview(bytearray(HEADER_BYTES) + body)
     return batch, write_header(batch, header)
 

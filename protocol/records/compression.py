@@ -1,8 +1,10 @@
 """The four codecs, in the framings that Kafka's clients write and read."""
 
+import math
 import mmap
 import struct
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import cramjam
@@ -19,7 +21,7 @@ _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _LZ4_INDEPENDENT_BLOCKS = 0x20
-_LZ4_PIECE_BYTES = 4 << 20
+_PIECE_BYTES = 4 << 20
 
 # cramjam's stubs are narrower than the buffers that it takes.
 _codecs: Any = cramjam
@@ -32,6 +34,10 @@ class CorruptStreamError(ValueError):
 
 
 class InflatedTooLargeError(ValueError):
+    pass
+
+
+class DeflatedTooLargeError(ValueError):
     pass
 
 
@@ -50,17 +56,40 @@ def decompress(codec: int, data: bytes | memoryview, limit: int) -> memoryview:
         raise CorruptStreamError(str(error)) from None
 
 
-def compress(codec: int, data: bytes | bytearray | memoryview, level: int | None = None) -> bytes:
+def compress(
+    codec: int,
+    data: bytes | bytearray | memoryview,
+    level: int | None = None,
+    limit: float = math.inf,
+) -> bytes:
+    """Gives up soon after the result outgrows `limit`."""
+    parts, size = [], 0
+    for part in _deflate(codec, memoryview(data), level):
+        size += len(part)
+        if size > limit:
+            raise DeflatedTooLargeError
+        parts.append(part)
+    return b"".join(parts)
+
+
+def _deflate(codec: int, data: memoryview, level: int | None) -> Iterator[bytes | memoryview]:
     if codec == NONE:
-        return bytes(data)
-    if codec == SNAPPY:
-        return _deflate_snappy(memoryview(data))
-    if codec == LZ4:
-        compressor = _codecs.lz4.Compressor(level=level, content_checksum=False, block_linked=False)
-        for start in range(0, len(data), _LZ4_PIECE_BYTES):
-            compressor.compress(bytes(data[start : start + _LZ4_PIECE_BYTES]))
-        return bytes(compressor.finish())
-    return bytes(_STREAMS[codec].compress(data, level=level))
+        yield data
+    elif codec == SNAPPY:
+        yield _XERIAL_HEADER
+        for start in range(0, len(data), _XERIAL_BLOCK_BYTES):
+            block = bytes(_codecs.snappy.compress_raw(data[start : start + _XERIAL_BLOCK_BYTES]))
+            yield len(block).to_bytes(4) + block
+    elif codec != LZ4 and len(data) <= _PIECE_BYTES:
+        yield bytes(_STREAMS[codec].compress(data, level=level))
+    else:
+        options = {"content_checksum": False, "block_linked": False} if codec == LZ4 else {}
+        compressor = _STREAMS[codec].Compressor(level=level, **options)
+        for start in range(0, len(data), _PIECE_BYTES):
+            if start:
+                yield bytes(compressor.flush())
+            compressor.compress(bytes(data[start : start + _PIECE_BYTES]))
+        yield bytes(compressor.finish())
 
 
 def _output_buffer(limit: int) -> memoryview:
@@ -97,11 +126,3 @@ def _inflate_snappy_block(block: memoryview, out: memoryview) -> int:
         raise InflatedTooLargeError
     size: int = _codecs.snappy.decompress_raw_into(block, out)
     return size
-
-
-def _deflate_snappy(data: memoryview) -> bytes:
-    parts = [_XERIAL_HEADER]
-    for start in range(0, len(data), _XERIAL_BLOCK_BYTES):
-        block = bytes(_codecs.snappy.compress_raw(data[start : start + _XERIAL_BLOCK_BYTES]))
-        parts += (len(block).to_bytes(4), block)
-    return b"".join(parts)

@@ -217,7 +217,11 @@ def _rewrite(
 ) -> tuple[memoryview, BatchHeader]:
     if renumber:
         body = memoryview(renumbered(body, header.record_count))
-    codec = header.attributes & CODEC_MASK
-    packed = compression.compress(codec, body, rules.codec_level) if codec else body
-    _check_size(HEADER_BYTES + len(packed), rules)
-    return assemble(header, packed)
+    codec, room = header.attributes & CODEC_MASK, rules.max_bytes - HEADER_BYTES
+    try:
+        return assemble(header, compression.compress(codec, body, rules.codec_level, room))
+    except compression.DeflatedTooLargeError:
+        raise KafkaError(
+            ErrorCode.MESSAGE_TOO_LARGE,
+            f"Encoded anew, the batch exceeds max.message.bytes, which is {rules.max_bytes}.",
+        ) from None

@@ -21,6 +21,7 @@ from ottla.controller.store.interface import Node
 from ottla.protocol import codec
 from ottla.protocol.errors import KafkaError
 from ottla.protocol.records import batch, keys, legacy, scan, validation
+from ottla.protocol.records.compression import InflatedTooLargeError
 from ottla.protocol.records.record import Record
 from ottla.protocol.security import jaas, sasl, scram
 from ottla.protocol.security.acls import PatternType
@@ -141,7 +142,7 @@ def message_sets(data):
     rules, raw = split(data, _RULES)
     resealed = raw[:8] + struct.pack(">iI", len(raw) - 12, zlib.crc32(raw[16:])) + raw[16:]
     for message_set in (raw, resealed):
-        with suppress(KafkaError):
+        with suppress(KafkaError, InflatedTooLargeError):
             if converted := finish(upward.to_batch(memoryview(message_set), rules)):
                 assert list(batch.batch_records(converted))
 

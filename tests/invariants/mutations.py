@@ -253,7 +253,7 @@ MUTATIONS = [
     ),
     Mutation(
         "14a",
-        "broker/api/produce.py",
+        "broker/api/write.py",
         "if self._acks == _ALL and log.high_watermark",
         "if self._acks == _ALL and type(appended) is int and log.high_watermark",
         _COPYING + "deduplicated_retry_still_waits_for_the_high_watermark",

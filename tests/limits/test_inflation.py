@@ -1,6 +1,7 @@
 """A hundred connections make the broker inflate small batches to about the most that it allows."""
 
 import functools
+import random
 
 import pytest
 import zstandard
@@ -22,12 +23,22 @@ NEARLY_ALL = 127 * MIB
 OLD_PRODUCE, OLD_FETCH = 2, 3
 
 
+def check_small_conversions_and_searches(siege):
+    client, topic = siege.normal, siege.normal.new_topic()
+    assert (
+        client.produce(topic, wrapper(1, "gzip", message(1)), version=OLD_PRODUCE).base_offset == 0
+    )
+    assert client.fetch(topic, version=OLD_FETCH).records
+    assert client.list_offset(topic, 1).offset == 0
+
+
 def first_answers(siege, request, version):
     """The rest wait their turn, each of which takes up to a second."""
     crowd = siege.crowd()
     for client in crowd:
         client.send(request, version)
     siege.check_normal_client()
+    check_small_conversions_and_searches(siege)
     wait_until(lambda: sum(client.has_response() for client in crowd) >= 5, "answers", 120)
     return [client.receive() for client in crowd if client.has_response()]
 
@@ -46,6 +57,12 @@ def huge(codec="zstd", **options):
     return build(Record(bytes(NEARLY_ALL)), codec=codec, **options)
 
 
+def hard_to_recompress():
+    """Only zstd looks far enough back to see the repeats."""
+    value = random.Random(0).randbytes(1 << 17) * (NEARLY_ALL >> 17)
+    return build(value, codec="zstd", offset_deltas=[7])
+
+
 def test_batches_that_inflate_too_far_are_refused(besiege):
     for answer in write_from_all(besiege(), zeros(129 * MIB)):
         assert answer.error_code == ErrorCode.MESSAGE_TOO_LARGE
@@ -54,9 +71,14 @@ def test_batches_that_inflate_too_far_are_refused(besiege):
 
 def test_the_inflated_size_can_be_limited_further(besiege):
     siege = besiege(max_inflated_batch_bytes=20 * MIB)
+    plain = siege.normal.new_topic(
+        {"compression.type": "uncompressed", "max.message.bytes": 30 * MIB}
+    )
     for size, error in ((19 * MIB, ErrorCode.NONE), (21 * MIB, ErrorCode.MESSAGE_TOO_LARGE)):
         batch = build(bytes(size), codec="zstd")
         assert siege.normal.produce(siege.topic, batch).error_code == error
+        messages = wrapper(1, "gzip", message(1, bytes(size)))
+        assert siege.normal.produce(plain, messages, version=OLD_PRODUCE).error_code == error
 
 
 @pytest.mark.parametrize(
@@ -66,8 +88,9 @@ def test_the_inflated_size_can_be_limited_further(besiege):
         (huge, {"cleanup.policy": "compact"}, ErrorCode.INVALID_RECORD),
         (huge, {"compression.type": "uncompressed"}, ErrorCode.MESSAGE_TOO_LARGE),
         (functools.partial(huge, offset_deltas=[7]), {"compression.type": "lz4"}, ErrorCode.NONE),
+        (hard_to_recompress, {"compression.type": "lz4"}, ErrorCode.MESSAGE_TOO_LARGE),
     ],
-    ids=["malformed", "keyless", "stored plain", "rewritten"],
+    ids=["malformed", "keyless", "stored plain", "rewritten", "rewritten too large"],
 )
 def test_batches_just_under_the_limit_leave_nothing_behind(besiege, new_batch, configs, error):
     answers = write_from_all(besiege(), new_batch(), configs=configs)
@@ -83,6 +106,17 @@ def test_old_producers_take_turns(besiege, tail, error):
     records = wrapper(1, "lz4", message(1, bytes(NEARLY_ALL)) + tail)
     answers = write_from_all(besiege(), records, OLD_PRODUCE)
     assert {answer.error_code for answer in answers} == {error}
+
+
+def test_old_producers_hold_one_converted_batch_at_a_time(besiege):
+    siege = besiege()
+    configs = {"compression.type": "uncompressed"}
+    topic = siege.normal.new_topic(configs, partitions=6)
+    messages = wrapper(1, "gzip", message(1, bytes(1_000_000)))
+    request = produce_request({(topic, index): messages for index in range(6)})
+    for response in first_answers(siege, request, OLD_PRODUCE):
+        assert not any(answer.error_code for answer in response.responses[0].partition_responses)
+    siege.normal.delete_topic(topic)
 
 
 def test_old_consumers_take_turns(besiege):

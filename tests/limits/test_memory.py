@@ -10,7 +10,7 @@ import pytest
 
 from compat_tests.groups.client import Group
 from compat_tests.harness.waiting import wait_until
-from compat_tests.wire.batches import build
+from compat_tests.wire.batches import TRANSACTIONAL, build
 from compat_tests.wire.client import FETCH, PRODUCE, fetch_request, produce_request
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.framing import encode_request
@@ -153,3 +153,18 @@ def test_requests_that_wait_with_many_entries_are_pushed_out(besiege):
     for client in siege.crowd():
         client.send(request, FETCH)
     wait_until(lambda: "queued.max.request.bytes is used up" in siege.broker.output(), "one to go")
+
+
+@pytest.mark.parametrize("refusal", ["by its coordinator", "in a thread"])
+def test_a_large_request_that_is_refused_leaves_nothing_behind(besiege, refusal):
+    siege = besiege()
+    topic = siege.normal.new_topic({"cleanup.policy": "compact"}, partitions=2)
+    producer = {"flags": TRANSACTIONAL, "producer_id": 5, "producer_epoch": 0, "base_sequence": 0}
+    small = build(b"keyless", **{} if refusal == "in a thread" else producer)
+    request = produce_request({(topic, 0): small, (topic, 1): build(bytes(90 * MIB))})
+    request.transactional_id = "unknown"
+    data, client = encode_request(request, PRODUCE, 0, ""), siege.connect()
+    for _ in range(10):
+        client.send_bytes(data)
+    siege.check_normal_client()
+    assert siege.normal.end_offset(topic) == 0

@@ -144,3 +144,15 @@ def test_headers_can_be_stepped_over_and_offsets_renumbered():
     assert [each[:4] for each in skim_records(body, 2, 0, 0)] == [each[:4] for each in records]
     in_order = [record._replace(offset=index) for index, record in enumerate(records)]
     assert list(parse_records(renumbered(body, 2), 2, 0, 0)) == in_order
+
+
+@pytest.mark.parametrize("name", ["gzip", "snappy", "lz4", "zstd"])
+def test_a_large_body_is_compressed_in_pieces_and_given_up_beyond_a_limit(name):
+    codec = compression.CODEC_NAMES.index(name)
+    plain = random.Random(0).randbytes(1000) * 9000
+    packed = compression.compress(codec, plain)
+    assert batches._DECOMPRESS[codec](packed) == plain
+    assert compression.decompress(codec, packed, 10_000_000) == plain
+    assert compression.compress(codec, plain, limit=len(packed)) == packed
+    with pytest.raises(compression.DeflatedTooLargeError):
+        compression.compress(codec, plain, limit=len(packed) - 1)
