@@ -1,10 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite(
-    "compat_tests.old_clients.message_sets", "compat_tests.wire.client", "compat_tests.wire.batches"
-)
-
-from compat_tests.old_clients.message_sets import OldClient  # noqa: E402
+from compat_tests.old_clients.message_sets import OldClient
 
 
 @pytest.fixture

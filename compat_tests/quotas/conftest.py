@@ -4,12 +4,10 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("compat_tests.quotas.admin")
-
-from compat_tests.clients.drivers.java import Java  # noqa: E402
-from compat_tests.harness.brokers import KafkaBroker, OttlaBroker  # noqa: E402
-from compat_tests.quotas.admin import remove_all  # noqa: E402
-from compat_tests.wire.client import Client, new_name  # noqa: E402
+from compat_tests.clients.drivers.java import Java
+from compat_tests.harness.brokers import KafkaBroker, OttlaBroker
+from compat_tests.quotas.admin import remove_all
+from compat_tests.wire.client import Client, new_name
 
 
 @pytest.fixture(scope="package")

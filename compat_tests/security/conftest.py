@@ -3,8 +3,6 @@ import pytest
 from compat_tests.harness.given import NEEDS_CONTROL
 from compat_tests.harness.secured import SecuredBroker
 
-pytest.register_assert_rewrite("compat_tests.security.grants")
-
 USERS = ("nobody", "alice", "bob")
 
 

@@ -4,9 +4,7 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("compat_tests.wire.client", "compat_tests.wire.batches")
-
-from compat_tests.wire.client import Client  # noqa: E402
+from compat_tests.wire.client import Client
 
 
 @pytest.fixture
