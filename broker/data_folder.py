@@ -60,7 +60,8 @@ class DataFolder:
             found = f"cluster {cluster_id}" if cluster_id else "no cluster"
             raise DataFolderError(
                 f"The data folder {self.path} belongs to cluster {own}, but {store_name} holds "
-                f"{found}. Use the folder's own store, or pass another --data-dir."
+                f"{found}. Use the folder's own store (its ZooKeeper, or its {STORE_FILE}), "
+                "or pass another --data-dir."
             )
 
     def mark_running(self, cluster_id: str, broker_epoch: int) -> None:
@@ -79,6 +80,9 @@ class DataFolder:
     def check_logs(self, fingerprint: str, were_torn: bool) -> None:
         """An exit vouches for the logs as they were then, not for what was done to them."""
         has_changed = self.previous_exit is Exit.CLEAN and self._meta.get("logs") != fingerprint
+        if has_changed:
+            message = "The logs in %s have changed since the broker stopped. Records may be gone."
+            logger.warning(message, self.path)
         if has_changed or were_torn:
             self.previous_exit = Exit.UNKNOWN
             # The next start would find nothing wrong, even if no controller has heard of this.

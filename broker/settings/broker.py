@@ -3,6 +3,7 @@
 import copy
 import logging
 import os.path
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -538,6 +539,9 @@ def _settle_identity(values: dict[str, Any], static: dict[str, str]) -> None:
         values["node.id"] = values["broker.id"]
     values["broker.id"] = values["node.id"]
     folder = next(filter(None, values["log.dirs" if "log.dirs" in static else "log.dir"]))
+    if re.search(r"^[A-Za-z]:|[\x00-\x1f]", folder):
+        reason = "It looks like a Windows path. Give a folder of this machine, with / in it."
+        raise InvalidValueError("log.dirs" if "log.dirs" in static else "log.dir", folder, reason)
     values["log.dirs"] = values["log.dir"] = (folder,)
     # Tools read one spelling or the other, so both have to show as set.
     for spellings in (("node.id", "broker.id"), ("log.dirs", "log.dir")):

@@ -34,16 +34,17 @@ class History:
         assert len(log) == len(self.acknowledged), "the log holds records that nobody was told of"
 
     def _check_group(self, log):
-        committed = read_up_to = 0
+        committed = read_up_to = resumable = 0
         position = None
         for kind, *details in self.group_events:
             if kind == "assigned":
-                position = None
+                # It asks for its offset now, and may commit what it read before only afterwards.
+                position, resumable = None, committed
             elif kind == "read":
                 offset, record = details
                 assert log[offset : offset + 1] == [record], f"{record}, read at {offset}, is gone"
                 # After a rebalance, what was read but not committed rightly comes again.
-                allowed = [position] if position is not None else range(committed, read_up_to + 1)
+                allowed = [position] if position is not None else range(resumable, read_up_to + 1)
                 assert offset in allowed, f"the consumer jumped to {offset}, not to {allowed}"
                 position = offset + 1
                 read_up_to = max(read_up_to, position)

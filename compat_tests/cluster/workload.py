@@ -232,7 +232,8 @@ class _Reader(_Client):
             if message.error():
                 raise KafkaException(message.error())
             self._record(message.partition(), "read", message.offset(), record_in(message.value()))
-            self._positions[message.partition()] = message.offset() + 1
+            furthest = self._positions.get(message.partition(), 0)
+            self._positions[message.partition()] = max(furthest, message.offset() + 1)
             timeout_s = 0
 
     def _commit(self, consumer):

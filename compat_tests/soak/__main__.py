@@ -42,7 +42,8 @@ def main():
         violations = soak.run(rounds)
     finally:
         soak.history.write(folder / "history.jsonl")
-        (folder / "faults.txt").write_text("".join(f"{fault}\n" for fault in soak.faults))
+        line = "{0.began:7.1f} to {0.ended:7.1f} s  broker {0.node_id}  {0.kind}\n"
+        (folder / "faults.txt").write_text("".join(map(line.format, soak.faults)))
         if soak.history.events:
             picture = timeline.draw(soak.history, soak.faults, soak.memory)
             (folder / "timeline.svg").write_text(picture)

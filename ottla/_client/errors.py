@@ -74,6 +74,7 @@ _FIXES: dict[int, str] = {
     ErrorCode.MESSAGE_TOO_LARGE: "Raise the topic's max.message.bytes with `ottla configs set`.",
     ErrorCode.NON_EMPTY_GROUP: _STOP_MEMBERS,
     ErrorCode.NOT_ENOUGH_REPLICAS: "See `ottla partitions list --under-replicated`.",
+    ErrorCode.POLICY_VIOLATION: "The broker's log names the limit.",
     ErrorCode.TOPIC_ALREADY_EXISTS: "Pass --if-missing to accept that.",
     ErrorCode.UNKNOWN_MEMBER_ID: _STOP_MEMBERS,
 }

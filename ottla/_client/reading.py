@@ -29,6 +29,7 @@ class Chunk(NamedTuple):
     next_offset: int
     size: int
     is_out_of_range: bool = False
+    high_watermark: int = 0
 
 
 def fetch(
@@ -105,7 +106,7 @@ def unpack(partition: TopicPartition, answer: Any, offset: int) -> Chunk:
         elif not (header.attributes & batches.TRANSACTIONAL and header.producer_id in aborting):
             shown.append((batch, header))
         offset = max(offset, header.next_offset)
-    return Chunk(shown, offset, len(data))
+    return Chunk(shown, offset, len(data), high_watermark=answer.high_watermark)
 
 
 def records_of(partition: TopicPartition, batch: memoryview, header: BatchHeader) -> list[Record]:
@@ -151,14 +152,33 @@ def read(
                 positions[partition] = after
             else:
                 after = ends[partition]
-            records = [
-                record
-                for batch, header in chunk.batches
-                if header.base_offset < after
-                for record in records_of(partition, batch, header)
-                if start <= record.offset < after
-            ]
+            records: list[Record] = []
+            try:
+                for found in _checked(partition, chunk, start, after):
+                    records += (record for record in found if start <= record.offset < after)
+            except ClientError:
+                if records:
+                    yield partition, records, records[-1].offset + 1
+                raise
             yield partition, records, after
+
+
+def _checked(
+    partition: TopicPartition, chunk: Chunk, start: int, end: int
+) -> Iterator[list[Record]]:
+    """Each batch's records. The CRC leaves out a batch's offset, so that must fit its place."""
+    bounds = [header.base_offset for _, header in chunk.batches[1:]] + [chunk.high_watermark]
+    for (batch, header), bound in zip(chunk.batches, bounds, strict=False):
+        if start >= end:
+            return
+        if header.next_offset > bound:
+            raise ClientError(
+                f"The batches of {partition} are out of order from offset {start} on. "
+                "Stop its leader and run `ottla log verify`."
+            )
+        if header.base_offset < end:
+            yield records_of(partition, batch, header)
+        start = header.next_offset
 
 
 def _start_after_gap(client: Client, partition: TopicPartition, offset: int) -> int:

@@ -120,7 +120,8 @@ def _partition_count(client: Client, topic: str) -> int:
         except NotFoundError as error:
             # Apache Kafka gives this answer while it creates a topic, too.
             if error.code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION and _creates_topics(client):
-                raise UnavailableError(str(error), error.code) from None
+                message = f"Topic {topic!r} was not created. The broker's log says why."
+                raise UnavailableError(message, error.code) from None
             raise
 
     return client.retrying(attempt)

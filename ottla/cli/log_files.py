@@ -14,6 +14,7 @@ from ottla.broker.log.log import GAPS_FILE_NAME
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
 
 _SEGMENT = re.compile(r"[0-9]{20}\.log")
+_SEGMENT_OR_CUT = re.compile(r"[0-9]{20}\.log(\.cut-[0-9]+)?")
 _PARTITION = re.compile(r".+-[0-9]+")
 
 
@@ -42,7 +43,7 @@ class Damage(NamedTuple):
 
 def scan(path: Path) -> Iterator[Batch | Damage]:
     """Takes a data folder, a cluster's folder of those, a partition's folder or a segment."""
-    if path.is_file() and _SEGMENT.fullmatch(path.name):
+    if path.is_file() and _SEGMENT_OR_CUT.fullmatch(path.name):
         _require_stopped(path.absolute().parent.parent)
         yield from _Cursor(path.parent).read(path)
     elif not path.is_dir():
@@ -125,10 +126,12 @@ class _Cursor:
         self._next_offset: int | None = None
 
     def read(self, path: Path, vouched_bytes: int = 0) -> Iterator[Batch | Damage]:
-        offset, position, size = int(path.stem), 0, path.stat().st_size
+        offset, position, size = int(path.name[:20]), 0, path.stat().st_size
+        # What recovery has set aside begins anywhere in its segment.
+        is_sound = path.suffix == ".log"
         if self._next_offset not in (None, offset):
             yield Damage(path, 0, offset, f"the segment before ends at offset {self._next_offset}")
-        self._next_offset, is_sound = None, True
+        self._next_offset = None
         with path.open("rb") as file:
             while position < size:
                 head = file.read(HEADER_BYTES)

@@ -19,7 +19,7 @@ SANITIZED_KERNEL = WORK / "_kernel.so"
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="make fuzz ARGS=", description=__doc__)
+    parser = argparse.ArgumentParser(prog="make fuzz", description=__doc__)
     parser.add_argument("targets", nargs="*", help="default: all")
     parser.add_argument("--seconds", type=int, default=60, help="for each target")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)

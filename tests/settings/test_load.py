@@ -183,6 +183,8 @@ def test_a_bad_value_is_reported_with_its_origin(load):
     [
         ("log.dirs=/a,/b", "one folder"),
         ("log.dirs=", "one folder"),
+        ("log.dirs=C:/kafka/data", "Windows path"),
+        (r"log.dirs=.\temp\new", "Windows path"),
         ("log.dirs=${env:DATA}", "not expanded"),
         ("num.partitions=1\\n2", "whole number"),
         ("num.partitions=2147483648", "32-bit"),

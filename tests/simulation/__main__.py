@@ -24,8 +24,11 @@ def main():
     if options.replay is not None:
         return replay(options.replay)
     seeds, results = range(options.first, options.first + options.seeds), {}
-    if options.results and options.results.exists():
-        earlier = map(json.loads, options.results.read_text().splitlines())
+    if options.results:
+        try:
+            earlier = earlier_results(options.results)
+        except (OSError, ValueError) as error:
+            parser.error(f"cannot use {options.results}: {error}")
         results = {result["seed"]: result for result in earlier if result["seed"] in seeds}
     gc.freeze()
     gc.set_threshold(50_000)
@@ -40,6 +43,18 @@ def main():
             if (failure_count := failure_count + 1) == options.stop_after:
                 break
     return summarise(list(results.values()))
+
+
+def earlier_results(path):
+    """Creates the file, and drops a last line that was cut short."""
+    with path.open("a+b") as file:
+        file.seek(0)
+        content = file.read()
+        whole = content[: content.rfind(b"\n") + 1]
+        results = [json.loads(line) for line in whole.splitlines()]
+        if content[len(whole) :].startswith(b"{"):
+            file.truncate(len(whole))
+        return results
 
 
 def try_seed(seed):
