@@ -14,21 +14,24 @@ class History:
     """In order: ("assigned",), ("read", offset, record), ("committed", offset) once a commit
     is acknowledged, and ("fetched", offset) for the coordinator's word on the last commit."""
 
-    def check(self, log):
-        """`log` lists the partition's records by offset, after every write was acknowledged."""
-        self._check_log(log)
+    def check(self, log, superseded=()):
+        """`log` lists the partition's records by offset, after every write was acknowledged.
+
+        The records at the `superseded` offsets are those that librdkafka itself repeated.
+        """
+        self._check_log({at: record for at, record in enumerate(log) if at not in superseded})
         self._check_group(log)
 
     def _check_log(self, log):
         places, newest = {}, {}
-        for offset, record in enumerate(log):
+        for offset, record in log.items():
             assert record not in places, f"{record} is repeated at {places[record]} and {offset}"
             places[record] = offset
         for offset, record in self.acknowledged:
             assert record in places, f"{record}, acknowledged at {offset}, is lost"
             place = places[record]
             assert offset in (place, None), f"{record} moved from {offset} to {place}"
-        for offset, (producer, number) in enumerate(log):
+        for offset, (producer, number) in log.items():
             assert number == newest.get(producer, -1) + 1, f"offset {offset} is out of order"
             newest[producer] = number
         assert len(log) == len(self.acknowledged), "the log holds records that nobody was told of"

@@ -56,22 +56,29 @@ def append(cluster, name, *values):
 
 def read_values(cluster, name, partition=0):
     """Everything that a consumer can read, by offset."""
-    topic, end, values = identify(cluster, name), cluster.end_offsets(name)[partition], []
+    return [r.value for batch in read_batches(cluster, name, partition) for r in batch.records]
+
+
+def read_batches(cluster, name, partition):
+    topic, end, found = identify(cluster, name), cluster.end_offsets(name)[partition], []
 
     def read_on():
         leader = cluster.brokers[wait_for_leader(cluster, name, partition)]
+        offset = sum(len(batch.records) for batch in found)
         with Client(leader.address) as client:
-            while len(values) < end:
-                answer = client.fetch(topic, len(values), partition)
+            while offset < end:
+                answer = client.fetch(topic, offset, partition)
                 if answer.error_code or not answer.records:
                     return False
-                for record in batches.records_in(answer.records):
-                    assert record.offset == len(values), f"{name}-{partition} has a gap"
-                    values.append(record.value)
+                for batch in batches.parse(answer.records):
+                    found.append(batch)
+                    for record in batch.records:
+                        assert record.offset == offset, f"{name}-{partition} has a gap"
+                        offset += 1
         return True
 
     wait_until(read_on, f"the records of {name}-{partition}", 60)
-    return values
+    return found
 
 
 def assert_replicas_identical(cluster, name):

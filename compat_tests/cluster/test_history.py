@@ -15,6 +15,17 @@ def test_reading_uncommitted_records_again_after_a_rebalance_is_no_harm():
     assert History(list(enumerate(LOG)), [*events, ("committed", 3)]).check(LOG) is None
 
 
+def test_a_commit_may_come_too_late_for_the_assignment_before_it():
+    events = [*READS[:2], ("assigned",), ("committed", 2), *READS, ("committed", 3)]
+    assert History(list(enumerate(LOG)), events).check(LOG) is None
+
+
+def test_a_record_that_the_client_repeated_counts_once():
+    log = [A, B, B]
+    reads = [("read", offset, record) for offset, record in enumerate(log)]
+    assert History([(0, A), (2, B)], [*reads, ("committed", 3)]).check(log, {1}) is None
+
+
 @pytest.mark.parametrize(
     ("acknowledged", "log", "harm"),
     [

@@ -9,8 +9,9 @@ import uuid
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from compat_tests.cluster.history import History
-from compat_tests.cluster.logs import assert_replicas_identical, read_values
+from compat_tests.cluster.logs import assert_replicas_identical, read_batches
 from compat_tests.harness.waiting import wait_until
+from compat_tests.soak import renumbering
 
 ROUNDS = int(os.environ.get("OTTLA_FAULT_ROUNDS", "1"))
 PATIENCE_S = 90
@@ -55,7 +56,7 @@ class Workload:
         self.cluster = cluster
         self.topic = self.group = f"load-{uuid.uuid4().hex[:8]}"
         self.histories = [History() for _ in assignment]
-        self.errors = []
+        self.errors, self.renumberings = [], []
         cluster.create_topic(
             self.topic, assignment=list(map(list, assignment)), config=TOPIC_CONFIG | (config or {})
         )
@@ -102,17 +103,18 @@ class Workload:
             writer.finish()
         assert not self.errors, f"A client gave up: {self.errors[:3]}"
         self.cluster.wait_in_sync()
-        logs = [
-            list(map(record_in, read_values(self.cluster, self.topic, partition)))
-            for partition in range(len(self.histories))
-        ]
+        stored = [read_batches(self.cluster, self.topic, n) for n in range(len(self.histories))]
+        logs = [[record_in(r.value) for batch in each for r in batch.records] for each in stored]
         # If the group is stuck, the checks below tell why.
         with contextlib.suppress(TimeoutError):
             self._wait_for_commits([len(log) for log in logs])
         self._reader.finish()
         assert not self.errors, f"A client gave up: {self.errors[:3]}"
-        for history, log in zip(self.histories, logs, strict=True):
-            history.check(log)
+        for event in self.renumberings:
+            batches = stored[int(event.partition.rpartition("-")[2])]
+            assert not renumbering.was_in_order(event, batches), f"Wrongly refused: {event}"
+        for history, log, batches in zip(self.histories, logs, stored, strict=True):
+            history.check(log, renumbering.superseded_offsets(self.renumberings, batches))
         assert_replicas_identical(self.cluster, self.topic)
         assert_replicas_identical(self.cluster, "__consumer_offsets")
         return logs
@@ -171,6 +173,7 @@ class _Writer(_Client):
 
     def _run(self):
         settings = {"enable.idempotence": True, "acks": "all", "request.timeout.ms": 3000}
+        settings |= renumbering.reporting_to(self._workload.renumberings.append)
         # A batch must fit into one of the small segments.
         producer = Producer(self._settings | settings | {"batch.size": 48_000})
         while not self._stopping.wait(_PAUSE_S):

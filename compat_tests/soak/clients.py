@@ -78,7 +78,7 @@ class Writer(Client):
 
     def _run(self):
         settings = {"enable.idempotence": True, "message.timeout.ms": 0, "batch.size": 16_000}
-        settings |= renumbering.reporting_to(self._history)
+        settings |= renumbering.reporting_to(self._history.add)
         producer = Producer(self._settings | settings | {"request.timeout.ms": 3000})
         writes, due = Counter(), time.monotonic()
         while not self.stopping.is_set():

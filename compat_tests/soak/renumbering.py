@@ -16,13 +16,13 @@ _REPORT = re.compile(
 )
 
 
-def reporting_to(history):
-    """The settings with which a producer adds a `Renumbered` event each time."""
+def reporting_to(add):
+    """The settings with which a producer calls `add` with a `Renumbered` event each time."""
 
     def note(record):
         if found := _REPORT.search(record.getMessage()):
             topic, index, *numbers, cause = found.groups()
-            history.add(events.Renumbered(f"{topic}-{index}", *map(int, numbers), cause))
+            add(events.Renumbered(f"{topic}-{index}", *map(int, numbers), cause))
         return False
 
     logger = logging.Logger("librdkafka")
@@ -56,7 +56,7 @@ def superseded_offsets(renumberings, batches):
     earlier, offsets = {}, set()
     for batch in batches if given_up else ():
         for record in batch.records:
-            identity = batch.producer_id, events.name_of(record)
+            identity = batch.producer_id, record.value, *record.headers
             epoch, offset = earlier.get(identity, (batch.producer_epoch, None))
             if epoch < batch.producer_epoch and (batch.producer_id, epoch) in given_up:
                 offsets.add(offset)

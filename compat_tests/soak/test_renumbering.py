@@ -1,25 +1,22 @@
-"""librdkafka is led to store a record twice, and the soak's history explains it."""
-
-import time
+"""librdkafka is led to store a record twice, and its report says why."""
 
 import pytest
 from confluent_kafka import Producer
 
 from compat_tests.harness.waiting import wait_until
-from compat_tests.soak import history as events
 from compat_tests.soak import renumbering
 from ottla.testing import Cluster
 
 
 @pytest.mark.differs("Kafka cannot be told to lose a reply")
 def test_a_gap_in_one_partition_makes_librdkafka_repeat_a_record_of_another():
-    history = events.History(time.monotonic)
+    reports = []
     with Cluster(brokers=2) as cluster:
         for topic, broker in (("stored", 1), ("refused", 2)):
             cluster.create_topic(topic, partitions=1, replicas=2)
             cluster.move_leader(topic, 0, broker)
         producer = Producer(
-            renumbering.reporting_to(history)
+            renumbering.reporting_to(reports.append)
             | {"bootstrap.servers": cluster.bootstrap_servers, "enable.idempotence": True}
             | {"batch.num.messages": 1, "reconnect.backoff.max.ms": 300}
         )
@@ -36,7 +33,7 @@ def test_a_gap_in_one_partition_makes_librdkafka_repeat_a_record_of_another():
             producer.produce("refused", b"refused")
             producer.produce("refused", b"behind it")
             producer.poll(1)
-            return history.of(events.Renumbered)
+            return reports
 
         event, *_ = wait_until(has_renumbered, "a batch to follow a refused one")
         outage.remove()
