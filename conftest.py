@@ -16,6 +16,7 @@ pytest.register_assert_rewrite(
     "compat_tests.security.grants",
     "compat_tests.wire.batches",
     "compat_tests.wire.client",
+    "tests.log.rig",
 )
 
 GO_RELEASE = (1, 26)

@@ -1,8 +1,8 @@
 """Fetch in message formats 0 and 1: a usual fetch, whose batches are then converted."""
 
 import random
-from functools import partial
-from typing import TYPE_CHECKING
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
@@ -14,7 +14,7 @@ from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_
 from ottla.broker.log.log import Log
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.fetch import FetchPartition, FetchRequest, FetchResponse, PartitionData
-from ottla.protocol.records.compression import ZSTD, InflatedTooLargeError
+from ottla.protocol.records.compression import SMALL_INFLATED_BYTES, ZSTD, InflatedTooLargeError
 
 if TYPE_CHECKING:
     from ottla.broker.conversion.downward import MessageSet
@@ -42,11 +42,17 @@ async def fetch_messages(
     while True:
         reply = fetch(broker, context, request)
         response = reply if isinstance(reply, FetchResponse) else await reply
-        conversion = _Conversion(broker, context.version, request.max_bytes)
-        for answered in response.responses:
-            for answer in answered.partitions:
-                asked = wanted[answered.topic, answer.partition_index]
-                await conversion.convert(answered.topic, asked, answer)
+        parts = [
+            _Part(answered.topic, wanted[answered.topic, answer.partition_index], answer)
+            for answered in response.responses
+            for answer in answered.partitions
+        ]
+        conversion = _Conversion(broker, context.version, request.max_bytes, parts)
+        if any(isinstance(part.answer.records, Region) for part in parts):
+            # One turn for all of the reply, so that none waits half built.
+            await _turns.take(conversion.convert_rest)
+        else:
+            await conversion.convert_rest(SMALL_INFLATED_BYTES)
         if not conversion.only_skipped:
             break
         # Markers must neither end the wait nor use up the exception for the first batch.
@@ -65,10 +71,17 @@ def _restore_order(response: FetchResponse, keys: list[tuple[str, int]]) -> None
     )
 
 
+class _Part(NamedTuple):
+    topic: str
+    wanted: FetchPartition
+    answer: PartitionData
+
+
 class _Conversion:
     """One reply's partitions, which share its size limit."""
 
-    def __init__(self, broker: Broker, version: int, max_bytes: int) -> None:
+    def __init__(self, broker: Broker, version: int, max_bytes: int, parts: list[_Part]) -> None:
+        self._rest = deque(parts)
         self._broker = broker
         self._magic = int(version >= _FIRST_VERSION_WITH_FORMAT_1)
         self._has_soft_limits = version >= _FIRST_VERSION_WITH_SOFT_LIMITS
@@ -80,26 +93,36 @@ class _Conversion:
     def only_skipped(self) -> bool:
         return self._has_skipped and not (self._sent_bytes or self._has_error)
 
-    async def convert(self, topic: str, wanted: FetchPartition, answer: PartitionData) -> None:
+    async def convert_rest(self, limit: int) -> None:
+        """Raises only if the reply's first batch inflates beyond `limit`, and can then go on."""
+        pace = pacing.Pace()
+        while self._rest:
+            await self._convert(self._rest[0], limit)
+            self._rest.popleft()
+            if pace.is_due():
+                await pace.rest()
+
+    async def _convert(self, part: _Part, limit: int) -> None:
         """Replaces the answer's batches. If they hold no message, moves `wanted` past them."""
-        region, answer.records = answer.records, b""
+        answer = part.answer
+        messages: bytes | bytearray = b""
         if not answer.error_code:
             try:
-                answer.records = await self._messages(topic, wanted, region, answer.high_watermark)
-                self._sent_bytes += len(answer.records)
+                messages = await self._messages(part, limit)
             except KafkaError as error:
                 answer.error_code, answer.high_watermark = error.code, -1
+        answer.records = messages
+        self._sent_bytes += len(messages)
         if answer.error_code == ErrorCode.KAFKA_STORAGE_ERROR:
             # These clients do not know that code, and would not retry.
             answer.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
         self._has_error |= bool(answer.error_code)
 
-    async def _messages(
-        self, topic: str, wanted: FetchPartition, region: object, end_offset: int
-    ) -> bytes | bytearray:
+    async def _messages(self, part: _Part, limit: int) -> bytes | bytearray:
         from ottla.broker.conversion import downward
 
-        partition = self._broker.replicas.get(topic, wanted.partition)
+        wanted, region = part.wanted, part.answer.records
+        partition = self._broker.replicas.get(part.topic, wanted.partition)
         if partition.rules.codec == ZSTD:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
         room = self._max_bytes - self._sent_bytes
@@ -109,7 +132,10 @@ class _Conversion:
         max_bytes = min(wanted.partition_max_bytes, room)
         messages = downward.MessageSet(self._magic, wanted.fetch_offset, max_bytes, inflated_room)
         try:
-            await _turns.take(partial(_fill, messages, partition.log, region, end_offset))
+            await _fill(messages, partition.log, region, part.answer.high_watermark, limit)
+        except InflatedTooLargeError:
+            if not (messages.data or self._sent_bytes):  # Or that batch can wait for a later reply.
+                raise
         except FileNotFoundError:
             pass  # The segment went meanwhile. The next fetch finds what took its place.
         except (OSError, DamagedLogError) as error:
@@ -136,11 +162,7 @@ async def _fill(
 ) -> None:
     """Reads on until there is a message: these consumers advance by nothing else."""
     while region is not None:
-        try:
-            await messages.extend(region.read(), limit)
-        except InflatedTooLargeError:
-            if not messages.data:  # Otherwise that batch can wait for the next fetch.
-                raise
+        await messages.extend(region.read(), limit)
         if messages.data or messages.is_full:
             return
         await trio.lowlevel.checkpoint()

@@ -60,6 +60,7 @@ _ERRORS_WITHOUT_LOG_START = (
 )
 # Tried first, so that ordinary batches do not queue behind those that inflate a thousandfold.
 _MODEST_INFLATED_BYTES = 16 << 20
+_MODEST_RECORD_COUNT = 10_000
 _slow_validations = trio.CapacityLimiter(2)
 
 
@@ -280,7 +281,8 @@ async def _validate_in_thread(
 
     if has_large_turn:
         return await pacing.in_thread(lambda: within(max_inflated_bytes))
-    with contextlib.suppress(InflatesTooFarError):
-        modest = min(max_inflated_bytes, _MODEST_INFLATED_BYTES)
-        return await pacing.in_thread(lambda: within(modest), _slow_validations)
+    if slow.header.record_count <= _MODEST_RECORD_COUNT:
+        with contextlib.suppress(InflatesTooFarError):
+            modest = min(max_inflated_bytes, _MODEST_INFLATED_BYTES)
+            return await pacing.in_thread(lambda: within(modest), _slow_validations)
     return await pacing.in_thread(lambda: within(max_inflated_bytes), pacing.large_inflations)

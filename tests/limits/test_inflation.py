@@ -8,7 +8,7 @@ import zstandard
 
 from compat_tests.harness.waiting import wait_until
 from compat_tests.old_clients.message_sets import message, wrapper
-from compat_tests.wire.batches import Record, build, frame
+from compat_tests.wire.batches import Record, build, frame, record_body, sized
 from compat_tests.wire.client import (
     LIST_OFFSETS,
     PRODUCE,
@@ -133,3 +133,29 @@ def test_searches_by_time_take_turns(besiege):
     siege.normal.append(topic, huge())
     for response in first_answers(siege, list_offsets_request(topic, [(0, 1)]), LIST_OFFSETS):
         assert response.topics[0].partitions[0].offset == 0
+
+
+def test_replies_to_old_consumers_do_not_wait_half_built(besiege):
+    siege = besiege()
+    topic = siege.normal.new_topic(partitions=5)
+    for index in range(4):
+        siege.normal.append(topic, build(bytes(1_000_000)), index)
+    siege.normal.append(topic, build(bytes(20 * MIB), codec="lz4"), 4)
+    request = fetch_request({(topic, index): 0 for index in range(5)})
+    for client in siege.crowd():
+        client.send(request, OLD_FETCH)
+    answers = siege.normal.call(request, OLD_FETCH).responses[0].partitions
+    assert [bool(answer.records) for answer in answers] == [True] * 4 + [False]
+    assert siege.normal.fetch(topic, partition=4, version=OLD_FETCH).records
+
+
+def test_batches_of_countless_records_do_not_hold_up_one_that_is_compressed_anew(besiege):
+    siege, count = besiege(), 2_000_000
+    topic, crowd = siege.normal.new_topic({"compression.type": "lz4"}), siege.crowd()
+    # Only a walk through all of them in Python names the one that is too far ahead.
+    records = sized(record_body(b"")) * (count - 1) + sized(record_body(timestamp_delta=10**10))
+    batch = frame(zstandard.compress(records), codec="zstd", count=count)
+    for client in crowd:
+        client.send(produce_request({(siege.topic, 0): batch}), PRODUCE)
+    assert siege.normal.append(topic, build()) == 0
+    assert sum(client.has_response() for client in crowd) < len(crowd) / 2

@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.log.rig")
-
-from tests.log.rig import SMALL, Rig  # noqa: E402
+from tests.log.rig import SMALL, Rig
 
 
 @pytest.fixture
