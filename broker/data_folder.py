@@ -118,11 +118,10 @@ class DataFolder:
 
     def _read_meta(self) -> dict[str, str]:
         try:
-            lines = (self.path / _META_FILE).read_text(errors="replace").splitlines()
+            meta = _fields_in(self.path)
         except FileNotFoundError:
             self._check_unused()
             return {}
-        meta = {key: value for key, _, value in (line.partition("=") for line in lines)}
         problem = None
         if "ottla.format" not in meta:
             problem = "was not written by ottla (it may be Apache Kafka's)"
@@ -155,6 +154,17 @@ class DataFolder:
             replace_durably(folder, _META_FILE, content.encode())
         finally:
             os.close(folder)
+
+
+def fingerprint_at_stop(path: Path) -> str | None:
+    """That of the folder's logs, if its broker stopped cleanly."""
+    meta = _fields_in(path)
+    return meta.get("logs") if meta.get("running.on") == "nothing" else None
+
+
+def _fields_in(path: Path) -> dict[str, str]:
+    lines = (path / _META_FILE).read_text(errors="replace").splitlines()
+    return {key: value for key, _, value in (line.partition("=") for line in lines)}
 
 
 def _boot_id() -> str:

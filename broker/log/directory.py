@@ -9,7 +9,7 @@ import resource
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import trio
@@ -30,6 +30,13 @@ _DELETED_FOLDER = re.compile(rf".+\.[0-9a-f]{{32}}{_DELETED_SUFFIX}")
 _MAX_OPEN_FILES = 8192
 
 PartitionName = tuple[str, int]
+LogEnd = tuple[PartitionName, bytes, int]
+"""A partition, its topic's id and its end offset."""
+
+
+def fingerprint_of(ends: Iterable[LogEnd]) -> str:
+    """Changes if any log that has had records goes missing, or ends elsewhere."""
+    return f"{zlib.crc32(repr(sorted(end for end in ends if end[2])).encode()):08x}"
 
 
 class LogDirectory:
@@ -47,9 +54,9 @@ class LogDirectory:
         return iter(list(self.logs.values()))
 
     def fingerprint(self) -> str:
-        """Changes if any log that has had records goes missing, or ends elsewhere."""
-        ends = [(name, log.topic_id, log.end_offset) for name, (log, _) in self.logs.items()]
-        return f"{zlib.crc32(repr(sorted(end for end in ends if end[2])).encode()):08x}"
+        return fingerprint_of(
+            (name, log.topic_id, log.end_offset) for name, (log, _) in self.logs.items()
+        )
 
     def load(self, settings: TopicSettings) -> None:
         """Recovers every partition that is on disk. Blocks."""

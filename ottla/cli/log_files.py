@@ -3,19 +3,21 @@
 import contextlib
 import fcntl
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ottla._explained import ExplainedError
+from ottla.broker.data_folder import fingerprint_at_stop
 from ottla.broker.log import checkpoint, identity
+from ottla.broker.log.directory import LogEnd, fingerprint_of
 from ottla.broker.log.epochs import LeaderEpochs
 from ottla.broker.log.log import GAPS_FILE_NAME
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
 
 _SEGMENT = re.compile(r"[0-9]{20}\.log")
 _SEGMENT_OR_CUT = re.compile(r"[0-9]{20}\.log(\.cut-[0-9]+)?")
-_PARTITION = re.compile(r".+-[0-9]+")
+_PARTITION = re.compile(r"(.+)-([0-9]+)")
 
 
 class LogFilesError(ExplainedError):
@@ -54,9 +56,7 @@ def scan(path: Path) -> Iterator[Batch | Damage]:
         yield from _scan_partition(path)
     elif (path / "meta.properties").exists():
         _require_stopped(path)
-        for folder in sorted(path.iterdir()):
-            if folder.is_dir() and _PARTITION.fullmatch(folder.name):
-                yield from _scan_partition(folder)
+        yield from _scan_data_folder(path)
     elif brokers := sorted(path.glob("broker-*/meta.properties")):
         for meta in brokers:
             yield from scan(meta.parent)
@@ -78,11 +78,32 @@ def _segments(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if _SEGMENT.fullmatch(path.name))
 
 
-def _scan_partition(folder: Path) -> Iterator[Batch | Damage]:
-    segments, vouched, stored = _segments(folder), {}, None
+def _scan_data_folder(path: Path) -> Iterator[Batch | Damage]:
+    ends: list[LogEnd] = []
+    are_ends_known = True
+    for folder in sorted(path.iterdir()):
+        if folder.is_dir() and (name := _PARTITION.fullmatch(folder.name)):
+            end_offset = yield from _scan_partition(folder)
+            topic_id = _topic_id(folder)
+            if end_offset and topic_id:
+                ends.append(((name[1], int(name[2])), topic_id, end_offset))
+            elif end_offset != 0:  # Its damage has been named.
+                are_ends_known = False
+    if are_ends_known and fingerprint_at_stop(path) not in (None, fingerprint_of(ends)):
+        problem = "a partition's folder has gone, come or changed since the broker stopped"
+        yield Damage(path, None, None, problem)
+
+
+def _topic_id(folder: Path) -> bytes | None:
     file = folder / identity.FILE_NAME
-    if segments and not (file.exists() and identity.decode_identity(file.read_bytes())):
-        yield Damage(file, None, None, "it is missing, or names no topic")
+    return identity.decode_identity(file.read_bytes()) if file.exists() else None
+
+
+def _scan_partition(folder: Path) -> Generator[Batch | Damage, None, int | None]:
+    """Returns the log's end offset, unless damage hides it."""
+    segments, vouched, stored = _segments(folder), {}, None
+    if segments and not _topic_id(folder):
+        yield Damage(folder / identity.FILE_NAME, None, None, "it is missing, or names no topic")
     file = folder / checkpoint.FILE_NAME
     try:
         stored = checkpoint.decode_checkpoint(file.read_bytes())
@@ -105,6 +126,9 @@ def _scan_partition(folder: Path) -> Iterator[Batch | Damage]:
     cursor = _Cursor(folder, stored)
     for path in segments:
         yield from cursor.read(path, vouched.get(int(path.stem), 0))
+    if segments and cursor.next_offset is None:
+        return None
+    return max(cursor.next_offset or 0, stored.recovery_point if stored else 0)
 
 
 def _after_swap(folder: Path, segments: list[Path], swap: checkpoint.Swap) -> list[Path]:
@@ -123,15 +147,15 @@ class _Cursor:
         self._epochs = LeaderEpochs(stored.epochs if stored else ())
         self._vouched = (stored.start_offset, stored.recovery_point) if stored else (0, 0)
         self._has_gaps = (folder / GAPS_FILE_NAME).exists()
-        self._next_offset: int | None = None
+        self.next_offset: int | None = None
 
     def read(self, path: Path, vouched_bytes: int = 0) -> Iterator[Batch | Damage]:
         offset, position, size = int(path.name[:20]), 0, path.stat().st_size
         # What recovery has set aside begins anywhere in its segment.
         is_sound = path.suffix == ".log"
-        if self._next_offset not in (None, offset):
-            yield Damage(path, 0, offset, f"the segment before ends at offset {self._next_offset}")
-        self._next_offset = None
+        if self.next_offset not in (None, offset):
+            yield Damage(path, 0, offset, f"the segment before ends at offset {self.next_offset}")
+        self.next_offset = None
         with path.open("rb") as file:
             while position < size:
                 head = file.read(HEADER_BYTES)
@@ -164,7 +188,7 @@ class _Cursor:
                 path, size, offset, f"it ends here, but {vouched_bytes} bytes were written"
             )
         elif is_sound:
-            self._next_offset = offset
+            self.next_offset = offset
 
     def _is_epoch_right(self, header: BatchHeader) -> bool:
         """The CRC leaves it out, so only the checkpoint can tell."""

@@ -92,6 +92,27 @@ def test_missing_file_is_named(folder, name):
     assert damage[0]["file"] == str(folder / "t-0" / name)
 
 
+@pytest.mark.parametrize("harm", [shutil.rmtree, lambda path: path.rename(path.with_name("t-1"))])
+def test_partition_that_went_after_a_clean_stop_is_noticed(folder, harm):
+    harm(folder / "t-0")
+    [damage] = ottla.json("log", "verify", folder, status=1)["damage"]
+    assert damage["file"] == str(folder) and "since the broker stopped" in damage["problem"]
+    with serving(folder) as broker:
+        assert broker.stop() == 0
+    assert ottla("log", "verify", folder).text.startswith("OK")
+
+
+def test_logs_may_have_grown_or_gone_before_a_stop_of_either_kind(folder):
+    with serving(folder) as broker:
+        Ottla("-b", broker.bootstrap_servers)("produce", "t", stdin=b"more\n")
+        broker.kill()
+    assert ottla("log", "verify", folder).text.startswith("OK")
+    with serving(folder) as broker:
+        Ottla("-b", broker.bootstrap_servers)("topics", "delete", "t", "--yes")
+        assert broker.stop() == 0
+    assert ottla("log", "verify", folder).text.startswith("OK")
+
+
 def test_folder_without_logs_is_not_called_sound(tmp_path):
     assert "holds no logs" in ottla.fails(1, "log", "verify", tmp_path)
     assert "does not exist" in ottla.fails(1, "log", "dump", tmp_path / "none")
