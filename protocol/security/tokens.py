@@ -7,7 +7,8 @@ import ssl
 import time
 import urllib.request
 from collections.abc import Mapping
-from urllib.parse import quote_plus, urlencode
+from typing import IO
+from urllib.parse import quote_plus, urlencode, urlsplit
 
 from ottla.protocol.security.client import client_security
 from ottla.protocol.security.errors import AuthenticationError, SecuritySettingError
@@ -23,6 +24,25 @@ def provider_tls(jaas_options: Mapping[str, str]) -> ssl.SSLContext | None:
     return client_security(stores | {"security.protocol": "SSL"}).tls if stores else None
 
 
+class _Redirects(urllib.request.HTTPRedirectHandler):
+    """Keeps to TLS, or anyone on the way could put in keys of their own."""
+
+    def redirect_request(
+        self,
+        request: urllib.request.Request,
+        body: IO[bytes],
+        status: int,
+        reason: str,
+        headers: http.client.HTTPMessage,
+        url: str,
+    ) -> urllib.request.Request | None:
+        scheme = urlsplit(url).scheme
+        if scheme not in ("https", request.type):
+            body.close()
+            raise OSError(f"it redirects from {request.type}: to {scheme}:")
+        return super().redirect_request(request, body, status, reason, headers, url)
+
+
 def download(
     url: str,
     tls: ssl.SSLContext | None = None,
@@ -34,7 +54,8 @@ def download(
         request = urllib.request.Request(url, urlencode(form).encode() if form else None)
         if authorization:
             request.add_unredirected_header("Authorization", authorization)
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_S, context=tls) as response:
+        opener = urllib.request.build_opener(_Redirects, urllib.request.HTTPSHandler(context=tls))
+        with opener.open(request, timeout=_TIMEOUT_S) as response:
             return bytes(response.read(_MAX_BYTES))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise OSError(str(getattr(error, "reason", error))) from None

@@ -1,5 +1,6 @@
 """Which tokens count, and when an issuer's keys are read again."""
 
+import contextlib
 import json
 import ssl
 import threading
@@ -126,31 +127,51 @@ def test_a_rule_for_unsigned_tokens_is_not_ignored(issuer):
         set_up(issuer.jwks_path.as_uri(), {"unsecuredValidatorRequiredScope": "kafka"})
 
 
-def test_the_login_modules_trust_store_vouches_for_the_issuer(tmp_path, issuer):
+@contextlib.contextmanager
+def provider(issuer, scheme):
+    """Serves the keys and a token. A query is a URL to redirect to."""
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.rfile.read(int(self.headers["Content-Length"] or 0))
-            self.send_response(200)
+            elsewhere = self.path.partition("?")[2]
+            self.send_response(302 if elsewhere else 200)
+            self.send_header("Location", elsewhere)
             self.end_headers()
-            answer = json.loads(issuer.jwks_path.read_text()) | {"access_token": "token"}
-            self.wfile.write(json.dumps(answer).encode())
+            if not elsewhere:
+                answer = json.loads(issuer.jwks_path.read_text()) | {"access_token": "token"}
+                self.wfile.write(json.dumps(answer).encode())
 
         def do_POST(self):
             self.do_GET()
 
-    def trusting(authority):
-        store = {"ssl.truststore.location": str(authority.authority_path)}
-        return store | {"clientId": "broker", "clientSecret": "secret"}
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(issuer.key_store("CN=issuer"))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
+        if scheme == "https":
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(issuer.key_store("CN=issuer"))
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        url = f"https://127.0.0.1:{server.server_port}"
         try:
-            assert set_up(url, trusting(issuer)).new_login()
-            with pytest.raises(SecuritySettingError, match="certificate verify failed"):
-                set_up(url, trusting(Issuer(tmp_path / "other")))
+            yield f"{scheme}://127.0.0.1:{server.server_port}/"
         finally:
             server.shutdown()
+
+
+def trusting(authority):
+    store = {"ssl.truststore.location": str(authority.authority_path)}
+    return store | {"clientId": "broker", "clientSecret": "secret"}
+
+
+def test_the_login_modules_trust_store_vouches_for_the_issuer(tmp_path, issuer):
+    with provider(issuer, "https") as url:
+        assert set_up(url, trusting(issuer)).new_login()
+        with pytest.raises(SecuritySettingError, match="certificate verify failed"):
+            set_up(url, trusting(Issuer(tmp_path / "other")))
+
+
+def test_a_redirect_is_followed_unless_it_leaves_tls(issuer):
+    with provider(issuer, "https") as secure, provider(issuer, "http") as plain:
+        for first, second in ((secure, secure), (plain, secure), (plain, plain)):
+            assert set_up(f"{first}?{second}", trusting(issuer)).new_login()
+        with pytest.raises(SecuritySettingError, match="redirects from https: to http:"):
+            set_up(f"{secure}?{plain}", trusting(issuer))
