@@ -587,11 +587,4 @@ DIFFERENCES = [
         "Both are true",
         lambda m: m.api == "IncrementalAlterConfigs" and m.ours in (17, 42) and m.theirs == 40,
     ),
-    Difference(
-        "TxnOffsetCommit with an empty transactional id",
-        "INVALID_REQUEST",
-        "The same, or at times COORDINATOR_LOAD_IN_PROGRESS",
-        "A retry cannot succeed",
-        lambda m: m.api == "TxnOffsetCommit" and not m.request.transactional_id and m.theirs == 14,
-    ),
 ]

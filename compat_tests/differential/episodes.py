@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import queue
 import random
+import threading
 import time
 import uuid
 from collections import deque
@@ -60,6 +61,8 @@ _METADATA_WRITES = {19, 20, 33, 37, 44, 45, 49}
 _WRITES = {0, 8, 21, 24, 25, 27, 28, 47} | _GROUP_WRITES | _TRANSACTION_WRITES | _METADATA_WRITES
 # compat_tests/security holds these to Kafka, on a broker where they have an effect.
 _SECURITY_KEYS = (17, 29, 30, 31, 36, 50, 51)
+# Episodes share the empty transactional id, and Kafka fails one of two checks of an id at once.
+_EMPTY_ID_TURN = threading.Lock()
 _WEIGHTS = {
     0: 8,
     1: 5,
@@ -187,7 +190,10 @@ class Episode:
             [key] = self._chance.choices(keys, weights)
             version = self._chance.choice(self._versions[key])
             with contextlib.suppress(EncodeError):
-                self._step(generator.request(ROUTES[key].request_class, version), version)
+                request = generator.request(ROUTES[key].request_class, version)
+                is_shared = getattr(request, "transactional_id", None) == ""
+                with _EMPTY_ID_TURN if is_shared else contextlib.nullcontext():
+                    self._step(request, version)
         for *_, connections in self._waiting:
             for connection in connections:
                 connection.close()
