@@ -587,4 +587,24 @@ DIFFERENCES = [
         "Both are true",
         lambda m: m.api == "IncrementalAlterConfigs" and m.ours in (17, 42) and m.theirs == 40,
     ),
+    Difference(
+        "A member that goes from the `consumer` protocol to JoinGroup and back under one id",
+        "Its earlier epoch may be accepted",
+        "FENCED_MEMBER_EPOCH",
+        "A restarted client has a new id",
+    ),
+    Difference(
+        "The last `consumer` member is static, and returns by JoinGroup with other topics",
+        "Gets its generation and assignment at once",
+        "Gets generation 0, and has to join again",
+        "It saves a rebalance",
+        lambda m: m.path == "generation_id" and m.request.group_instance_id and m.theirs == 0,
+    ),
+    Difference(
+        "The last `consumer` member leaves while a classic one has a malformed subscription",
+        "It leaves",
+        "GROUP_ID_NOT_FOUND",
+        "The fault is another member's",
+        lambda m: (m.api, m.path, m.ours, m.theirs) == ("LeaveGroup", "error_code", 0, 69),
+    ),
 ]

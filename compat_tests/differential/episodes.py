@@ -191,6 +191,8 @@ class Episode:
             version = self._chance.choice(self._versions[key])
             with contextlib.suppress(EncodeError):
                 request = generator.request(ROUTES[key].request_class, version)
+                if world.switches_back(request):  # A listed difference that no reply identifies.
+                    continue
                 is_shared = getattr(request, "transactional_id", None) == ""
                 with _EMPTY_ID_TURN if is_shared else contextlib.nullcontext():
                     self._step(request, version)

@@ -33,6 +33,11 @@ class World:
         self.members = []
         self.session = (0, 0)
         self.has_consumer_groups = self.has_mixed_writes = False
+        self._consumer_members, self._switched_members = set(), set()
+
+    def switches_back(self, request):
+        """Whether a member that went over to JoinGroup sends a ConsumerGroupHeartbeat again."""
+        return request.API_KEY == 68 and _sender(request) in self._switched_members
 
     def learn(self, request, version, response):
         getattr(self, f"_learn_{request.API_KEY}", lambda *_: None)(request, version, response)
@@ -51,6 +56,8 @@ class World:
             self.session = response.session_id, request.session_epoch + 1
 
     def _learn_11(self, request, version, response):
+        if not response.error_code and _sender(request) in self._consumer_members:
+            self._switched_members.add(_sender(request))
         if (
             response.member_id.startswith(("differential", self.prefix))
             and "-" in response.member_id
@@ -63,6 +70,7 @@ class World:
     def _learn_68(self, request, version, response):
         if not response.error_code and response.member_id:
             self.has_consumer_groups = True
+            self._consumer_members.add((request.group_id, response.member_id))
             self._note(
                 Member(
                     request.group_id, response.member_id, request.instance_id, response.member_epoch
@@ -85,3 +93,7 @@ class World:
                     request.producer_epoch,
                 ):
                     producer.epoch, producer.sequences = response.producer_epoch, {}
+
+
+def _sender(request):
+    return request.group_id, request.member_id
