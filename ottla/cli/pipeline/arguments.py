@@ -1,0 +1,30 @@
+"""The kinds of argument that the jobs share."""
+
+import argparse
+from collections.abc import Callable
+from datetime import datetime
+
+Add = Callable[..., object]
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, has_value, value = text.partition("=")
+    if not (key.strip() and has_value):
+        raise argparse.ArgumentTypeError(f"{text!r} has no name and = before its value")
+    return key.strip(), value
+
+
+def moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time like 2026-01-31T12:00") from None
+
+
+def positive(kind: type[float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < 2**31:
+            raise ValueError(text)
+        return kind(text)
+
+    return positive_number

@@ -1,0 +1,44 @@
+"""`ottla pipeline sql`."""
+
+from typing import Any
+
+from ottla.cli.pipeline.arguments import Add, pair, positive
+
+ABOUT = "run Spark SQL in which topics are tables"
+EXAMPLE = "ottla pipeline sql 'SELECT partition, count(*) FROM orders GROUP BY 1'"
+
+
+def add_arguments(add: Add) -> None:
+    add("query", metavar="QUERY")
+    add("--to", metavar="TOPIC|DIR", help="a folder if it has a slash or exists (default: print)")
+    add("--format", choices=["table", "json", "csv"], help="how to print (default: table)")
+    add("--json", dest="format", action="store_const", const="json", help="print JSON Lines")
+    add(
+        "--schema",
+        dest="schemas",
+        action="append",
+        type=pair,
+        metavar="TOPIC='NAME TYPE, ...'",
+        help="the fields of a topic's JSON values (default: inferred)",
+    )
+    add("--follow", action="store_true", help="stream: keep running as records arrive")
+    add("--once", action="store_true", help="stop the stream when it has caught up")
+    add("--checkpoint", metavar="DIR", help="where the stream keeps its place and state")
+    add("--watermark", metavar="DELAY", help="how late an event may be, such as '10 seconds'")
+    add("--event-time", metavar="COLUMN", help="what the watermark is on (default: timestamp)")
+    add("--mode", choices=["append", "update", "complete"], help="default: what the query allows")
+    add("--skip-lost", action="store_true", help="record a gap that retention left, and go on")
+    add(
+        "--every",
+        dest="every_s",
+        type=positive(float),
+        metavar="SECONDS",
+        help="between batches (default: 1)",
+    )
+
+
+def run(options: dict[str, Any]) -> int:
+    from ottla.pipeline import sql
+
+    sql(**options)
+    return 0
