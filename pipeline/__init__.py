@@ -5,6 +5,6 @@ from ottla.pipeline.jobs.replay import replay
 from ottla.pipeline.jobs.sink import sink
 from ottla.pipeline.jobs.sql import sql
 from ottla.pipeline.jobs.verify import verify
-from ottla.pipeline.session import spark_session
+from ottla.pipeline.spark.session import spark_session
 
 __all__ = ["PipelineError", "replay", "sink", "spark_session", "sql", "verify"]

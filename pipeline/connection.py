@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from ottla.pipeline.errors import explaining
 from ottla.pipeline.kafka import DEFAULT_SERVERS, Kafka, require_reachable
-from ottla.pipeline.session import Value, as_text, open_session
+from ottla.pipeline.spark.session import Value, as_text, open_session
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

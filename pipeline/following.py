@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.streaming.query import StreamingQuery
 
-    from ottla.pipeline.output import Output
     from ottla.pipeline.streams import Stream
+    from ottla.pipeline.tables.output import Output
     from ottla.pipeline.targets import Target
 
 _BATCH_RECORDS = 5_000_000

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol
 
-from ottla.pipeline import staging
 from ottla.pipeline.connection import logger
-from ottla.pipeline.output import Output, written_files
 from ottla.pipeline.printing import Printer
 from ottla.pipeline.producing import produce
+from ottla.pipeline.tables import staging
+from ottla.pipeline.tables.output import Output, written_files
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame

@@ -16,7 +16,7 @@ from compat_tests.harness.processes import spawn
 from compat_tests.harness.waiting import wait_until
 from compat_tests.pipeline.tables import rows_in
 from compat_tests.test_spark import PATIENCE_S
-from ottla.pipeline.installation import connector_for
+from ottla.pipeline.spark.installation import connector_for
 
 __all__ = ["running_cluster"]
 pytestmark = [pytest.mark.java, pytest.mark.xdist_group("spark"), pytest.mark.timeout(600)]

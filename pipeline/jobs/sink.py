@@ -16,13 +16,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack
 
 from ottla.pipeline import checkpoint as checkpoints
-from ottla.pipeline import decoding, files, positions, staging
+from ottla.pipeline import decoding, files, positions
 from ottla.pipeline.connection import Connection, connect, logger
 from ottla.pipeline.decoding import ERROR_COLUMN, NEW_FIELDS_COLUMN
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import Kafka, Offsets
-from ottla.pipeline.merging import merge_small_files
-from ottla.pipeline.output import (
+from ottla.pipeline.streams import Stream
+from ottla.pipeline.tables import staging
+from ottla.pipeline.tables.merging import merge_small_files
+from ottla.pipeline.tables.output import (
     CHECKPOINT_FOLDER,
     STATE_FILE,
     Output,
@@ -30,8 +32,7 @@ from ottla.pipeline.output import (
     require_hidden,
     written_files,
 )
-from ottla.pipeline.streams import Stream
-from ottla.pipeline.table import FOLDER_COLUMNS, TableState, read_raw
+from ottla.pipeline.tables.state import FOLDER_COLUMNS, TableState, read_raw
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -14,9 +14,9 @@ from ottla.pipeline.checkpoint import open_checkpoint
 from ottla.pipeline.connection import Connection, connect
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.following import Following, Watermark
-from ottla.pipeline.output import CHECKPOINT_FOLDER, open_output, require_hidden
 from ottla.pipeline.printing import FORMATS
 from ottla.pipeline.streams import Stream
+from ottla.pipeline.tables.output import CHECKPOINT_FOLDER, open_output, require_hidden
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

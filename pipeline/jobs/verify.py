@@ -9,7 +9,7 @@ from ottla.pipeline import files, positions
 from ottla.pipeline.connection import Connection, connect, logger
 from ottla.pipeline.errors import PipelineError, SparkFailedError, explaining
 from ottla.pipeline.kafka import Kafka, total
-from ottla.pipeline.table import committed_reach, read_raw, read_table_state, stray_files
+from ottla.pipeline.tables.state import committed_reach, read_raw, read_table_state, stray_files
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession

@@ -9,8 +9,8 @@ import pytest
 
 from ottla.pipeline import files
 from ottla.pipeline.errors import PipelineError
-from ottla.pipeline.merging import FILES_PER_MERGE, due_for_merging
-from ottla.pipeline.output import Output, open_output
+from ottla.pipeline.tables.merging import FILES_PER_MERGE, due_for_merging
+from ottla.pipeline.tables.output import Output, open_output
 
 FIRST = {"job": "test", "rows": ""}
 

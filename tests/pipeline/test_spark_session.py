@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from ottla.pipeline.errors import SparkSetupError
-from ottla.pipeline.installation import PACKAGES, ambient_settings, connector_for
-from ottla.pipeline.session import launch_settings
+from ottla.pipeline.spark.installation import PACKAGES, ambient_settings, connector_for
+from ottla.pipeline.spark.session import launch_settings
 from tests.pipeline.spark_conf import write_spark_conf
 
 # Two Sparks must not fill one Ivy cache at once.

@@ -22,8 +22,8 @@ from compat_tests.transactions.producer import Producer
 from compat_tests.wire.batches import CODECS, TRANSACTIONAL, Record, build
 from compat_tests.wire.client import Client
 from ottla.pipeline import files
-from ottla.pipeline.output import STATE_FILE
-from ottla.pipeline.table import TableState
+from ottla.pipeline.tables.output import STATE_FILE
+from ottla.pipeline.tables.state import TableState
 from ottla.protocol.messages import alter_user_scram_credentials as credentials
 from ottla.protocol.messages.create_acls import CreateAclsRequest
 from ottla.protocol.security.acls import Operation, PatternType, ResourceType

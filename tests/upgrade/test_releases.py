@@ -23,7 +23,7 @@ from compat_tests.wire.batches import CODECS, Record, parse
 from compat_tests.wire.client import Client, Topic
 from ottla.controller.store.interface import Create, Set
 from ottla.controller.store.zookeeper import open_zookeeper
-from ottla.pipeline.table import read_table_state
+from ottla.pipeline.tables.state import read_table_state
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.describe_configs import DescribeConfigsRequest, DescribeConfigsResource
 from ottla.protocol.security import sasl

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ottla.pipeline import files
 from ottla.pipeline.errors import PipelineError
-from ottla.pipeline.output import written_files
+from ottla.pipeline.tables.output import written_files
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ottla.pipeline import files, staging
-from ottla.pipeline.output import Output, written_files
-from ottla.pipeline.table import FOLDER_COLUMNS
+from ottla.pipeline import files
+from ottla.pipeline.tables import staging
+from ottla.pipeline.tables.output import Output, written_files
+from ottla.pipeline.tables.state import FOLDER_COLUMNS
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

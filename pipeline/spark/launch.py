@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from ottla.pipeline.errors import SparkSetupError
-from ottla.pipeline.installation import PACKAGES, submit_arguments
+from ottla.pipeline.spark.installation import PACKAGES, submit_arguments
 
 _STDOUT, _STDERR = 1, 2
 _DRAIN_WAIT_S = 5

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from ottla.pipeline import files
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import Offsets, parse_offsets
-from ottla.pipeline.output import STATE_FILE
 from ottla.pipeline.positions import Gap
+from ottla.pipeline.tables.output import STATE_FILE
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ottla.pipeline.errors import SparkSetupError
-from ottla.pipeline.installation import (
+from ottla.pipeline.spark.installation import (
     PACKAGES,
     ambient_settings,
     connector_for,
     find_spark_home,
     require_java,
 )
-from ottla.pipeline.launch import launch_spark
+from ottla.pipeline.spark.launch import launch_spark
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

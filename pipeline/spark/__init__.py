@@ -1,0 +1,1 @@
+"""Starting Spark, and adding jars and classes to it."""

@@ -1,0 +1,1 @@
+"""The tables that jobs write, with a module for each format."""
