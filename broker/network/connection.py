@@ -78,6 +78,8 @@ class _Plan(NamedTuple):
 
 _plans: dict[bool, dict[tuple[int, int], _Plan]] = {False: {}, True: {}}
 """Without an authorizer, and with one."""
+INTERCEPTORS: list[Callable[[Handler], Handler]] = []
+"""The test kit's, which see a client's request before the ACLs do. Add them before serving."""
 
 
 def _make_plan(api_key: int, version: int, is_guarded: bool) -> _Plan | None:
@@ -96,6 +98,8 @@ def _make_plan(api_key: int, version: int, is_guarded: bool) -> _Plan | None:
     handler = route.handlers[version]
     if is_guarded:
         handler = guarded(handler, route.needs[version])
+    for intercept in INTERCEPTORS if route.is_advertised else ():
+        handler = intercept(handler)
     plan = _plans[is_guarded][api_key, version] = _Plan(
         refusing_repeats(handler, request_class),
         version >= request_class.FIRST_FLEXIBLE,

@@ -123,6 +123,12 @@ class BrokerSettings(SecuritySettings):
         "Not Kafka's: the embedded store's file, which the brokers of one machine can "
         "share. If unset, metadata.db in the data folder.",
     )
+    console_actions: bool = declare(
+        BOOLEAN,
+        False,
+        "Not Kafka's: whether the console may create and configure topics, write records and "
+        "move groups.",
+    )
 
     replica_lag_time_max_ms: int = declare(
         int64(1), 30_000, "How long a follower may be behind and still count as in sync."
@@ -256,6 +262,18 @@ class BrokerSettings(SecuritySettings):
     )
     log_flush_offset_checkpoint_interval_ms: int = declare(
         int32(1), 60_000, "Time between records of how far each log is synced."
+    )
+    log_scrub_bytes_per_second: int = declare(
+        int64(0),
+        4 << 20,
+        "Not Kafka's: the rate at which stored records are checked in the background; 0 is never.",
+        live=True,
+    )
+    log_scrub_interval_ms: int = declare(
+        int64(1),
+        300_000,
+        "Not Kafka's: the least pause between two passes of that check.",
+        live=True,
     )
     producer_id_expiration_ms: int = declare(
         int32(1), 24 * _HOUR_MS, "Idle time after which a producer id is forgotten.", live=True
@@ -412,6 +430,7 @@ class BrokerSettings(SecuritySettings):
     )
     log_index_size_max_bytes: int = _default_for("segment.index.bytes")
     log_index_interval_bytes: int = _default_for("index.interval.bytes")
+    write_caching: bool = _default_for("write.caching", internal=False)
     log_flush_interval_messages: int = _default_for("flush.messages")
     log_flush_interval_ms: int | None = _default_for("flush.ms", default=None)
     log_flush_scheduler_interval_ms: int = _coarser(

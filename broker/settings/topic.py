@@ -53,10 +53,22 @@ class TopicSettings(Settings):
         int32(4), 10 << 20, "Size of a segment's index at which a new segment starts."
     )
     index_interval_bytes: int = declare(int32(0), 4096, "Bytes of log between index entries.")
-    flush_messages: int = declare(
-        int64(1), LONG_MAX, "Number of unsynced records at which the log is synced to disk."
+    # Internal, so that tools which copy a topic's settings to Kafka do not meet it unasked.
+    write_caching: bool = declare(
+        BOOLEAN,
+        False,
+        "Not Kafka's: whether writes are acknowledged without a sync, as Kafka does. "
+        "That is faster, and a power cut can lose them.",
+        internal=True,
     )
-    flush_ms: int = declare(int64(0), LONG_MAX, "Longest time that a record stays unsynced.")
+    flush_messages: int = declare(
+        int64(1), LONG_MAX, "Number of unsynced records at which any write waits for a sync."
+    )
+    flush_ms: int = declare(
+        int64(0),
+        LONG_MAX,
+        "Longest time that a record stays unsynced. Without write.caching, a second at most.",
+    )
     max_message_bytes: int = declare(
         int32(0), 1_048_588, "Largest record batch that is accepted, as stored."
     )

@@ -54,7 +54,10 @@ def download(
         request = urllib.request.Request(url, urlencode(form).encode() if form else None)
         if authorization:
             request.add_unredirected_header("Authorization", authorization)
-        opener = urllib.request.build_opener(_Redirects, urllib.request.HTTPSHandler(context=tls))
+        # Not the default, which asks macOS for its proxies: that can crash a forked process.
+        proxies = urllib.request.ProxyHandler(urllib.request.getproxies_environment())
+        https = urllib.request.HTTPSHandler(context=tls)
+        opener = urllib.request.build_opener(_Redirects, proxies, https)
         with opener.open(request, timeout=_TIMEOUT_S) as response:
             return bytes(response.read(_MAX_BYTES))
     except (OSError, ValueError, http.client.HTTPException) as error:
