@@ -39,6 +39,11 @@ def fingerprint_of(ends: Iterable[LogEnd]) -> str:
     return f"{zlib.crc32(repr(sorted(end for end in ends if end[2])).encode()):08x}"
 
 
+def partition_folders(path: Path) -> list[Path]:
+    entries = [entry for entry in os.scandir(path) if _PARTITION_FOLDER.fullmatch(entry.name)]
+    return sorted(Path(entry.path) for entry in entries if entry.is_dir())
+
+
 class LogDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path

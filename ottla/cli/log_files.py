@@ -46,16 +46,16 @@ class Damage(NamedTuple):
 def scan(path: Path) -> Iterator[Batch | Damage]:
     """Takes a data folder, a cluster's folder of those, a partition's folder or a segment."""
     if path.is_file() and _SEGMENT_OR_CUT.fullmatch(path.name):
-        _require_stopped(path.absolute().parent.parent)
+        require_stopped(path.absolute().parent.parent)
         yield from _Cursor(path.parent).read(path)
     elif not path.is_dir():
         problem = "is not a segment, which ends in .log" if path.exists() else "does not exist"
         raise LogFilesError(f"{path} {problem}. Name a data folder, or a partition's in it.")
     elif _segments(path) or (path / identity.FILE_NAME).exists():
-        _require_stopped(path.absolute().parent)
+        require_stopped(path.absolute().parent)
         yield from _scan_partition(path)
     elif (path / "meta.properties").exists():
-        _require_stopped(path)
+        require_stopped(path)
         yield from _scan_data_folder(path)
     elif brokers := sorted(path.glob("broker-*/meta.properties")):
         for meta in brokers:
@@ -64,7 +64,7 @@ def scan(path: Path) -> Iterator[Batch | Damage]:
         raise LogFilesError(f"{path} holds no logs. Name a data folder, or a partition's in it.")
 
 
-def _require_stopped(data_folder: Path) -> None:
+def require_stopped(data_folder: Path) -> None:
     with contextlib.suppress(FileNotFoundError), (data_folder / ".lock").open("rb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

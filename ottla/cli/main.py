@@ -28,6 +28,7 @@ COMMANDS = {
     "pipeline": "run a job on Spark: sink, sql, replay or verify",
     "tree": "show the metadata tree: brokers, topics, settings and consumers",
     "log": "dump or verify the log files of a stopped broker",
+    "repair": "find and put right what keeps a stopped broker's data from being served",
     "completion": "print a script that completes commands in your shell",
 }
 _EXAMPLES = """\
