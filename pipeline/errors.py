@@ -27,6 +27,14 @@ class SparkFailedError(PipelineError):
     """Spark gave up, for a reason that may pass."""
 
 
+class OutgrownError(PipelineError):
+    """A record needs a wider schema than it was decoded with."""
+
+
+class MisfitError(PipelineError):
+    """A query read a field whose value does not fit its column."""
+
+
 @contextmanager
 def explaining() -> Iterator[None]:
     """Turns an exception from the JVM into one line."""
@@ -38,11 +46,11 @@ def explaining() -> Iterator[None]:
     except AnalysisException as error:
         raise PipelineError(first_line(str(error))) from None
     except Py4JJavaError as error:
-        raise SparkFailedError(f"Spark failed: {cause_of(error.java_exception)}") from None
+        raise _failure(cause_of(error.java_exception)) from None
     except PySparkException as error:
         origin = getattr(error, "_origin", None)
         cause = cause_of(origin) if origin else first_line(str(error))
-        raise SparkFailedError(f"Spark failed: {cause}") from None
+        raise _failure(cause) from None
     except (Py4JError, ConnectionError) as error:
         if isinstance(error, BrokenPipeError):
             raise
@@ -51,6 +59,17 @@ def explaining() -> Iterator[None]:
         raise PipelineError(
             "Spark's JVM stopped answering. If it ran out of memory, raise spark.driver.memory."
         ) from None
+
+
+def _failure(cause: str) -> PipelineError:
+    if "[OTTLA_OUTGROWN]" in cause:
+        return OutgrownError("A record needs a wider schema.")
+    if misfit := cause.partition("[OTTLA_MISFIT] ")[2]:
+        return MisfitError(
+            f"A record does not fit, in {misfit}. Give the field's type with --schema, "
+            "or pass --allow-misfits to read such values as null."
+        )
+    return SparkFailedError(f"Spark failed: {cause}")
 
 
 def _follows_an_interrupt(error: BaseException | None) -> bool:

@@ -10,6 +10,7 @@ import socket
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ottla.pipeline import java
 from ottla.pipeline.errors import BrokerAwayError, PipelineError, cause_of
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ Offsets = dict[str, dict[int, int]]
 
 DEFAULT_SERVERS = "127.0.0.1:9092"
 RAW_COLUMNS = ["topic", "partition", "offset", "timestamp", "key", "value", "headers"]
+TIMESTAMP_HEADER = "ottla.timestamp"
+"""The last header of a record whose timestamp was out of range. It holds what was sent."""
+HAS_REPLACED_TIMESTAMP = f"try_element_at(headers, -1).key <=> '{TIMESTAMP_HEADER}'"
 _CONNECT_TIMEOUT_S = 5
 _ADMIN_DEFAULTS = {"request.timeout.ms": "10000", "default.api.timeout.ms": "20000"}
 # One large partition is then still read by several tasks.
@@ -143,7 +147,7 @@ class Kafka:
         """The committed records between these offsets."""
         assigned = {topic: list(partitions) for topic, partitions in end.items()}
         first = {t: {p: start.get(t, {}).get(p, 0) for p in ps} for t, ps in end.items()}
-        reader = self._spark.read.format("kafka").options(
+        reader = self._spark.read.format(self._source()).options(
             **self.source_options,
             assign=json.dumps(assigned),
             startingOffsets=json.dumps(first),
@@ -152,8 +156,14 @@ class Kafka:
         return reader.load().select(RAW_COLUMNS)
 
     def stream(self, **options: str) -> DataFrame:
-        reader = self._spark.readStream.format("kafka").options(**self.source_options | options)
+        reader = self._spark.readStream.format(self._source()).options(
+            **self.source_options | options
+        )
         return reader.load().select(RAW_COLUMNS)
+
+    def _source(self) -> str:
+        java.package(self._spark, "reading")
+        return "ottla.reading.Topics"
 
     def _offsets(self, topics: Mapping[str, Topic], spec: Any) -> Offsets:
         names = {

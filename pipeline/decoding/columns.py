@@ -1,0 +1,102 @@
+"""Spark columns that read JSON, by way of Decoder.java."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from ottla.pipeline import java
+from ottla.pipeline.decoding.schema import ERROR_COLUMN, NEW_FIELDS_COLUMN, Schema, struct_of
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame, SparkSession
+    from pyspark.sql.types import DataType
+
+DECODER_NAME = "ottla_decode"
+"""How the decoder shows in a query's plan."""
+_DECODED = "__ottla_decoded"
+
+
+def decode(
+    frame: DataFrame,
+    schema: Schema,
+    *,
+    source: str = "value",
+    or_outgrow: bool = False,
+    or_stop: bool = False,
+) -> DataFrame:
+    """Adds a column for each field, one that names the misfits, and one for keys without a field.
+
+    With `or_outgrow`, a record that needs a wider schema fails the job with an OutgrownError.
+    With `or_stop`, reading a column where it has a misfit fails the job with a MisfitError.
+    """
+    from pyspark.sql import functions as f
+
+    decoded = _decoded(frame.sparkSession, f.col(source), schema, or_outgrow)
+    typed = []
+    for index, each in enumerate(schema.fields):
+        value = f"{_DECODED}.fields.{quoted(each['name'])}"
+        if or_stop:
+            is_refused = f"{_DECODED}.fields IS NULL AND {_DECODED}.error IS NOT NULL"
+            is_misfit = f"{is_refused} OR array_contains({_DECODED}.misfits, {index})"
+            value = f"if({is_misfit}, {stop_at_misfit(f'{_DECODED}.error')}, {value})"
+        typed.append(f"{value} AS {quoted(each['name'])}")
+    return frame.withColumn(_DECODED, decoded).selectExpr(
+        *map(quoted, frame.columns),
+        *typed,
+        f"{_DECODED}.error AS {ERROR_COLUMN}",
+        f"{_DECODED}.new_keys AS {NEW_FIELDS_COLUMN}",
+    )
+
+
+def fields(column: Column, schema: Schema) -> Column:
+    """Only the typed fields, as a struct."""
+    from pyspark.sql import SparkSession
+
+    return _decoded(SparkSession.active(), column, schema, False)["fields"]
+
+
+def moment(spark: SparkSession, column: Column) -> Column:
+    """A number or a text as a timestamp, by the rules for a field. Null if it is none."""
+    from pyspark.sql.types import TimestampType
+
+    times = java.package(spark, "decoding").Times(spark.conf.get("spark.sql.session.timeZone"))
+    return _call(spark, "ottla_moment", times, TimestampType(), column)
+
+
+def stop_at_misfit(reason: str) -> str:
+    """SQL that fails the job, naming the record. `reason` is SQL too."""
+    place = "topic, '-', `partition`, ' at offset ', `offset`"
+    return f"raise_error(concat('[OTTLA_MISFIT] ', {place}, ': ', {reason}))"
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def _decoded(spark: SparkSession, column: Column, schema: Schema, or_outgrow: bool) -> Column:
+    from pyspark.sql.types import ArrayType, IntegerType, StringType, StructType
+
+    decoder = java.package(spark, "decoding").Decoder(
+        json.dumps(struct_of(schema.fields)),
+        json.dumps({"full": True} if schema.is_full else {}),
+        spark.conf.get("spark.sql.session.timeZone"),
+        schema.is_fixed,
+        or_outgrow,
+    )
+    result = StructType().add("fields", schema.struct()).add("error", StringType())
+    result.add("new_keys", ArrayType(StringType())).add("misfits", ArrayType(IntegerType()))
+    return _call(spark, DECODER_NAME, decoder, result, column.cast("binary"))
+
+
+def _call(
+    spark: SparkSession, name: str, function: Any, result: DataType, argument: Column
+) -> Column:
+    from pyspark.sql import Column
+
+    context: Any = spark.sparkContext
+    sql = context._jvm.org.apache.spark.sql
+    udf = sql.functions.udf(function, sql.types.DataType.fromJson(result.json())).withName(name)
+    arguments = context._gateway.new_array(sql.Column, 1)
+    arguments[0] = argument._jc
+    return Column(udf.apply(arguments))
