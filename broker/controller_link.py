@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import trio
 
+from ottla.broker.cluster_secret import ClusterSecret
 from ottla.broker.network.peer import Peer, PeerError
 from ottla.controller import wire, znodes
 from ottla.controller.active import ActiveController
@@ -33,8 +34,9 @@ _T = TypeVar("_T")
 class ControllerLink:
     """Each call keeps trying, with whoever is the controller, until it is answered."""
 
-    def __init__(self, node_id: int, listener_name: str) -> None:
+    def __init__(self, node_id: int, listener_name: str, secret: ClusterSecret) -> None:
         self._node_id = node_id
+        self._secret = secret
         self._listener_name = listener_name
         self.cluster_id = ""
         self.peer_security = PLAINTEXT
@@ -121,8 +123,8 @@ class ControllerLink:
             )
 
     async def _send(self, endpoint: Endpoint, message: Command | FollowFeed) -> bytes | None:
-        idle = self._idle_peers
-        peer = idle.pop() if idle else Peer(endpoint, f"broker-{self._node_id}", self.peer_security)
+        idle, client_id = self._idle_peers, f"broker-{self._node_id}"
+        peer = idle.pop() if idle else Peer(endpoint, client_id, self.peer_security, self._secret)
         request = wire.to_request(self.cluster_id, message)
         try:
             response = await peer.call(request, wire.ControlResponse, _TIMEOUT_S)

@@ -3,6 +3,7 @@
 import trio
 
 from ottla.broker.cleaning.cleaner import Cleaner
+from ottla.broker.cluster_secret import ClusterSecret
 from ottla.broker.controller_client import ControllerClient
 from ottla.broker.controller_link import ControllerLink
 from ottla.broker.fetch_sessions import FetchSessions
@@ -42,10 +43,11 @@ class Broker:
         self.store: Store | None = None
         """None between sessions."""
         self.logs = logs
-        link = ControllerLink(self.node_id, settings.inter_broker_listener_name)
+        self.secret = ClusterSecret(lambda: self.store)
+        link = ControllerLink(self.node_id, settings.inter_broker_listener_name, self.secret)
         self.controller = ControllerClient(self.metadata, link)
         self.producer_ids = ProducerIds(self.node_id, self.controller)
-        self.host = Host(settings, self.metadata, logs, nursery)
+        self.host = Host(settings, self.metadata, logs, nursery, self.secret)
         self.replicas = Replicas(self.host, self._on_role_change)
         self.fetch_sessions = FetchSessions(
             settings.max_incremental_fetch_session_cache_slots,

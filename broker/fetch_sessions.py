@@ -143,13 +143,13 @@ class FetchSessions:
     def open(self, request: FetchRequest, by_id: bool, follower_id: int | None) -> Session:
         """The request's session, brought up to date. Its epoch is above 1 if it is incremental."""
         if request.session_epoch in (_NEW_SESSION, _NO_SESSION):
-            self._remove(self._sessions.get(request.session_id))
+            self._remove(self._find(request, follower_id))
             session = Session(by_id)
             session.update(request)
             if request.session_epoch == _NEW_SESSION and session.subscriptions:
                 self._keep(session, follower_id)
             return session
-        known = self._sessions.get(request.session_id)
+        known = self._find(request, follower_id)
         if known is None:
             raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         if known.epoch != request.session_epoch:
@@ -171,9 +171,14 @@ class FetchSessions:
         """Takes in a request that gets no partitions in reply, and returns its session's id."""
         if request.session_epoch in (_NEW_SESSION, _NO_SESSION):
             # A session starts from a full answer, so the reader has to ask for one again.
-            self._remove(self._sessions.get(request.session_id))
+            self._remove(self._find(request, None))
             return 0
         return self.open(request, by_id, None).id
+
+    def _find(self, request: FetchRequest, follower_id: int | None) -> Session | None:
+        """A client that guessed a follower's session could make it miss partitions."""
+        session = self._sessions.get(request.session_id)
+        return None if follower_id is None and session in self._of_followers.values() else session
 
     def _keep(self, session: Session, follower_id: int | None) -> None:
         """A consumer that finds no room goes without. A follower always has one session."""

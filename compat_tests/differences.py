@@ -47,6 +47,12 @@ DIFFERENCES = [
         "Strangers cannot hold connections open",
     ),
     Difference(
+        "A client that fetches as a replica, verifies transactions or writes a commit marker",
+        "Refused; it may only abort an open transaction",
+        "Allowed with ClusterAction, or with no authorizer",
+        "[Only brokers are brokers](security.md#between-brokers)",
+    ),
+    Difference(
         "A SCRAM login by an unknown user",
         "Fails at the second message",
         "Fails at the first",

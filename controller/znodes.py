@@ -57,10 +57,11 @@ ROOTS = (
     "/kafka-acl-extended",
     "/kafka-acl-extended-changes",
     PRODUCER_ID_BLOCK,
+    "/mirrored_offsets",
     "/ottla",
     "/cluster",
 )
-SECRET_PATHS = ("/config/users", "/config/brokers")
+SECRET_PATHS = ("/config/users", "/config/brokers", "/ottla/secrets")
 
 
 class BadZnodeError(StoreError):

@@ -109,19 +109,24 @@ async def delete_acls(
 
 def _acl(broker: Broker, creation: AclCreation) -> Acl:
     _require_authorizer(broker)
-    kind, name = ResourceType(creation.resource_type), creation.resource_name
-    how = PatternType(creation.resource_pattern_type)
+    kind, how = ResourceType(creation.resource_type), PatternType(creation.resource_pattern_type)
     operation, permission = Operation(creation.operation), Permission(creation.permission_type)
+    entry = Entry(creation.principal, creation.host, operation, permission)
+    acl = Acl(Pattern(kind, creation.resource_name, how), entry)
+    check_acl(acl)
+    return acl
+
+
+def check_acl(acl: Acl) -> None:
+    (kind, name, how), (principal, _, operation, permission) = acl
     if min(kind, operation, permission) <= Operation.ANY or how < PatternType.LITERAL:
         raise _invalid("An ACL needs a definite resource type, pattern, operation and permission.")
     if not name or len(escape_resource(name)) > MAX_ESCAPED_NAME_LENGTH:
         raise _invalid(f"A resource's name has 1 to {MAX_ESCAPED_NAME_LENGTH} characters.")
     if kind is CLUSTER and name != CLUSTER_NAME:
         raise _invalid(f"The cluster's name in an ACL is {CLUSTER_NAME}.")
-    if ":" not in creation.principal:
+    if ":" not in principal:
         raise _invalid("A principal has a type, as in User:alice.")
-    entry = Entry(creation.principal, creation.host, operation, permission)
-    return Acl(Pattern(kind, name, how), entry)
 
 
 def _filter(broker: Broker, asked: DescribeAclsRequest | DeleteAclsFilter) -> AclFilter:
@@ -135,9 +140,13 @@ def _filter(broker: Broker, asked: DescribeAclsRequest | DeleteAclsFilter) -> Ac
         Operation(asked.operation),
         Permission(asked.permission_type),
     )
+    check_filter(found)
+    return found
+
+
+def check_filter(found: AclFilter) -> None:
     if not all((found.resource_type, found.pattern_type, found.operation, found.permission)):
         raise _invalid("The filter has an unknown resource type, pattern, operation or permission.")
-    return found
 
 
 def _matching(acl: Acl) -> DeleteAclsMatchingAcl:

@@ -67,7 +67,7 @@ async def _alter(broker: Broker, names: _Names, ops: Sequence[OpData], validate_
             f"and the limit is {MAX_ESCAPED_NAME_LENGTH}."
         )
     changes = {
-        op.key: None if op.remove else _stored_value(op.key, op.value)
+        op.key: None if op.remove else stored_quota(op.key, op.value)
         for op in ops
         # A user's znode may hold credentials too, which are not this request's to remove.
         if not op.remove or op.key in _KEYS or op.key == MUTATION_RATE
@@ -88,7 +88,7 @@ def _check_names(names: _Names) -> None:
         raise _invalid("An entity cannot combine ip with user or client-id.")
 
 
-def _stored_value(key: str, value: float) -> str:
+def stored_quota(key: str, value: float) -> str:
     if key == MUTATION_RATE:
         raise _not_enforced(key)
     if key not in _KEYS:

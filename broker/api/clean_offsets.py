@@ -1,6 +1,6 @@
 """The private request by which a partition's replicas learn how far the others have compacted."""
 
-from ottla.broker.api.dispatch import CloseConnectionError, RequestContext, handles
+from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import CLUSTER, Operation, Whole
 from ottla.broker.cleaning.peers import CleanOffsetsRequest, CleanOffsetsResponse
 from ottla.broker.core import Broker
@@ -10,7 +10,5 @@ from ottla.broker.core import Broker
 def clean_offsets(
     broker: Broker, context: RequestContext, request: CleanOffsetsRequest
 ) -> CleanOffsetsResponse:
-    if context.listener_name != broker.settings.inter_broker_listener_name:
-        raise CloseConnectionError("it sent a control request to a listener for clients")
     asked = request.partitions if request.cluster_id == broker.cluster_id else []
     return CleanOffsetsResponse(clean_offsets=[broker.cleaner.clean_offset(one) for one in asked])

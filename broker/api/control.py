@@ -2,7 +2,8 @@
 
 import trio
 
-from ottla.broker.api.dispatch import CloseConnectionError, RequestContext, handles
+from ottla.broker.api.command_rules import check_command
+from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import (
     CLUSTER,
     Operation,
@@ -21,8 +22,6 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 async def control(
     broker: Broker, context: RequestContext, request: ControlRequest
 ) -> ControlResponse:
-    if context.listener_name != broker.settings.inter_broker_listener_name:
-        raise CloseConnectionError("it sent a control request to a listener for clients")
     if request.cluster_id != broker.cluster_id:
         return ControlResponse(error_code=ErrorCode.INCONSISTENT_CLUSTER_ID)
     message, controller = wire.from_request(request), broker.controller.link.local
@@ -30,6 +29,7 @@ async def control(
         if controller is None:
             raise NotControllerError
         if not isinstance(message, FollowFeed):
+            check_command(message)
             return ControlResponse(payload=wire.dump(await controller.execute(message)))
         with trio.move_on_after(FEED_WAIT_S):
             return ControlResponse(payload=wire.dump(await controller.feed.after(message)))

@@ -5,7 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ottla.broker.api.needs import Need
+from ottla.broker.limits import warn_of_limit
+from ottla.broker.network.proof import Proofs
 from ottla.broker.security.access import UNRESTRICTED, Access
+from ottla.protocol.errors import ErrorCode
+from ottla.protocol.refusals import refusal
 from ottla.protocol.schema import Request, Response
 
 if TYPE_CHECKING:
@@ -22,10 +26,13 @@ class RequestContext:
         "access",
         "client_host",
         "client_id",
+        "expected_proofs",
+        "is_broker",
         "listener_name",
         "login",
         "principal",
         "version",
+        "was_challenged",
     )
 
     def __init__(self, listener_name: str, client_host: str) -> None:
@@ -37,6 +44,10 @@ class RequestContext:
         self.access: Access = UNRESTRICTED
         self.login: Login | None = None
         """None on a listener without SASL."""
+        self.is_broker = False
+        """It has proved, on the brokers' listener, that it belongs to this cluster."""
+        self.was_challenged = False
+        self.expected_proofs: Proofs | None = None
         self.client_id = ""
         self.version = 0
 
@@ -89,10 +100,12 @@ def handles(
     min_version: int = 0,
     max_version: int | None = None,
     is_advertised: bool = True,
+    is_for_brokers: bool | None = None,
 ) -> Callable[[_HandlerT], _HandlerT]:
     """Serves and advertises these versions of a request; by default, all that its table has.
 
     `needs` lists the permissions in the order in which Kafka checks them.
+    Unless `is_for_brokers` says otherwise, what is not advertised is for brokers only.
     A handler may be async. Its connection then takes no other request until it returns.
     """
     if not needs:
@@ -103,8 +116,27 @@ def handles(
         route = ROUTES.setdefault(
             request_class.API_KEY, Route(request_class, {}, {}, is_advertised)
         )
+        is_restricted = not is_advertised if is_for_brokers is None else is_for_brokers
+        served = _for_brokers_only(handler) if is_restricted else handler
         for version in range(min_version, newest + 1):
-            route.handlers[version], route.needs[version] = handler, needs
+            route.handlers[version], route.needs[version] = served, needs
         return handler
 
     return register
+
+
+def refuse_as_no_broker(context: RequestContext, request: Request) -> Response:
+    warn_of_limit(
+        f"a {type(request).__name__} of {context.client_host}",
+        "only a broker may send that, and it has not proved that it is one. An older ottla cannot",
+    )
+    return refusal(request, context.version, ErrorCode.CLUSTER_AUTHORIZATION_FAILED)
+
+
+def _for_brokers_only(handler: Handler) -> Handler:
+    def serve(broker: "Broker", context: RequestContext, request: Any) -> Reply | Awaitable[Reply]:
+        if not context.is_broker:
+            return refuse_as_no_broker(context, request)
+        return handler(broker, context, request)
+
+    return serve

@@ -103,9 +103,7 @@ class _Reading:
         self._may_follow = replica_id >= 0 and context.access.grants(
             Operation.CLUSTER_ACTION, CLUSTER
         )
-        self._is_from_broker = (
-            self._may_follow and context.listener_name == broker.settings.inter_broker_listener_name
-        )
+        self._is_from_broker = self._may_follow and context.is_broker
         self._session: Session = broker.fetch_sessions.open(
             request,
             context.version >= _FIRST_VERSION_WITH_IDS,

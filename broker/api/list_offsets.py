@@ -41,6 +41,8 @@ _FIRST_VERSION = {
 async def list_offsets(
     broker: Broker, context: RequestContext, request: ListOffsetsRequest
 ) -> ListOffsetsResponse:
+    if request.replica_id != DEBUGGING_REPLICA_ID and not context.is_broker:
+        request.replica_id = _CONSUMER
     mentions = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
     topics = []
     for topic in request.topics:

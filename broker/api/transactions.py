@@ -74,6 +74,7 @@ async def add_partitions(
     AddPartitionsToTxnRequest,
     needs=[Whole(Operation.CLUSTER_ACTION, CLUSTER)],
     min_version=_FIRST_ADD_FROM_BROKERS,
+    is_for_brokers=True,
 )
 async def verify_partitions(
     broker: Broker, context: RequestContext, request: AddPartitionsToTxnRequest

@@ -2,14 +2,14 @@
 
 import trio
 
-from ottla.broker.api.dispatch import RequestContext, handles
+from ottla.broker.api.dispatch import RequestContext, handles, refuse_as_no_broker
 from ottla.broker.api.needs import (
     CLUSTER,
     Operation,
     Whole,
 )
 from ottla.broker.core import Broker
-from ottla.broker.transactions.markers import write_markers
+from ottla.broker.transactions.markers import abort_for_operator, write_markers
 from ottla.broker.transactions.state import EPOCH_PER_TRANSACTION, by_topic
 from ottla.protocol.messages.write_txn_markers import (
     WritableTxnMarker,
@@ -20,6 +20,7 @@ from ottla.protocol.messages.write_txn_markers import (
     WriteTxnMarkersResponse,
 )
 from ottla.protocol.records.markers import Marker
+from ottla.protocol.schema import Response
 
 
 @handles(
@@ -28,27 +29,31 @@ from ottla.protocol.records.markers import Marker
 )
 async def write_txn_markers(
     broker: Broker, context: RequestContext, request: WriteTxnMarkersRequest
-) -> WriteTxnMarkersResponse:
+) -> Response:
+    if not context.is_broker and any(asked.transaction_result for asked in request.markers):
+        return refuse_as_no_broker(context, request)
     results = []
     async with trio.open_nursery() as nursery:
         for asked in request.markers:
             results.append(WritableTxnMarkerResult(producer_id=asked.producer_id))
-            nursery.start_soon(_write, broker, asked, results[-1])
+            nursery.start_soon(_write, broker, context.is_broker, asked, results[-1])
     return WriteTxnMarkersResponse(markers=results)
 
 
-async def _write(broker: Broker, asked: WritableTxnMarker, result: WritableTxnMarkerResult) -> None:
-    errors = await write_markers(
-        broker,
-        Marker(
-            asked.producer_id,
-            asked.producer_epoch,
-            asked.transaction_result,
-            asked.coordinator_epoch,
-        ),
-        asked.transaction_version >= EPOCH_PER_TRANSACTION,
-        [(topic.name, index) for topic in asked.topics for index in topic.partition_indexes],
+async def _write(
+    broker: Broker, is_from_broker: bool, asked: WritableTxnMarker, result: WritableTxnMarkerResult
+) -> None:
+    marker = Marker(
+        asked.producer_id, asked.producer_epoch, asked.transaction_result, asked.coordinator_epoch
     )
+    names = [(topic.name, index) for topic in asked.topics for index in topic.partition_indexes]
+    if is_from_broker:
+        raises_epoch = asked.transaction_version >= EPOCH_PER_TRANSACTION
+        errors = await write_markers(broker, marker, raises_epoch, names)
+    else:
+        errors = {
+            name: await abort_for_operator(broker, marker, name) for name in dict.fromkeys(names)
+        }
     for topic, indexes in by_topic(errors).items():
         partitions = [
             WritableTxnMarkerPartitionResult(partition_index=index, error_code=errors[topic, index])

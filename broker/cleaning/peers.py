@@ -71,7 +71,7 @@ async def _call(host: Host, node_id: int, request: CleanOffsetsRequest) -> list[
     endpoint = broker.endpoints.get(host.settings.inter_broker_listener_name) if broker else None
     if endpoint is None:
         return []
-    peer = Peer(endpoint, f"broker-{host.node_id}-cleaner", host.peer_security)
+    peer = Peer(endpoint, f"broker-{host.node_id}-cleaner", host.peer_security, host.secret)
     try:
         return (await peer.call(request, CleanOffsetsResponse, _TIMEOUT_S)).clean_offsets
     except PeerError:

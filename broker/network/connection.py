@@ -1,7 +1,6 @@
 """One client's connection: requests in, handlers called, replies out in the same order."""
 
 import logging
-import re
 import socket
 import struct
 import time
@@ -26,7 +25,6 @@ from ottla.broker.api.dispatch import (
 )
 from ottla.broker.api.fetch import throttled_fetch
 from ottla.broker.api.guard import guarded
-from ottla.broker.api.needs import CLUSTER, Operation
 from ottla.broker.api.repeats import refusing_repeats
 from ottla.broker.core import Broker
 from ottla.broker.limits import warn_of_limit
@@ -34,6 +32,7 @@ from ottla.broker.log.files import DamagedLogError, SyncFailedError
 from ottla.broker.metrics.counters import LATENCIES, Latencies
 from ottla.broker.network.gathering import GATHERING
 from ottla.broker.network.memory import ORDINARY_BYTES, Budgets, Claim
+from ottla.broker.network.proof import ProofRequest
 from ottla.broker.network.receiver import SMALL_BYTES, BadFrameError, Receiver
 from ottla.broker.network.sender import SMALL_REPLY_BYTES, Sender
 from ottla.broker.quotas.exemptions import is_exempt
@@ -56,10 +55,10 @@ _TURN_S = 0.005
 _BYTES_PER_ENTRY = 512
 _FEW_ENTRIES = SMALL_BYTES // _BYTES_PER_ENTRY
 _ENTRIES_PER_TURN = 2000
-_BROKER_CLIENT_ID = re.compile(r"broker-[0-9]+(-[a-z]+)?")
 _UNKNOWN = object()
 _REQUEST_START = struct.Struct(">hhi")
 _PRODUCE = ProduceRequest.API_KEY
+_PROOF = ProofRequest.API_KEY
 _BYTE_QUOTAS = {_PRODUCE: Kind.PRODUCE, FetchRequest.API_KEY: Kind.FETCH}
 _FIRST_FETCH_WITH_MAX_BYTES = 3
 _FIRST_FETCH_THAT_BACKS_OFF = 8
@@ -237,8 +236,8 @@ class Connection:
             return
         context = self._context
         client_id, offset = parse_request_header(frame, plan.is_flexible)
-        if client_id != self._known_client_id:
-            self._recognize(client_id)
+        if client_id != self._known_client_id or api_key == _PROOF:
+            self._recognize(client_id, api_key)
         context.version, most = version, self._max_entries
         is_bound = self._quotas.are_set and self._throttle.binds(
             context.principal, context.client_id
@@ -259,7 +258,7 @@ class Connection:
         if api_key != _PRODUCE:
             frame.release()  # Nothing else points into the buffer, which a wait must not pin.
         if is_bound:
-            if not is_exempt(self._broker.settings, context, request):
+            if not is_exempt(context, request):
                 await self._handle_under_quota(correlation_id, plan, request, size)
                 return
             self._throttle.stopwatch.take_s()
@@ -391,18 +390,14 @@ class Connection:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._sender.discard()
 
-    def _recognize(self, client_id: str | None) -> None:
-        """Lifts the limits for a broker. Only ACLs or a listener of their own prove that it is."""
+    def _recognize(self, client_id: str | None, api_key: int) -> None:
+        """Lifts the limits for a broker, once it has proved that it is one."""
         context, settings = self._context, self._broker.settings
         self._known_client_id, context.client_id = client_id, client_id or ""
-        if context.login is not None and not context.login.is_complete:
+        if api_key == _PROOF or (context.login is not None and not context.login.is_complete):
             self._known_client_id = _UNKNOWN
             return
-        is_broker = (
-            context.listener_name == settings.inter_broker_listener_name
-            and _BROKER_CLIENT_ID.fullmatch(context.client_id) is not None
-            and context.access.allows(Operation.CLUSTER_ACTION, CLUSTER)
-        )
+        is_broker = context.is_broker
         self._max_entries = INT32_MAX if is_broker else settings.max_request_entries
         for claim in self._claims():
             claim.is_exempt = is_broker

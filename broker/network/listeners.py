@@ -97,7 +97,7 @@ async def accept_connections(
                 census.remove(counted_host)
 
     def put_on_trial(connection: Connection, host: str, objection: str) -> None:
-        """It may be a broker's, which its first request will tell."""
+        """It may be a broker's, which its first requests will tell."""
         connection.objection = objection
         on_trial[:] = [each for each in on_trial if each.objection and each in connections]
         on_trial.append(connection)

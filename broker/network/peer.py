@@ -1,16 +1,20 @@
 """This broker as a client of another."""
 
 import functools
+import hmac
 import math
 import socket
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
+from ottla.broker.cluster_secret import ClusterSecret
+from ottla.broker.network.proof import ProofRequest, ProofResponse, is_nonce, new_nonce, proofs
 from ottla.broker.network.receiver import BadFrameError, Receiver
 from ottla.broker.network.sender import send_all
 from ottla.controller.metadata import Endpoint
 from ottla.protocol.codec import MalformedError
+from ottla.protocol.errors import ErrorCode
 from ottla.protocol.framing import decode_response, encode_request
 from ottla.protocol.schema import Request, Response
 from ottla.protocol.security.client import ClientSecurity
@@ -21,6 +25,12 @@ if TYPE_CHECKING:
 
 _MAX_RESPONSE_BYTES = (1 << 31) - 1
 _R = TypeVar("_R", bound=Response)
+_STRANGER = "it does not have this cluster's secret. Check that both use one metadata store"
+_REFUSALS: dict[int, str] = {
+    ErrorCode.CLUSTER_AUTHORIZATION_FAILED: "it answered CLUSTER_AUTHORIZATION_FAILED. Make the "
+    "brokers' user a super user",
+    ErrorCode.BROKER_NOT_AVAILABLE: "it is out of touch with the metadata store",
+}
 
 
 class PeerError(Exception):
@@ -35,15 +45,19 @@ class _Link:
         self.send_all = tls.send_all if tls else functools.partial(send_all, sock)
         self.receiver = Receiver(tls or sock, _MAX_RESPONSE_BYTES, keeps_buffer=True)
         self.log_in_at = -math.inf
+        self.is_proven = False
 
 
 class Peer:
-    """One request at a time. It connects and logs in on demand, and again after any failure."""
+    """One request at a time. On demand, it connects, logs in and exchanges proofs."""
 
-    def __init__(self, endpoint: Endpoint, client_id: str, security: ClientSecurity) -> None:
+    def __init__(
+        self, endpoint: Endpoint, client_id: str, security: ClientSecurity, secret: ClusterSecret
+    ) -> None:
         self.endpoint = endpoint
         self._client_id = client_id
         self._security = security
+        self._secret = secret
         self._link: _Link | None = None
 
     async def call(self, request: Request, expected: type[_R], timeout_s: float) -> _R:
@@ -77,7 +91,35 @@ class Peer:
             while step := login.next_request(response):
                 response = await self._round_trip(link, step)
             link.log_in_at = began + login.renew_after_s
+        if not link.is_proven:
+            await self._exchange_proofs(link)
+            link.is_proven = True
         return await self._round_trip(link, request)
+
+    async def _exchange_proofs(self, link: _Link) -> None:
+        ours = new_nonce()
+        try:
+            theirs = await self._send_token(link, ours)
+        except ConnectionError:
+            raise ConnectionError(
+                "it closed the connection before its proof. If it runs an older ottla, stop "
+                "every broker, and then start them on this one"
+            ) from None
+        if (key := await self._secret.key()) is None:
+            raise AuthenticationError("the cluster's secret cannot be read from the metadata store")
+        if not is_nonce(theirs):
+            raise AuthenticationError(_STRANGER)
+        expected = proofs(key, self.endpoint, ours, theirs)
+        found = await self._send_token(link, expected.of_caller)
+        if not hmac.compare_digest(found, expected.of_called):
+            raise AuthenticationError(_STRANGER)
+
+    async def _send_token(self, link: _Link, token: bytes) -> bytes:
+        response = await self._round_trip(link, ProofRequest(token=token))
+        assert isinstance(response, ProofResponse)
+        if response.error_code:
+            raise AuthenticationError(_REFUSALS.get(response.error_code, _STRANGER))
+        return response.token
 
     async def _open(self) -> _Link:
         sock, tls = await _connect(self.endpoint), None

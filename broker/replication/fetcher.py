@@ -136,7 +136,8 @@ class Fetcher:
         if self._peer is None or self._peer.endpoint != endpoint:
             if self._peer:
                 self._peer.close()
-            self._peer = Peer(endpoint, f"broker-{host.node_id}-fetcher", host.peer_security)
+            client_id = f"broker-{host.node_id}-fetcher"
+            self._peer = Peer(endpoint, client_id, host.peer_security, host.secret)
         return self._peer
 
     def _request(self) -> FetchRequest:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ottla.broker.cluster_secret import ClusterSecret
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.settings import BrokerSettings
 from ottla.controller.metadata import ClusterMetadata
@@ -47,6 +48,7 @@ class Host:
         metadata: ClusterMetadata,
         logs: LogDirectory,
         nursery: trio.Nursery,
+        secret: ClusterSecret,
     ) -> None:
         self.node_id = settings.node_id
         self.settings = settings
@@ -55,6 +57,7 @@ class Host:
         self.nursery = nursery
         self.peer_security = PLAINTEXT
         """How this broker connects to the others."""
+        self.secret = secret
         self.broker_epoch = -1
         self.lease_end = 0.0
         """Until then the store's session is sure to last, so no other broker can be made leader."""

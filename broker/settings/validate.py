@@ -73,14 +73,21 @@ def validate_topic_overrides(
     return texts
 
 
-def validate_group_overrides(overrides: Mapping[str, str], broker: BrokerSettings) -> None:
-    """Check all of a group's configs together, or raise KafkaError."""
+def validate_group_values(overrides: Mapping[str, str]) -> None:
+    """Check what does not depend on a broker's limits, or raise KafkaError."""
     for name, text in overrides.items():
         if name not in GroupSettings.declared:
             raise _invalid_config(f"Unknown group config name: {_names([name])}")
         _check_size(name, text)
+        _parse(GroupSettings.declared[name], text, ErrorCode.INVALID_CONFIG)
+
+
+def validate_group_overrides(overrides: Mapping[str, str], broker: BrokerSettings) -> None:
+    """Check all of a group's configs together, or raise KafkaError."""
+    validate_group_values(overrides)
+    for name, text in overrides.items():
         low, high = group_limits(broker, name)
-        if not low <= _parse(GroupSettings.declared[name], text, ErrorCode.INVALID_CONFIG) <= high:
+        if not low <= GroupSettings.declared[name].parse(text) <= high:
             raise _invalid_config(f"{name} must be from {low} to {high} on this broker.")
     settings = GroupSettings(broker, overrides)
     if settings.consumer_heartbeat_interval_ms >= settings.consumer_session_timeout_ms:

@@ -26,7 +26,8 @@ class _Route(Generic[Question, Answer]):
         self.waiting: list[tuple[Question, Reply[Answer | None]]] = []
         client_id = f"broker-{host.node_id}-transactions"
         self.idle = [
-            Peer(endpoint, client_id, host.peer_security) for _ in range(_CONNECTIONS_PER_BROKER)
+            Peer(endpoint, client_id, host.peer_security, host.secret)
+            for _ in range(_CONNECTIONS_PER_BROKER)
         ]
         self.busy: dict[Peer, trio.CancelScope] = {}
 

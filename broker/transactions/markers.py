@@ -57,6 +57,23 @@ async def write_markers(
     return errors
 
 
+async def abort_for_operator(broker: "Broker", marker: Marker, name: PartitionName) -> int:
+    """Ends a hanging transaction. Unlike a coordinator's marker, this one can fence nobody."""
+    try:
+        partition = broker.replicas.get(*name)
+        partition.check_leader()
+        partition.log.producers.check_marker(marker, must_raise_epoch=False)
+    except KafkaError as error:
+        return error.code
+    producer = partition.log.producers.by_id.get(marker.producer_id)
+    if producer is None or marker.producer_id not in partition.log.transactions.open:
+        return ErrorCode.NONE
+    if marker.producer_epoch != producer.epoch:
+        return ErrorCode.INVALID_PRODUCER_EPOCH
+    marker = marker._replace(coordinator_epoch=max(producer.marker.coordinator_epoch, 0))
+    return (await write_markers(broker, marker, False, [name]))[name]
+
+
 async def _append(
     partition: Partition, marker: Marker, raises_epoch: bool, deadline: float
 ) -> None:

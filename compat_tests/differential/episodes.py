@@ -15,6 +15,7 @@ import ottla.broker.api.routes  # noqa: F401
 from compat_tests.differential.comparison import Ids, Normalizer, differences
 from compat_tests.differential.generator import Generator
 from compat_tests.differential.world import World
+from compat_tests.harness.proof import prove
 from compat_tests.harness.waiting import wait_until
 from compat_tests.harness.wire import Connection
 from compat_tests.quotas.admin import CLIENT, PRODUCE_RATE, alter, entry
@@ -58,6 +59,7 @@ _MAY_WAIT = {11, 14}
 _GROUP_WRITES = {11, 12, 13, 14, 42, 68}
 _TRANSACTION_WRITES = {22, 26}
 _METADATA_WRITES = {19, 20, 33, 37, 44, 45, 49}
+_ADD_PARTITIONS_TO_TXN, _WRITE_TXN_MARKERS = 24, 27
 _WRITES = {0, 8, 21, 24, 25, 27, 28, 47} | _GROUP_WRITES | _TRANSACTION_WRITES | _METADATA_WRITES
 # compat_tests/security holds these to Kafka, on a broker where they have an effect.
 _SECURITY_KEYS = (17, 29, 30, 31, 36, 50, 51)
@@ -96,8 +98,9 @@ class Side:
 
     def __init__(self, broker):
         self.is_kafka = broker.is_kafka
-        self._address = broker.address
+        self._broker, self._address = broker, broker.address
         self._name = f"e-{uuid.uuid4().hex}"
+        self._closing = contextlib.ExitStack()
         self._barriers = itertools.count(10**9)
         with Client(broker.address) as client:
             client.offsets_topic()
@@ -112,6 +115,14 @@ class Side:
 
     def connect(self):
         return Connection(self._address, _CLIENT_ID, _PATIENCE_S)
+
+    def connection_for(self, key, version):
+        if key == _WRITE_TXN_MARKERS or (key == _ADD_PARTITIONS_TO_TXN and version >= 4):
+            return self._closing.enter_context(prove(self.connect(), self._broker))
+        return self.connect() if key in _MAY_WAIT else self.connection
+
+    def close_brokers_connections(self):
+        self._closing.close()
 
     def receive(self, connection):
         try:
@@ -200,13 +211,14 @@ class Episode:
             for connection in connections:
                 connection.close()
         for side in self._sides:
+            side.close_brokers_connections()
             names = [*world.topics, f"{world.prefix}absent"]
             side.connection.call(DeleteTopicsRequest(topic_names=names, timeout_ms=30_000), 5)
         return self
 
     def _step(self, request, version):
         key, sides = request.API_KEY, self._sides
-        connections = [side.connect() if key in _MAY_WAIT else side.connection for side in sides]
+        connections = [side.connection_for(key, version) for side in sides]
         for side, connection in zip(sides, connections, strict=True):
             connection.send(self._ids.request_for(request, side.is_kafka), version)
         self.sent.append((request, version))

@@ -16,7 +16,8 @@ from compat_tests.harness.wire import Connection
 from compat_tests.security.grants import acl, grant
 from compat_tests.wire.batches import Record, build
 from ottla.broker.api.dispatch import ROUTES
-from ottla.broker.api.needs import CLUSTER, GROUP, TOPIC, TRANSACTIONAL_ID, Anyone, Whole
+from ottla.broker.api.needs import CLUSTER, GROUP, TOPIC, TRANSACTIONAL_ID, Anyone
+from ottla.broker.network.proof import ProofRequest
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
 from ottla.protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
@@ -37,7 +38,7 @@ EXPECTED = {
     ErrorCode.CLUSTER_AUTHORIZATION_FAILED: """WriteTxnMarkers DescribeAcls CreateAcls DeleteAcls
         DescribeLogDirs ElectLeaders AlterPartitionReassignments ListPartitionReassignments
         DescribeClientQuotas AlterClientQuotas DescribeUserScramCredentials
-        AlterUserScramCredentials Control""",
+        AlterUserScramCredentials Control Proof""",
     # These leave out what the user may not see.
     None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster
         CleanOffsets""",
@@ -79,6 +80,15 @@ every_api = pytest.mark.parametrize(
         for _, route in sorted(ROUTES.items())
     ],
 )
+
+
+def api_of(route):
+    return route.request_class.__name__.removesuffix("Request")
+
+
+def is_for_brokers(route, version):
+    """No permission is enough for these."""
+    return not route.is_advertised or (api_of(route) == "AddPartitionsToTxn" and version >= 4)
 
 
 def filled(cls, version, world):
@@ -148,8 +158,6 @@ def world(secured):
 
 def answer(connection, route, version, world):
     request = filled(route.request_class, version, world)
-    if not route.is_advertised:
-        request.cluster_id = "another"
     return codes_in(connection.call(request, version))
 
 
@@ -166,7 +174,7 @@ def test_without_a_login(secured, route, versions, world):
 
 @every_api
 def test_without_a_permission(secured, route, versions, world):
-    api = route.request_class.__name__.removesuffix("Request")
+    api = api_of(route)
     for version in versions:
         expected = CODES[api]
         if api == "AddPartitionsToTxn" and version >= 4:
@@ -198,11 +206,14 @@ def test_with_just_the_declared_permissions(secured, route, versions, tmp_path):
     (tmp_path / "token").write_text(secured.security.issuer.token(world.name, 600))
     token = {"sasl.oauthbearer.token.endpoint.url": (tmp_path / "token").as_uri()}
     with secured.connect("admin", "OAUTHBEARER", **token) as connection:
-        if not route.is_advertised:
+        if route.request_class is ProofRequest:
             # It gets as far as the handler, which takes it only from the brokers' listener.
-            assert all(isinstance(need, Whole) for need in needs)
             with pytest.raises((ConnectionError, ssl.SSLError)):
                 answer(connection, route, 0, world)
             return
         for version in versions[-1:] if route.request_class is SaslHandshakeRequest else versions:
-            assert not answer(connection, route, version, world) & REFUSALS, version
+            found = answer(connection, route, version, world) & REFUSALS
+            if is_for_brokers(route, version) and not secured.broker.is_kafka:
+                assert found == {ErrorCode.CLUSTER_AUTHORIZATION_FAILED} or not CODES[api_of(route)]
+            else:
+                assert not found, version

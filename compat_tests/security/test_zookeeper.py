@@ -15,6 +15,8 @@ from compat_tests.harness.wire import Connection
 from compat_tests.harness.zookeeper import ZooKeeper
 from compat_tests.security.grants import acl, filter_for
 from ottla.broker.api.needs import GROUP, TOPIC, Operation
+from ottla.broker.cluster_secret import CLUSTER_SECRET
+from ottla.broker.network.proof import ProofRequest, new_nonce
 from ottla.protocol.messages.create_acls import CreateAclsRequest
 from ottla.protocol.messages.describe_acls import DescribeAclsRequest
 from ottla.protocol.security.acls import PatternType
@@ -33,6 +35,11 @@ def described(broker):
     with Connection(broker.address) as connection:
         found = connection.call(filter_for(DescribeAclsRequest, "a")).resources
     return {each.resource_name for each in found}
+
+
+def make_secret(broker):
+    with Connection(broker.address) as connection:
+        assert connection.call(ProofRequest(token=new_nonce())).error_code == 0
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +75,11 @@ def test_a_certificate_is_an_identity_and_a_chroot_made_beforehand_is_closed(zoo
         outsider.start(60)
         stack.callback(outsider.stop)
         outsider.ensure_path("/made/config/users")
-        stack.enter_context(OttlaBroker(tmp_path, settings, f"{zookeeper.secure}/made"))
+        broker = stack.enter_context(OttlaBroker(tmp_path, settings, f"{zookeeper.secure}/made"))
+        make_secret(broker)
+        assert outsider.exists(f"/made{CLUSTER_SECRET}")
+        with pytest.raises(NoAuthError):
+            outsider.get(f"/made{CLUSTER_SECRET}")
         owners = {each.id for each in outsider.get_acls("/made/brokers")[0] if each.perms != 1}
         assert [owner.scheme for owner in owners] == ["x509"]
         for path in ("/made/kafka-acl", "/made/config/users/outsider"):
@@ -105,6 +116,7 @@ def test_acls_live_in_kafkas_znodes_which_only_the_brokers_can_then_change(zooke
         outsider.create("/kafka-acl-changes/acl_changes_", b"Topic:outside", sequence=True)
         wait_until(lambda: "outside" in described(broker), "the outside ACL to be seen")
         assert b"stored_key=" in outsider.get("/config/users/a")[0]
+        make_secret(broker)
 
         broker.stop()
         broker.settings["zookeeper.set.acl"] = True
@@ -114,8 +126,9 @@ def test_acls_live_in_kafkas_znodes_which_only_the_brokers_can_then_change(zooke
         for path in ("/kafka-acl/Topic/outside", "/brokers/ids/1", "/"):
             with pytest.raises(NoAuthError):
                 outsider.set(path, b"")
-        with pytest.raises(NoAuthError):
-            outsider.get("/config/users/a")
+        for path in ("/config/users/a", CLUSTER_SECRET):
+            with pytest.raises(NoAuthError):
+                outsider.get(path)
 
         broker.stop()
         jaas.write_text(sections % "wrong")

@@ -4,6 +4,7 @@ import pytest
 
 from compat_tests.harness.java import java_command
 from compat_tests.harness.processes import run
+from compat_tests.harness.proof import prove
 from compat_tests.transactions.producer import (
     Producer,
     both_flows,
@@ -103,7 +104,10 @@ def test_producers_of_what_does_not_exist_are_an_error(client, topic):
 
 
 @pytest.mark.parametrize("version", versions(0, 2, kafka_from=1))
-def test_a_marker_from_a_stale_producer_or_coordinator_is_refused(client, topic, producer, version):
+def test_a_marker_from_a_stale_producer_or_coordinator_is_refused(
+    broker, client, topic, producer, version
+):
+    prove(client, broker)
     producer = producer.successor()
     producer.write(topic)
     assert write_marker(producer, topic, version=version, coordinator_epoch=7) == 0
@@ -121,7 +125,8 @@ def test_a_marker_from_a_stale_producer_or_coordinator_is_refused(client, topic,
 
 
 @pytest.mark.parametrize("raises_epoch", [True])
-def test_a_late_copy_of_a_marker_cannot_end_the_next_transaction(client, topic, producer):
+def test_a_late_copy_of_a_marker_cannot_end_the_next_transaction(broker, client, topic, producer):
+    prove(client, broker)
     producer.write(topic)
     producer.finish(True)
     copy = {"transaction_result": True, "transaction_version": 2, "coordinator_epoch": 100}
@@ -167,7 +172,7 @@ def test_kafkas_tool_reads_the_state_log(broker, topic, producer):
 def test_a_marker_in_the_state_log_does_not_keep_it_from_loading(start_broker):
     broker = start_broker({"transaction.state.log.num.partitions": 1})
     with Client(broker.address) as client:
-        producer = Producer(client).start()
+        producer = Producer(prove(client, broker)).start()
         write_marker(producer, Topic("__transaction_state", None))
     broker.stop()
     with Client(broker.start().address) as client:

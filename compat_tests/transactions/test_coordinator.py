@@ -2,6 +2,7 @@
 
 import pytest
 
+from compat_tests.harness.proof import prove
 from compat_tests.transactions.producer import (
     Producer,
     both_flows,
@@ -145,7 +146,8 @@ def test_partitions_join_all_together_or_not_at_all(topic, producer, version):
 
 
 @pytest.mark.parametrize("version", [4, 5])
-def test_a_broker_verifies_and_adds_for_several_producers_at_once(client, topic, version):
+def test_a_broker_verifies_and_adds_for_several_producers_at_once(broker, client, topic, version):
+    prove(client, broker)
     first, second = Producer(client).start(), Producer(client).start()
     first.add((topic.name, 0))
     topics = topics_to_add([(topic.name, 0), (topic.name, 1)])

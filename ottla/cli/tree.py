@@ -36,10 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ottla.controller.secrecy import without_secrets
     from ottla.controller.store.interface import StoreError
 
     root = "/" + args.path.strip("/")
-    nodes = _read(args, root)
+    nodes = [
+        (path, node._replace(data=without_secrets(path, node.data)))
+        for path, node in _read(args, root)
+    ]
     if not nodes:
         source = args.zookeeper or args.data_dir
         raise StoreError(inert(f"There is no node {root} in {source}."))

@@ -26,6 +26,7 @@ from tests.replication import cluster
 _REQUESTS_PER_BROKER = 500
 _TOPIC_ID = bytes(range(16))
 _CLUSTER_ID = "the-real-cluster-id-22"
+_ALSO_FROM_BROKERS = (24, 27, 30_000, 30_001)
 _SETTINGS = {
     "max.partitions": "50",
     "offsets.topic.num.partitions": "1",
@@ -82,7 +83,10 @@ async def _exchange(broker, data):
     with ours, theirs, trio.move_on_after(3):
         ours.sendall(struct.pack(">i", len(data)) + data)
         ours.shutdown(socket.SHUT_WR)
-        await Connection(broker, theirs, "PLAINTEXT", "127.0.0.1", Budgets(broker.settings)).serve()
+        connection = Connection(broker, theirs, "PLAINTEXT", "127.0.0.1", Budgets(broker.settings))
+        # Or no input would reach the handlers that are for brokers only.
+        connection._context.is_broker = int.from_bytes(data[:2]) in _ALSO_FROM_BROKERS
+        await connection.serve()
 
 
 async def _serve(folder, inputs, outcomes):

@@ -9,6 +9,7 @@ from compat_tests.groups.client import Group
 from compat_tests.groups.consumer.member import Consumer
 from compat_tests.groups.requests import join_request
 from compat_tests.harness.brokers import OttlaBroker
+from compat_tests.harness.proof import prove
 from compat_tests.harness.waiting import wait_until
 from compat_tests.transactions.producer import Producer
 from compat_tests.wire.batches import build
@@ -60,7 +61,8 @@ def test_connections_beyond_the_limit_are_closed_but_not_a_brokers(besiege, name
     assert len(served) == 10
     assert f": {name} " in siege.broker.output()
     siege.crowd()  # These say nothing, and so might be brokers too.
-    assert is_served(siege.connect(client_id="broker-2-fetcher"))
+    assert not is_served(siege.connect(client_id="broker-2-fetcher"))
+    assert is_served(prove(siege.connect(), siege.broker))
     served[0].close()
     wait_until(lambda: is_served(siege.connect()), "its place to be free")
 

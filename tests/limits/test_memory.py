@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from compat_tests.groups.client import Group
+from compat_tests.harness.proof import prove
 from compat_tests.harness.waiting import wait_until
 from compat_tests.wire.batches import TRANSACTIONAL, build
 from compat_tests.wire.client import FETCH, PRODUCE, fetch_request, produce_request
@@ -140,9 +141,9 @@ def test_long_strings_count_as_entries_but_not_for_a_broker(besiege):
     siege = besiege(max_request_entries=100)
     members = [MemberIdentity(member_id="m" * 30_000)]
     request = LeaveGroupRequest(group_id="g", members=members)
-    assert siege.connect(client_id="broker-2").call(request).error_code
+    assert prove(siege.connect(), siege.broker).call(request).error_code
     with pytest.raises(ConnectionError):
-        siege.connect().call(request)
+        siege.connect(client_id="broker-2").call(request)
 
 
 def test_requests_that_wait_with_many_entries_are_pushed_out(besiege):

@@ -10,6 +10,7 @@ from compat_tests.wire.batches import build
 from compat_tests.wire.client import FETCH, PRODUCE, Topic, fetch_request, produce_request
 from ottla.broker.network.connection import Connection
 from ottla.broker.network.memory import Budgets
+from ottla.broker.network.proof import ProofRequest, new_nonce, proofs
 from ottla.controller import wire
 from ottla.controller.commands import AllocateProducerIds
 from ottla.protocol.framing import decode_response, encode_request
@@ -20,13 +21,13 @@ RATE, SIZE, BURST_S = 10_000, 5000, 10
 
 
 class Caller:
-    def __init__(self, cluster, listener_name="PLAINTEXT"):
+    def __init__(self, cluster):
         ours, theirs = socket.socketpair()
         theirs.setblocking(False)
         self._stream = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
         broker = cluster[CONTROLLER]
         budgets = Budgets(broker.settings)
-        connection = Connection(broker, theirs, listener_name, "127.0.0.1", budgets)
+        connection = Connection(broker, theirs, "PLAINTEXT", "127.0.0.1", budgets)
 
         async def serve():
             with ours, theirs, contextlib.closing(self._stream.socket):
@@ -85,12 +86,16 @@ async def test_writes_without_acks_are_appended_at_the_rate(cluster):
 
 
 @in_cluster
-async def test_brokers_requests_are_exempt_but_only_on_their_listener(cluster):
+async def test_brokers_requests_are_exempt_but_only_once_it_has_proved_itself(cluster):
     broker = cluster[CONTROLLER]
     fetch = fetch_request({(await topic_with_a_batch(cluster), 0): 0}, replica_id=7)
     control = wire.to_request(broker.cluster_id, AllocateProducerIds(7, 1))
     change(broker.quotas, APP, consumer_byte_rate=1, request_percentage=1e-9)
-    inside, outside, began = Caller(cluster), Caller(cluster, "EXTERNAL"), trio.current_time()
+    inside, outside, began = Caller(cluster), Caller(cluster), trio.current_time()
+    ours, address = new_nonce(), broker.metadata.brokers[CONTROLLER].endpoints["PLAINTEXT"]
+    theirs = (await inside.call(ProofRequest(token=ours), 0)).token
+    proof = proofs(await broker.secret.key(), address, ours, theirs).of_caller
+    await inside.call(ProofRequest(token=proof), 0)
     for _ in range(3):
         assert (await inside.call(fetch, 12)).throttle_time_ms == 0
         assert (await inside.call(control, 0)).error_code == 0

@@ -61,6 +61,7 @@ async def until(condition, within_s=60):
 async def handle(broker, request, version=None):
     route = ROUTES[request.API_KEY]
     context = RequestContext("PLAINTEXT", "127.0.0.1")
+    context.is_broker = True
     context.version = route.max_version if version is None else version
     reply = route.handlers[context.version](broker, context, request)
     reply = await reply if inspect.isawaitable(reply) else reply
