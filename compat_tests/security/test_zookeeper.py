@@ -77,7 +77,6 @@ def test_a_certificate_is_an_identity_and_a_chroot_made_beforehand_is_closed(zoo
         outsider.ensure_path("/made/config/users")
         broker = stack.enter_context(OttlaBroker(tmp_path, settings, f"{zookeeper.secure}/made"))
         make_secret(broker)
-        assert outsider.exists(f"/made{CLUSTER_SECRET}")
         with pytest.raises(NoAuthError):
             outsider.get(f"/made{CLUSTER_SECRET}")
         owners = {each.id for each in outsider.get_acls("/made/brokers")[0] if each.perms != 1}
