@@ -15,6 +15,11 @@ from ottla.protocol.schema import INT32_MAX, INT64_MAX
 CONSUMERS = "/consumers"
 RECEIPTS = "/mirrored_offsets"
 """Says which offset nodes the coordinator wrote itself: `/mirrored_offsets/G/T/P`."""
+MAX_GROUP_NAME_BYTES = 1000
+"""It is part of every path, so a longer one makes a small request a huge write."""
+
+_Holding = tuple[str, list[str], list[TopicPartition]]
+"""A member's id, topics and partitions."""
 
 
 def escape(name: str) -> str:
@@ -39,6 +44,11 @@ def _is_allowed(character: str) -> bool:
     return character not in "/%" and (
         0x20 <= code < 0x7F or 0xA0 <= code < 0xD800 or 0xF900 <= code < 0xFFF0
     )
+
+
+def has_place(group_id: str) -> bool:
+    too_long = MAX_GROUP_NAME_BYTES + 1
+    return len(escape(group_id[:too_long]).encode()) < too_long
 
 
 class GroupPaths:
@@ -86,28 +96,32 @@ def is_own_write(offset_node: Node, receipt_node: Node | None) -> bool:
 
 def member_nodes(
     group: ClassicGroup | ConsumerGroup, metadata: ClusterMetadata
-) -> dict[str, bytes]:
-    """The `ids` and `owners` nodes of a stable group, by path."""
-    paths = GroupPaths(group.group_id)
-    nodes = {}
-    for member_id, topics, partitions in _holdings(group, metadata):
+) -> tuple[Iterator[tuple[str, bytes]], Iterator[tuple[str, bytes]]]:
+    """The `ids` and the `owners` nodes of a stable group, as paths and data."""
+    paths, holdings = GroupPaths(group.group_id), list(_holdings(group, metadata))
+    owners = (
+        (partition_path(paths.owners, partition), member_id.encode())
+        for member_id, _, partitions in holdings
+        for partition in partitions
+    )
+    return _registrations(paths, holdings, group.state_timestamp_ms or 0), owners
+
+
+def _registrations(
+    paths: GroupPaths, holdings: list[_Holding], timestamp_ms: int
+) -> Iterator[tuple[str, bytes]]:
+    for member_id, topics, _ in holdings:
         registration = {
             "version": 1,
             "subscription": dict.fromkeys(topics, 1),
             "pattern": "static",
-            "timestamp": str(group.state_timestamp_ms or 0),
+            "timestamp": str(timestamp_ms),
         }
         data = json.dumps(registration, separators=(",", ":")).encode()
-        nodes[f"{paths.ids}/{escape(member_id)}"] = data
-        for partition in partitions:
-            nodes[partition_path(paths.owners, partition)] = member_id.encode()
-    return nodes
+        yield f"{paths.ids}/{escape(member_id)}", data
 
 
-def _holdings(
-    group: ClassicGroup | ConsumerGroup, metadata: ClusterMetadata
-) -> Iterator[tuple[str, list[str], list[TopicPartition]]]:
-    """Each member's id, topics and partitions."""
+def _holdings(group: ClassicGroup | ConsumerGroup, metadata: ClusterMetadata) -> Iterator[_Holding]:
     if isinstance(group, ConsumerGroup):
         for consumer in group.members.values():
             assigned = by_name(consumer.progress.assigned, metadata)

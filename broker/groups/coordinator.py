@@ -66,7 +66,7 @@ class GroupCoordinator:
         self._sleep = trio.CancelScope()
         self.clock = _TrioClock()
         self._timers = Timers(self.clock, self._wake)
-        self.mirror = Mirror(broker.metadata, self.loaded_shard)
+        self.mirror = Mirror(broker.settings, broker.metadata, self.loaded_shard)
         self._environment = Environment(
             broker.settings, broker.metadata, self.clock, self._timers, self.mirror, _new_uuid
         )

@@ -14,9 +14,11 @@ import trio
 
 from ottla.broker.groups import consumers_tree as tree
 from ottla.broker.groups.classic_group import GroupState
-from ottla.broker.groups.mirror_pass import MirrorPass
+from ottla.broker.groups.mirror_pass import MirrorPass, warn_left_out
 from ottla.broker.groups.offsets import OffsetChange, TopicPartition
 from ottla.broker.groups.shard import GroupShard
+from ottla.broker.groups.tree_room import SessionRoom, TreeRoom
+from ottla.broker.settings import BrokerSettings
 from ottla.controller.metadata import ClusterMetadata
 from ottla.controller.store.interface import RefusedError, SessionLostError, Store, StoreError
 from ottla.protocol.errors import KafkaError
@@ -61,11 +63,17 @@ class _Lane:
 
 class Mirror:
     def __init__(
-        self, metadata: ClusterMetadata, loaded_shard: Callable[[str], GroupShard | None]
+        self,
+        settings: BrokerSettings,
+        metadata: ClusterMetadata,
+        loaded_shard: Callable[[str], GroupShard | None],
     ) -> None:
         self._metadata = metadata
         self._loaded_shard = loaded_shard
         self._store: Store | None = None
+        self.room = TreeRoom(settings.consumers_tree_max_bytes)
+        self._chroot = "".join((settings.zookeeper_connect or "").partition("/")[1:])
+        self._session_room = SessionRoom(self._chroot)
         self._waiting: dict[str, _Work] = {}
         self._running: dict[str, _Work] = {}
         self._routine, self._urgent, self._backlog = _Lane(PAUSE_S), _Lane(0), _Lane(0)
@@ -127,6 +135,7 @@ class Mirror:
         """Serves one session with the store, which starts with none of our ephemeral nodes."""
         self._store, self._is_failing = store, False
         self._watched_paths.clear()
+        self._session_room = SessionRoom(self._chroot)
         for group_id in self._waiting:
             self._backlog.add(group_id)
         for shard in loaded:
@@ -232,7 +241,11 @@ class Mirror:
         return False
 
     async def _pass(self, store: Store, group_id: str, work: _Work) -> None:
-        mirror_pass = MirrorPass(store, self._metadata, group_id)
+        if not tree.has_place(group_id):
+            limit = f"a group's name there has at most {tree.MAX_GROUP_NAME_BYTES} bytes"
+            warn_left_out("anything", group_id, limit)
+            return
+        mirror_pass = MirrorPass(store, self._metadata, self.room, group_id)
         shard = self._loaded_shard(group_id)
         if shard is not None:
             partitions = set(work.changed)
@@ -251,9 +264,10 @@ class Mirror:
         shard = self._loaded_shard(group_id)
         group = None if shard is None else shard.groups.get(group_id)
         if group is None or not group.members:
-            await mirror_pass.sync_members({})
+            await self._sync_members(mirror_pass, group_id, ())
         elif group.state is GroupState.STABLE:  # Otherwise the rebalance's end brings us back.
-            held = await mirror_pass.sync_members(tree.member_nodes(group, self._metadata))
+            parts = tree.member_nodes(group, self._metadata)
+            held = await self._sync_members(mirror_pass, group_id, parts)
             # As a rule the previous coordinator holds them, and is about to let go.
             for path in sorted(set(held) - self._watched_paths):
                 freed = partial(self._on_held_node_changed, group_id, path)
@@ -264,6 +278,18 @@ class Mirror:
                 finally:
                     if node is None:
                         freed()
+
+    async def _sync_members(
+        self, mirror_pass: MirrorPass, group_id: str, parts: Iterable[Iterable[tuple[str, bytes]]]
+    ) -> list[str]:
+        nodes, is_whole = self._session_room.take(group_id, parts)
+        if not is_whole:
+            limit = "this broker's session with the store may own no more nodes"
+            warn_left_out("the owners" if nodes else "the members", group_id, limit)
+        held = await mirror_pass.sync_members(nodes)
+        for other in self._session_room.settle(group_id, nodes):
+            self.on_members_changed(other)
+        return held
 
     def _on_held_node_changed(self, group_id: str, path: str) -> None:
         self._watched_paths.discard(path)

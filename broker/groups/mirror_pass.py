@@ -12,6 +12,8 @@ from ottla.broker.groups import consumers_tree as tree
 from ottla.broker.groups.offsets import TopicPartition
 from ottla.broker.groups.shard import GroupShard
 from ottla.broker.groups.shard_runner import committed
+from ottla.broker.groups.tree_room import TreeRoom
+from ottla.broker.limits import warn_of_limit
 from ottla.controller.metadata import ClusterMetadata
 from ottla.controller.store.interface import (
     MAX_MULTI_BYTES,
@@ -58,8 +60,15 @@ def judge(offset: int | None, node: Node | None, receipt: Node | None, may_take:
     return Verdict.LEAVE if receipt is None else Verdict.REMOVE
 
 
+def warn_left_out(what: str, group_id: str, limit: str) -> None:
+    warn_of_limit(f"to show {what} of the group {group_id[:100]!r} under /consumers", limit)
+
+
 class MirrorPass:
-    def __init__(self, store: Store, metadata: ClusterMetadata, group_id: str) -> None:
+    def __init__(
+        self, store: Store, metadata: ClusterMetadata, room: TreeRoom, group_id: str
+    ) -> None:
+        self._room = room
         self._store = store
         self._metadata = metadata
         self._group_id = group_id
@@ -89,6 +98,7 @@ class MirrorPass:
         newer = {*just_committed(), *shard.offsets.in_flight(group_id)}
         is_idle = not shard.member_count(group_id)
         steps: list[Step] = []
+        additions: list[Step] = []
         taken: dict[TopicPartition, int] = {}
         for index, partition in enumerate(partitions):
             node, receipt = nodes[2 * index : 2 * index + 2]
@@ -102,12 +112,16 @@ class MirrorPass:
                 assert node is not None
                 offset = taken[partition] = int(node.data)
             if verdict is not Verdict.LEAVE:
-                steps.append(_offset_step(verdict, offset, *pairs[index], node, receipt))
+                # A node that is there is kept right, room or not: a stale one could rewind a group.
+                is_new = verdict is Verdict.PUBLISH and node is None
+                step = _offset_step(verdict, offset, *pairs[index], node, receipt)
+                (additions if is_new else steps).append(step)
         if taken:
             # The log comes first: a receipt without it would have the old offset published again.
             shard.take_over(group_id, taken)
             await committed(shard)
         await self._apply(steps)
+        await self._add(additions, "offsets")
         deleted = [each.path for step in steps for each in step if isinstance(each, Delete)]
         await self._prune(sorted(set(map(parent_of, deleted))))
 
@@ -120,21 +134,25 @@ class MirrorPass:
         found = [f"{paths.ids}/{name}" for name in await self._store.children(paths.ids) or ()]
         found += [f"{paths.owners}/{t}/{p}" for t, p in await self._grandchildren(paths.owners)]
         nodes = dict(zip(found, await self._store.get_many(found), strict=True))
-        steps: list[Step] = []
+        removals: list[Step] = []
+        changes: list[Step] = []
+        additions: list[Step] = []
         held = []
         for path in sorted({*found, *wanted}):
             node, data = nodes.get(path), wanted.get(path)
             if node is None:
                 if data is not None:
-                    steps.append([Create(path, data, ephemeral=True)])
+                    additions.append([Create(path, data, ephemeral=True)])
             elif node.owner != self._store.session_id:
                 if data is not None:
                     held.append(path)
             elif data is None:
-                steps.append([Delete(path, node.version)])
+                removals.append([Delete(path, node.version)])
             elif data != node.data:
-                steps.append([Set(path, data, node.version)])
-        await self._apply(steps)
+                changes.append([Set(path, data, node.version)])
+        # In this order, the session never owns more than it did before or will after.
+        await self._apply(removals + changes)
+        await self._add(additions, "members")
         return held
 
     async def remove_group(self) -> None:
@@ -147,6 +165,22 @@ class MirrorPass:
             await self._prune([*await self._with_children(paths.owners), paths.ids, paths.root])
         # Last, because it is what brings the next coordinator here if this one stops half-way.
         await self._prune(await self._with_children(paths.receipts))
+
+    async def _add(self, steps: list[Step], what: str) -> None:
+        lasting = {
+            parent_of(each.path) if each.ephemeral else each.path
+            for step in steps
+            for each in step
+            if isinstance(each, Create)
+        }
+        if not lasting:
+            return
+        async with self._room.admitting(self._store, [self._paths.receipts, *lasting]) as fits:
+            if fits:
+                await self._apply(steps)
+            else:
+                limit = f"consumers.tree.max.bytes is {self._room.max_bytes}"
+                warn_left_out(what, self._group_id, limit)
 
     async def _apply(self, steps: list[Step]) -> None:
         operations = [operation for step in steps for operation in step]
@@ -205,8 +239,9 @@ def _in_multis(steps: Iterable[Step]) -> list[list[Operation]]:
     used_bytes = 0
     for step in steps:
         size = sum(map(size_of, step))
-        if size > MAX_MULTI_BYTES:
-            continue  # A subscription too long for the store must not hold up the other nodes.
+        if size > MAX_MULTI_BYTES:  # A long subscription must not hold up the other nodes.
+            warn_of_limit(f"to write {step[0].path[:200]!r}", "it is too large for one znode")
+            continue
         if (
             not multis
             or len(multis[-1]) + len(step) > MAX_MULTI_OPERATIONS

@@ -240,6 +240,11 @@ class BrokerSettings(SecuritySettings):
     max_groups: int = declare(
         int32(1), 100_000, "Not Kafka's: most groups that this broker coordinates.", live=True
     )
+    consumers_tree_max_bytes: int = declare(
+        int64(0),
+        32 << 20,
+        "Not Kafka's: size of all groups' nodes in the metadata store at which no more are added.",
+    )
     max_transactional_ids: int = declare(
         int32(1),
         1_000_000,

@@ -12,6 +12,7 @@ from kazoo.security import Permissions
 
 from ottla.controller.store.concurrency import map_concurrently
 from ottla.controller.store.interface import (
+    MAX_MULTI_BYTES,
     BadVersionError,
     Check,
     Create,
@@ -35,7 +36,6 @@ from ottla.controller.store.zookeeper.multi_read import MultiRead, node_from
 from ottla.controller.store.zookeeper.security import ZooKeeperSecurity
 from ottla.controller.store.zookeeper.session import DisconnectedError, Session
 
-# Even with paths of a kilobyte, a request stays far below the server's limit.
 _PATHS_PER_READ = 250
 _EPHEMERAL, _SEQUENTIAL = 1, 2
 
@@ -93,8 +93,11 @@ class _ZooKeeperStore(Store):
             validate_path(path)
         await trio.lowlevel.checkpoint()
         nodes: list[Node | None] = []
-        for start in range(0, len(paths), _PATHS_PER_READ):
-            nodes += await self._get_batch(paths[start : start + _PATHS_PER_READ])
+        # The server hangs up on a request of over 1 MB.
+        longest = max((len(self._on_server(path).encode()) for path in paths), default=1)
+        count = min(max(MAX_MULTI_BYTES // longest, 1), _PATHS_PER_READ)
+        for start in range(0, len(paths), count):
+            nodes += await self._get_batch(paths[start : start + count])
         return nodes
 
     async def children(self, path: str, watch: Watch | None = None) -> list[str] | None:
