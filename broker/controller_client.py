@@ -29,13 +29,14 @@ class ControllerClient:
         assignment: Sequence[Sequence[int]] | None = None,
         config: Mapping[str, str] | None = None,
         validate_only: bool = False,
-    ) -> None:
-        """Takes both counts, with defaults already applied, or each partition's replicas.
+        allows_fewer_replicas: bool = False,
+    ) -> int:
+        """Takes both counts, and returns the replication factor. Or takes an assignment.
 
-        Refuses a name that exists or collides by '.' and '_', more replicas than live brokers,
+        Refuses a name that exists or collides by '.' and '_', more replicas than brokers,
         and an assignment that is empty or uneven, or repeats or does not know a broker.
         """
-        await self.call(
+        outcome = await self.call(
             commands.CreateTopic(
                 name,
                 new_id(),
@@ -44,8 +45,10 @@ class ControllerClient:
                 _frozen(assignment),
                 dict(config or {}),
                 validate_only,
+                allows_fewer_replicas,
             )
         )
+        return outcome.replication_factor
 
     async def create_partitions(
         self,

@@ -220,6 +220,12 @@ DIFFERENCES = [
         "It would lose records",
     ),
     Difference(
+        "A topic created without a replication factor, unless `default.replication.factor` is set",
+        "Three replicas, or as many as there are brokers, running or not",
+        "One replica",
+        "One lost disk must not lose records",
+    ),
+    Difference(
         "Internal topics on fewer brokers than their replication factor",
         "Created, and widened as brokers join",
         "Not created",

@@ -119,10 +119,14 @@ class ActiveController:
     async def _execute(self, command: commands.Command) -> commands.Outcome:
         metadata, partitions = self._metadata, self._partitions
         change = self._ledger.new_change()
-        first_producer_id, most = -1, self._settings.max_partitions
+        first_producer_id, replication_factor, most = -1, -1, self._settings.max_partitions
         deleted_acls: tuple[tuple[Acl, ...], ...] = ()
         match command:
             case commands.CreateTopic():
+                replication_factor = command.replication_factor
+                if command.allows_fewer_replicas:
+                    replication_factor = min(replication_factor, len(partitions.broker_epochs))
+                command = command._replace(replication_factor=replication_factor)
                 topics.create_topic(metadata, partitions.broker_epochs, command, change, most)
                 # Another tool may have left a config node, which would refuse the topic's own.
                 path = znodes.config_path(TOPIC_CONFIGS, command.name)
@@ -155,7 +159,11 @@ class ActiveController:
                 partitions.reassign(command, change)
         await self._ledger.commit(change)
         return commands.Outcome(
-            metadata.position, first_producer_id, tuple(change.refusals), deleted_acls
+            metadata.position,
+            first_producer_id,
+            tuple(change.refusals),
+            deleted_acls,
+            replication_factor,
         )
 
     async def _hand_over_leadership(self, command: commands.StopBroker) -> None:

@@ -17,6 +17,8 @@ class CreateTopic(NamedTuple):
     assignment: tuple[tuple[int, ...], ...] | None
     config: dict[str, str]
     validate_only: bool
+    allows_fewer_replicas: bool = False
+    """As many as there are brokers, running or not, if that is below the replication factor."""
 
 
 class CreatePartitions(NamedTuple):
@@ -145,6 +147,8 @@ class Outcome(NamedTuple):
     refusals: tuple[Refusal, ...] = ()
     deleted_acls: tuple[tuple[Acl, ...], ...] = ()
     """For each filter."""
+    replication_factor: int = -1
+    """Of a topic that was created by its counts."""
 
 
 class FollowFeed(NamedTuple):

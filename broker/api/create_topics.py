@@ -11,7 +11,12 @@ from ottla.broker.api.needs import (
     InHandler,
     Operation,
 )
-from ottla.broker.api.topic_rules import RESERVED_NAME, check_new_partitions, name_fault
+from ottla.broker.api.topic_rules import (
+    RESERVED_NAME,
+    check_new_partitions,
+    default_replicas_may_be_fewer,
+    name_fault,
+)
 from ottla.broker.settings import (
     BrokerSettings,
     describe_topic,
@@ -95,13 +100,15 @@ async def _create(
             raise KafkaError(ErrorCode.TOPIC_ALREADY_EXISTS, message) from None
         raise
 
-    await broker.controller.create_topic(
+    replication_factor = await broker.controller.create_topic(
         name,
         partition_count=_UNSET if layout.assignment else layout.partition_count,
         replication_factor=_UNSET if layout.assignment else layout.replication_factor,
         assignment=layout.assignment,
         config=config,
         validate_only=validate_only,
+        allows_fewer_replicas=topic.replication_factor == _UNSET
+        and default_replicas_may_be_fewer(settings),
     )
     if not validate_only and (inert := inert_topic_settings(config)):
         logger.warning("Topic %s has settings without effect in ottla: %s", name, ", ".join(inert))
@@ -111,7 +118,7 @@ async def _create(
         topic_id=created.topic_id if created else ZERO_ID,
         error_message=None,
         num_partitions=layout.partition_count,
-        replication_factor=layout.replication_factor,
+        replication_factor=layout.replication_factor if layout.assignment else replication_factor,
         configs=_effective_configs(settings, config),
     )
 

@@ -9,7 +9,7 @@ from ottla.broker.api.needs import (
     Each,
     Operation,
 )
-from ottla.broker.api.topic_rules import name_fault
+from ottla.broker.api.topic_rules import default_replicas_may_be_fewer, name_fault
 from ottla.broker.settings import (
     ConfigEntry,
     ConfigSource,
@@ -106,7 +106,7 @@ def _entries(broker: "Broker", resource: DescribeConfigsResource) -> list[Config
             check_topic_exists(broker, name)
             return describe_topic(broker.settings, broker.metadata.config(TOPIC_CONFIGS, name))
         case ResourceType.BROKER if name:
-            return describe_broker(broker.settings)
+            return [_for_this_cluster(broker, entry) for entry in describe_broker(broker.settings)]
         case ResourceType.BROKER:
             return describe_cluster_defaults(broker.settings)
         case ResourceType.GROUP:
@@ -115,6 +115,15 @@ def _entries(broker: "Broker", resource: DescribeConfigsResource) -> list[Config
         case _:
             # Loggers and client metrics have no settings here, which is not an error.
             return []
+
+
+def _for_this_cluster(broker: "Broker", entry: ConfigEntry) -> ConfigEntry:
+    """Tools create topics with the replication factor that they read here."""
+    settings = broker.settings
+    if entry.name != "default.replication.factor" or not default_replicas_may_be_fewer(settings):
+        return entry
+    value = str(min(settings.default_replication_factor, max(len(broker.metadata.brokers), 1)))
+    return entry._replace(value=value, synonyms=[s._replace(value=value) for s in entry.synonyms])
 
 
 def _result(

@@ -17,6 +17,7 @@ from ottla.broker.api.needs import (
 from ottla.broker.api.topic_rules import (
     RESERVED_NAME,
     check_new_partitions,
+    default_replicas_may_be_fewer,
     missing_topic_error,
     name_fault,
 )
@@ -228,6 +229,7 @@ async def _create_with_defaults(broker: "Broker", name: str) -> None:
             name,
             partition_count=broker.settings.num_partitions,
             replication_factor=broker.settings.default_replication_factor,
+            allows_fewer_replicas=default_replicas_may_be_fewer(broker.settings),
         )
 
 

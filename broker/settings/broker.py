@@ -179,7 +179,10 @@ class BrokerSettings(SecuritySettings):
 
     num_partitions: int = declare(int32(1), 1, "Partitions of a topic created without a count.")
     default_replication_factor: int = declare(
-        int32(1), 1, "Replicas of a topic created without a replication factor."
+        int32(1),
+        3,
+        "Replicas of a topic created without a replication factor. Unless it is set, a cluster "
+        "that has had fewer brokers gives one to each.",
     )
     auto_create_topics_enable: bool = declare(
         BOOLEAN, True, "Whether a client creates a missing topic by asking for it."

@@ -16,6 +16,11 @@ from ottla.broker.settings.security import guards_something, listener_of, listen
 from ottla.broker.settings.spelling import nearest
 
 _COMMAND_LINE = "command line"
+_QUORUMS = (
+    "controller.quorum.voters",
+    "controller.quorum.bootstrap.servers",
+    "initial.controllers",
+)
 
 
 class _Rank(enum.IntEnum):
@@ -45,6 +50,8 @@ def load_settings(
         if "log.dirs" in static:
             static.pop("log.dir", None)
         settings = BrokerSettings(static)
+        if not (settings.zookeeper_connect or settings.metadata_store_path):
+            _refuse_kraft_cluster(given)
     except InvalidValueError as error:
         origin = given[error.name].origin if error.name in given else ""
         raise InvalidValueError(error.name, error.text, error.reason, origin) from None
@@ -119,6 +126,20 @@ def _drop_controller_listeners(given: dict[str, _Given]) -> list[str]:
             if listener not in kept:
                 dropped.setdefault(listener.name, f"the controller listener {listener}")
     return list(dropped.values())
+
+
+def _refuse_kraft_cluster(given: Mapping[str, _Given]) -> None:
+    """With a store of its own, each broker would be a cluster, and take a part of the writes."""
+    roles = given["process.roles"].text.lower() if "process.roles" in given else "controller"
+    for name in filter(given.__contains__, _QUORUMS):
+        voters = set(given[name].text.replace(",", " ").split())
+        if len(voters) > 1 or (voters and "controller" not in roles):
+            raise SettingError(
+                f"{name} ({given[name].origin}) makes this broker one of several KRaft nodes, but "
+                "ottla's brokers find each other through a metadata store, and none is shared. "
+                "Give them all the same zookeeper.connect (KAFKA_ZOOKEEPER_CONNECT) or, on one "
+                f"machine, metadata.store.path. For a single broker, remove {name}."
+            )
 
 
 def _apply_flags(given: dict[str, _Given]) -> None:

@@ -73,6 +73,28 @@ def test_a_kraft_file_loads_without_its_controller(load):
     ]
 
 
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"KAFKA_CONTROLLER_QUORUM_VOTERS": "1@a:9093,2@b:9093,3@c:9093"},
+        {"KAFKA_CFG_CONTROLLER_QUORUM_VOTERS": "1@a:9093, 2@b:9093"},
+        {"KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS": "a:9093,b:9093,c:9093"},
+        {"KAFKA_CONTROLLER_QUORUM_VOTERS": "9@controller:9093", "KAFKA_PROCESS_ROLES": "broker"},
+    ],
+)
+def test_one_of_several_kraft_nodes_needs_a_shared_store(load, variables):
+    with pytest.raises(
+        SettingError, match=r"\(KAFKA_\w+\).* zookeeper.connect .*metadata.store.path"
+    ):
+        load(KRAFT, **variables)
+    assert load(KRAFT, KAFKA_ZOOKEEPER_CONNECT="zk:2181", **variables)[0].zookeeper_connect
+    assert load(KRAFT, {"metadata.store.path": "/m.db"}, **variables)[0].metadata_store_path
+
+
+def test_a_single_voter_is_a_single_broker(load):
+    assert load(KRAFT, KAFKA_CONTROLLER_QUORUM_VOTERS="3@localhost:9093,")[0].node_id == 3
+
+
 def test_a_zookeeper_era_file_loads(load):
     settings, ignored = load("broker.id=0\nzookeeper.connect=a:2181,b:2181/kafka\nlog.dir=/k")
     assert (settings.node_id, settings.data_dir, ignored) == (0, Path("/k"), [])
