@@ -4,16 +4,15 @@ import contextlib
 import logging
 import math
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 
 from ottla.broker.core import Broker
-from ottla.broker.data_folder import STORE_FILE, DataFolder
+from ottla.broker.data_folder import DataFolder
 from ottla.broker.internal_topics import internal_topics
 from ottla.broker.replication.reports import send_reports
-from ottla.broker.settings import BrokerSettings
+from ottla.broker.store_location import StoreLocation, store_name
+from ottla.broker.witness import OutdatedStoreError, Witness
 from ottla.controller import registration, znodes
 from ottla.controller.active import stand_for_controller
 from ottla.controller.commands import FollowFeed
@@ -27,11 +26,13 @@ from ottla.controller.metadata import (
     ClusterMetadata,
     Endpoint,
 )
-from ottla.controller.store.embedded import open_embedded
-from ottla.controller.store.interface import SessionLostError, Store, StoreUnavailableError
-
-if TYPE_CHECKING:
-    from ottla.controller.store.zookeeper import ZooKeeperSecurity
+from ottla.controller.store.interface import (
+    SessionLostError,
+    Store,
+    StoreError,
+    StoreUnavailableError,
+)
+from ottla.protocol.errors import ErrorCode, KafkaError
 
 logger = logging.getLogger(__name__)
 
@@ -41,14 +42,6 @@ _PATIENCE_S = 10
 _LEASE_SHARE = 0.6
 # ZooKeeper ends a session on the tick after its timeout.
 _SESSION_END_SLACK_S = 5
-
-
-def store_name(settings: BrokerSettings) -> str:
-    if settings.zookeeper_connect:
-        return f"ZooKeeper at {settings.zookeeper_connect}"
-    return "the embedded store" + f" at {settings.metadata_store_path}" * bool(
-        settings.metadata_store_path
-    )
 
 
 class Membership:
@@ -61,7 +54,9 @@ class Membership:
         """Set once this broker first knows the cluster, and the cluster knows it."""
         self._session = trio.CancelScope()
         self._healed: trio.Event | None = None
-        self._store_security: ZooKeeperSecurity | None = None
+        self._location = StoreLocation(self._settings)
+        self._witness = Witness(folder, broker.logs, store_name(self._settings))
+        broker.producer_ids.before_use = self._record_producer_ids
 
     def set_isolated(self, is_isolated: bool) -> None:
         """For tests: ends the session, and opens no other until the isolation is over."""
@@ -88,23 +83,7 @@ class Membership:
                 await self._healed.wait()
 
     def _open_store(self) -> AbstractAsyncContextManager[Store]:
-        settings = self._settings
-        timeout_ms = settings.zookeeper_session_timeout_ms
-        if not settings.zookeeper_connect:
-            path = Path(settings.metadata_store_path or self._folder.path / STORE_FILE)
-            return open_embedded(path.absolute(), session_timeout_ms=timeout_ms)
-        # kazoo takes 100 ms to import.
-        from ottla.broker.security.store_access import zookeeper_security
-        from ottla.controller.store.zookeeper import open_zookeeper
-
-        # Once, so that a file that has gone since cannot end a running broker.
-        self._store_security = self._store_security or zookeeper_security(settings)
-        return open_zookeeper(
-            settings.zookeeper_connect,
-            session_timeout_ms=timeout_ms,
-            connection_timeout_ms=settings.zookeeper_connection_timeout_ms,
-            security=self._store_security,
-        )
+        return self._location.open()
 
     async def _take_part(self, store: Store) -> None:
         broker, settings = self._broker, self._settings
@@ -129,7 +108,7 @@ class Membership:
                 nursery.start_soon(self._stand_for_controller, store, controller_settings)
                 nursery.start_soon(link.track, store)
                 nursery.start_soon(send_reports, broker.host, broker.controller)
-                nursery.start_soon(self._follow_controller)
+                nursery.start_soon(self._follow_controller, store, broker_epoch)
                 nursery.start_soon(broker.groups.run_mirror, store)
                 await store.wait_lost()
                 raise SessionLostError(f"The session with {store_name(settings)} ended.")
@@ -143,21 +122,26 @@ class Membership:
     async def _register(self, store: Store) -> int:
         settings, folder = self._settings, self._folder
         folder.check_cluster(await registration.read_cluster_id(store), store_name(settings))
+        await self._witness.check(store)
         cluster_id = await registration.found_cluster(store)
+        if folder.is_new:
+            is_known = await registration.has_registered(store, settings.node_id)
+            await trio.to_thread.run_sync(folder.join, cluster_id, self._location.note, is_known)
         self._broker.cluster_id = self._broker.controller.link.cluster_id = cluster_id
         if settings.sasl_scram_initial_users and not self.joined.is_set():
             from ottla.broker.security.first_users import create_first_users, parse_users
 
             await create_first_users(store, parse_users(settings.sasl_scram_initial_users))
         own = BrokerInfo(settings.node_id, -1, self._endpoints, settings.broker_rack)
+        previous_exit = self._witness.previous_exit
         broker_epoch = await registration.register(
             store,
             znodes.Registration(
-                own, folder.previous_epoch, folder.previous_exit, settings.listener_protocols
+                own, folder.previous_epoch, previous_exit, settings.listener_protocols
             ),
             settings.zookeeper_session_timeout_ms / 1000 + _SESSION_END_SLACK_S,
         )
-        await trio.to_thread.run_sync(folder.mark_running, cluster_id, broker_epoch)
+        await trio.to_thread.run_sync(folder.mark_running, self._location.note, broker_epoch)
         return broker_epoch
 
     async def _stand_for_controller(self, store: Store, settings: ControllerSettings) -> None:
@@ -171,20 +155,32 @@ class Membership:
                 logger.error("%s There is no controller until it is repaired.", error)
             await trio.sleep(_PATIENCE_S)
 
-    async def _follow_controller(self) -> None:
+    async def _follow_controller(self, store: Store, broker_epoch: int) -> None:
         broker = self._broker
         while True:
             request = FollowFeed(broker.node_id, broker.metadata.position)
-            for update in await broker.controller.link.follow(request):
+            updates = await broker.controller.link.follow(request)
+            await self._witness.record(store, updates, broker_epoch)
+            for update in updates:
                 broker.apply(update)
             if broker.replicas.is_current:
                 self.joined.set()
+
+    async def _record_producer_ids(self, ids: range) -> None:
+        try:
+            if (store := self._broker.store) and self._broker.replicas.is_current:
+                return await self._witness.record_producer_ids(store, ids)
+        except OutdatedStoreError:
+            self._session.cancel()  # The next session ends the broker, and says why.
+        except StoreError:
+            pass
+        raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
 
     async def _renew_lease(self, store: Store) -> None:
         while True:
             asked_at = trio.current_time()
             with contextlib.suppress(StoreUnavailableError):
-                await store.get(znodes.CLUSTER_ID)
+                await self._witness.read_mark(store)
                 self._broker.host.lease_end = asked_at + store.timeout_s * _LEASE_SHARE
             await trio.sleep(store.timeout_s * _LEASE_SHARE / 4)
 

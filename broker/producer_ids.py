@@ -1,5 +1,7 @@
 """Hands out producer ids, from blocks that the controller stored before any was used."""
 
+from collections.abc import Awaitable, Callable
+
 import trio
 
 from ottla.broker.controller_client import ControllerClient
@@ -18,6 +20,8 @@ class ProducerIds:
         self._controller = controller
         self._unused = range(0)
         self._lock = trio.Lock()
+        self.before_use: Callable[[range], Awaitable[None]] | None = None
+        """Is told of each block, and may raise KafkaError."""
 
     async def take(self) -> int:
         await self.refill()
@@ -34,4 +38,7 @@ class ProducerIds:
         async with self._lock:
             if not self._unused:
                 first = (await self._controller.call(self._request)).first_producer_id
-                self._unused = range(first, first + _BLOCK_SIZE)
+                block = range(first, first + _BLOCK_SIZE)
+                if self.before_use:
+                    await self.before_use(block)
+                self._unused = block

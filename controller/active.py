@@ -179,6 +179,7 @@ class ActiveController:
 
     async def _take_over(self) -> None:
         store, admin_nodes = self._store, self._admin_nodes
+        await admin_nodes.tombstones.load()
         for reader in (self._read_controller_node, admin_nodes.read_deletions):
             await reader(self._again(reader))
         await self._configs.skip_notices(self._again(self._configs.read_notices))
@@ -195,6 +196,7 @@ class ActiveController:
                 topics=tuple(await loading.load_topics(self._term, names, registrations)),
                 configs=tuple(await loading.read_all_configs(store, names)),
                 acls=tuple(await self._acls.load(acl_watches)),
+                tombstones=admin_nodes.tombstones.topic_ids,
             )
         )
         await self._account_for(registrations)
@@ -215,7 +217,8 @@ class ActiveController:
         for node_id, (broker, previous_epoch, previous_exit, _) in registrations.items():
             if broker.epoch != epochs.get(node_id):
                 is_continuous = previous_epoch == epochs.get(node_id)
-                returned[node_id] = previous_exit if is_continuous else znodes.Exit.UNKNOWN
+                is_believed = is_continuous or previous_exit is znodes.Exit.INCOMPLETE
+                returned[node_id] = previous_exit if is_believed else znodes.Exit.UNKNOWN
                 epochs[node_id] = broker.epoch
         if not returned and registrations.keys() == known.keys():
             return

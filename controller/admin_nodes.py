@@ -9,6 +9,7 @@ from ottla.controller.ledger import Ledger
 from ottla.controller.metadata import TOPIC_CONFIGS
 from ottla.controller.reassignment import target_of
 from ottla.controller.store.interface import MAX_MULTI_BYTES, Create, Delete, Node, Set, Watch
+from ottla.controller.tombstones import Tombstones
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ class AdminNodes:
         self._ledger = ledger
         self._term = ledger.term
         self._store = ledger.term.store
+        self.tombstones = Tombstones(ledger.term.store)
         self._moves: tuple[Node, list[commands.Move]] | None = None
         """The reassignment node that has been acted on, and its moves that are under way."""
 
@@ -102,13 +104,26 @@ class AdminNodes:
             logger.warning("Ignoring %s: %s", path, error.message)
 
     async def _finish_deletion(self, name: str) -> None:
+        change = self._ledger.new_change()
+        if topic_id := await self._id_of(name):
+            change.operations += self.tombstones.add(topic_id)
+            change.tombstones.append(topic_id)
         if name in self._ledger.metadata.topics:
-            change = self._ledger.new_change()
             change.deleted_topics.append(name)
-            await self._ledger.commit(change)
+        await self._ledger.commit(change)
         await self._term.delete_tree(znodes.topic_path(name))
         await self._term.delete_tree(znodes.config_path(TOPIC_CONFIGS, name))
         await self._term.delete_tree(f"{znodes.DELETE_TOPICS}/{name}")
+
+    async def _id_of(self, name: str) -> bytes | None:
+        """A new controller finishes deletions before it has read the topics."""
+        if topic := self._ledger.metadata.topics.get(name):
+            return topic.topic_id
+        node = await self._store.get(znodes.topic_path(name))
+        try:
+            return znodes.decode_assignment(name, node).topic_id if node else None
+        except znodes.BadZnodeError:
+            return None
 
 
 def _revision(node: Node) -> tuple[int, int]:

@@ -24,6 +24,7 @@ class Change:
         self.operations: list[Operation] = []
         self.brokers: tuple[BrokerInfo, ...] | None = None
         self.deleted_topics: list[str] = []
+        self.tombstones: list[bytes] = []
         self.configs: list[ConfigChange] = []
         self.acls: list[AclChange] = []
         self.refusals: list[Refusal] = []
@@ -81,6 +82,7 @@ class Change:
             deleted_topics=tuple(self.deleted_topics),
             configs=tuple(self.configs),
             acls=tuple(self.acls),
+            tombstones=tuple(self.tombstones),
         )
 
     def _partitions(self, topic: Topic) -> dict[int, PartitionState]:

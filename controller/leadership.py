@@ -3,6 +3,7 @@
 The rule that they keep: every replica in `isr` or `eligible` has every committed record.
 """
 
+import enum
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
@@ -17,6 +18,16 @@ class Policy(NamedTuple):
     min_insync_replicas: int = 1
     allows_unclean_election: bool = False
     syncs_every_write: bool = False
+
+
+class Loss(enum.IntEnum):
+    """What a replica whose folder is gone reports in place of its end offset."""
+
+    CERTAIN = -1
+    POSSIBLE = -2
+    """The whole data folder is new, so nothing says whether this log ever had a record."""
+    ACCEPTED = -3
+    """By the operator. If no replica has records, this one starts again far ahead."""
 
 
 def initial_state(replicas: tuple[int, ...], live: Container[int]) -> PartitionState:
@@ -45,8 +56,11 @@ def after_broker_changes(
     new = with_isr(state, isr, policy)
     doubted = {node_id for node_id, exit_ in returned.items() if exit_ is not Exit.CLEAN}
     if doubted:
-        lost = {node_id for node_id in doubted if returned[node_id] is Exit.UNKNOWN}
-        if policy.syncs_every_write:
+        lost = {node_id for node_id in doubted if returned[node_id] is not Exit.KILLED}
+        if len(state.replicas) == 1:
+            # With nobody to compare it to, only a missing folder is worth waiting for a report.
+            lost = {node_id for node_id in lost if returned[node_id] is Exit.INCOMPLETE}
+        elif policy.syncs_every_write:
             # A power cut has cost it nothing, and an empty disk shows in its report.
             lost.clear()
         last_known = among(state.replicas, new.last_known + among(new.eligible, doubted))
@@ -67,7 +81,11 @@ def with_leader(state: PartitionState, leader: int, policy: Policy) -> Partition
     elif leader != NO_LEADER and leader not in state.isr:
         # This log is the truth from now on, whatever the others hold.
         state = state._replace(isr=(leader,), eligible=(), last_known=())
-    return state._replace(leader=leader, leader_epoch=state.leader_epoch + 1)
+    return state._replace(
+        leader=leader,
+        leader_epoch=state.leader_epoch + 1,
+        awaits_all=state.awaits_all and leader == NO_LEADER,
+    )
 
 
 def after_recovery(
@@ -83,10 +101,19 @@ def after_recovery(
     """
     if state.leader != NO_LEADER or state.eligible:
         return state
-    needed = among(state.replicas, live) + (state.last_known or state.replicas)
-    if without(needed, log_ends):
+    awaited = state.replicas if state.awaits_all else state.last_known or state.replicas
+    if without(among(state.replicas, live) + awaited, log_ends):
         return state
-    heard = among(state.replicas, log_ends)
+    losses = {n: log_ends[n][1] for n in among(state.replicas, log_ends) if log_ends[n][1] < 0}
+    heard = without(among(state.replicas, log_ends), losses)
+    if losses and not among(heard, state.last_known):
+        if without(state.replicas, log_ends):
+            return state
+        has_records = any(log_ends[n][1] for n in heard)
+        if not has_records and (not heard or set(losses.values()) != {Loss.POSSIBLE}):
+            # To start again at offset 0 would use offsets twice.
+            accepted = [n for n, loss in losses.items() if loss == Loss.ACCEPTED]
+            return with_leader(state, accepted[0], policy) if accepted else state
     # A log whose records were all deleted has no epoch, but all before its end was committed.
     deleted_offset = max((log_ends[n][1] for n in heard if log_ends[n][0] < 0), default=0)
     fit = tuple(n for n in heard if log_ends[n][1] >= deleted_offset)
@@ -94,7 +121,7 @@ def after_recovery(
     if end_offset:
         # A later epoch proves nothing: a leader can commit older records and write none itself.
         fit = tuple(n for n in fit if log_ends[n][0] == epoch)
-    elif policy.syncs_every_write and heard != state.replicas:
+    elif policy.syncs_every_write and without(state.replicas, log_ends):
         return state
     return with_leader(state, max(fit, key=log_ends.__getitem__), policy)
 
@@ -121,7 +148,9 @@ def _successor(state: PartitionState, live: Container[int], policy: Policy) -> i
     candidates = among(state.replicas, live)
     choices = among(candidates, state.isr) or among(candidates, state.eligible)
     if not choices and (policy.allows_unclean_election or len(state.replicas) == 1):
-        choices = among(candidates, state.last_known) or candidates
+        choices = among(candidates, state.last_known)
+    if not choices and policy.allows_unclean_election:
+        choices = candidates
     return choices[0] if choices else NO_LEADER
 
 

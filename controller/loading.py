@@ -5,7 +5,7 @@ from collections.abc import Collection, Container
 
 from ottla.controller import znodes
 from ottla.controller.group_configs import GROUP_CONFIGS
-from ottla.controller.leadership import initial_state
+from ottla.controller.leadership import initial_state, without
 from ottla.controller.metadata import (
     BROKER_CONFIGS,
     TOPIC_CONFIGS,
@@ -22,7 +22,7 @@ from ottla.controller.term import Term
 logger = logging.getLogger(__name__)
 
 # In place of unreadable settings: the defaults could delete what those were meant to keep.
-_KEEP_ALL = {
+KEEP_ALL = {
     TOPIC_CONFIGS: {"retention.ms": "-1", "retention.bytes": "-1"},
     BROKER_CONFIGS: {"log.retention.ms": "-1", "log.retention.bytes": "-1"},
 }
@@ -63,7 +63,7 @@ async def read_all_configs(store: Store, topic_names: Collection[str]) -> list[C
     entities += await _quota_entities(store)
     found = {(each.entity_type, each.name): each for each in await read_configs(store, entities)}
     return [
-        found.get(key) or ConfigChange(*key, dict(_KEEP_ALL.get(key[0], {}))) for key in entities
+        found.get(key) or ConfigChange(*key, dict(KEEP_ALL.get(key[0], {}))) for key in entities
     ]
 
 
@@ -115,16 +115,8 @@ async def _completed(
     stored: list[Node | None],
     live: Container[int],
 ) -> TopicChange:
-    states: dict[int, PartitionState] = {}
-    missing = []
-    for index, (replicas, node) in enumerate(zip(assignment.replicas, stored, strict=True)):
-        if node is None:
-            states[index] = initial_state(replicas, live)
-            missing.append(index)
-        else:
-            states[index] = znodes.decode_state(name, index, node, replicas)._replace(
-                adding=assignment.adding.get(index, ()), removing=assignment.removing.get(index, ())
-            )
+    states = {n: state_in(name, n, assignment, node, live) for n, node in enumerate(stored)}
+    missing = [index for index, node in enumerate(stored) if node is None]
     operations: list[Operation] = [
         Create(znodes.state_path(name, index), znodes.encode_state(states[index], term.epoch))
         for index in missing
@@ -137,3 +129,21 @@ async def _completed(
         await term.ensure_paths([znodes.partition_path(name, index) for index in missing])
     await term.write(operations)
     return TopicChange(name, topic_id, states)
+
+
+def state_in(
+    name: str, index: int, assignment: znodes.Assignment, node: Node | None, live: Container[int]
+) -> PartitionState:
+    replicas = assignment.replicas[index]
+    if node is None:
+        return initial_state(replicas, live)
+    state = znodes.decode_state(name, index, node, replicas)
+    # No controller stores this, and the other replicas might start the partition again empty.
+    if strangers := without(state.isr + state.eligible + state.last_known, replicas):
+        raise znodes.BadZnodeError(
+            f"{znodes.topic_path(name)} in the metadata store leaves out broker {strangers[0]}, "
+            f"which has the records of partition {index}. Correct it, or run `ottla repair`."
+        )
+    return state._replace(
+        adding=assignment.adding.get(index, ()), removing=assignment.removing.get(index, ())
+    )

@@ -20,6 +20,8 @@ TOPIC_CONFIGS = "topics"
 BROKER_CONFIGS = "brokers"
 DEFAULT_ENTITY = "<default>"
 
+TOMBSTONES_KEPT = 10_000
+
 
 def new_id() -> bytes:
     """A random topic or cluster id whose text cannot be taken for a command-line flag."""
@@ -72,6 +74,10 @@ class PartitionState(NamedTuple):
     adding: tuple[int, ...] = ()
     removing: tuple[int, ...] = ()
     """During a reassignment, `replicas` holds both the old ones and the new."""
+    moved_off: tuple[int, ...] = ()
+    """Were replicas until a reassignment dropped them, which is their leave to delete the log."""
+    awaits_all: bool = False
+    """Rebuilt by `ottla repair`, perhaps from an outdated view, so every replica must be heard."""
 
     @property
     def is_moving(self) -> bool:
@@ -130,6 +136,8 @@ class MetadataUpdate(NamedTuple):
     deleted_topics: tuple[str, ...] = ()
     configs: tuple[ConfigChange, ...] = ()
     acls: tuple[AclChange, ...] = ()
+    tombstones: tuple[bytes, ...] = ()
+    """The ids of deleted topics, oldest first. Nothing else lets a broker delete a topic's logs."""
 
 
 class ClusterMetadata:
@@ -142,6 +150,7 @@ class ClusterMetadata:
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[bytes, Topic] = {}
         self.acls: dict[Pattern, tuple[Entry, ...]] = {}
+        self.tombstones: dict[bytes, None] = {}
         self._configs: dict[tuple[str, str], dict[str, str]] = {}
 
     def config(self, entity_type: str, name: str) -> Mapping[str, str]:
@@ -168,11 +177,15 @@ class ClusterMetadata:
             removed = [topic for topic in self.topics.values() if topic.topic_id not in kept]
             self._configs.clear()
             self.acls.clear()
+            self.tombstones.clear()
         else:
             removed = [self.topics[name] for name in update.deleted_topics if name in self.topics]
         for topic in removed:
             del self.topics[topic.name], self.topics_by_id[topic.topic_id]
             self._configs.pop((TOPIC_CONFIGS, topic.name), None)
+        self.tombstones |= dict.fromkeys(update.tombstones)
+        while len(self.tombstones) > TOMBSTONES_KEPT:
+            del self.tombstones[next(iter(self.tombstones))]
         for change in update.topics:
             self._apply_topic(change)
         for entity_type, name, config in update.configs:
@@ -201,6 +214,7 @@ class ClusterMetadata:
                 ConfigChange(*entity, config) for entity, config in self._configs.items()
             ),
             acls=tuple(AclChange(*each) for each in self.acls.items()),
+            tombstones=tuple(self.tombstones),
         )
 
     def _apply_topic(self, change: TopicChange) -> None:

@@ -62,7 +62,11 @@ def widened(
 
 def _reduced_to(state: PartitionState, replicas: tuple[int, ...], policy: Policy) -> PartitionState:
     reduced = state._replace(
-        replicas=replicas, adding=(), removing=(), last_known=among(state.last_known, replicas)
+        replicas=replicas,
+        adding=(),
+        removing=(),
+        last_known=among(state.last_known, replicas),
+        moved_off=tuple(sorted({*state.moved_off, *state.replicas}.difference(replicas))),
     )
     reduced = with_isr(reduced, among(state.isr, replicas), policy)
     if reduced.isr and state.leader not in reduced.isr:

@@ -38,6 +38,11 @@ async def found_cluster(store: Store) -> str:
     return cluster_id
 
 
+async def has_registered(store: Store, node_id: int) -> bool:
+    """Whether a controller has ever known that broker."""
+    return node_id in znodes.decode_broker_epochs(await store.get(znodes.BROKER_EPOCHS))
+
+
 async def register(store: Store, registration: znodes.Registration, patience_s: float) -> int:
     """Returns the broker's epoch. A crashed predecessor's node lingers until its session ends."""
     node_id = registration.broker.node_id

@@ -11,6 +11,7 @@ from ottla.controller.metadata import (
     BrokerInfo,
     Endpoint,
     PartitionState,
+    Position,
     format_id,
     parse_id,
 )
@@ -29,6 +30,11 @@ PREFERRED_ELECTION = "/admin/preferred_replica_election"
 PRODUCER_ID_BLOCK = "/latest_producer_id_block"
 BROKER_EPOCHS = "/ottla/broker_epochs"
 """Not Kafka's: each broker's latest registration that the partitions' states account for."""
+TOMBSTONES = "/ottla/deleted_topics"
+MARKS = "/ottla/marks"
+"""For each broker, a count that it raises here and in its folder before it acts on any news."""
+REPAIRED = "/ottla/repaired"
+"""The position of the newest view of the cluster that `ottla repair` has put back."""
 
 PERMANENT_PATHS = (
     BROKER_IDS,
@@ -37,6 +43,8 @@ PERMANENT_PATHS = (
     DELETE_TOPICS,
     PRODUCER_ID_BLOCK,
     BROKER_EPOCHS,
+    TOMBSTONES,
+    MARKS,
     "/cluster",
     "/config/brokers",
     "/config/clients",
@@ -75,6 +83,8 @@ class Exit(enum.StrEnum):
     KILLED = "killed"
     """The process died, but the machine kept running, and so kept what was not synced."""
     UNKNOWN = "unknown"
+    INCOMPLETE = "incomplete"
+    """However it ended, the folder of some partition is gone."""
 
 
 class Registration(NamedTuple):
@@ -187,14 +197,19 @@ def decode_admin_request(path: str, node: Node) -> list[tuple[str, int, tuple[in
 
 
 def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
-    extras = {"eligible": state.eligible, "last_known": state.last_known}
+    extras = {
+        "eligible": state.eligible,
+        "last_known": state.last_known,
+        "moved_off": state.moved_off,
+        "awaits_all": state.awaits_all,
+    }
     return encode(
         version=1,
         leader=state.leader,
         leader_epoch=state.leader_epoch,
         controller_epoch=controller_epoch,
         isr=state.isr,
-        **{name: replicas for name, replicas in extras.items() if replicas},
+        **{name: value for name, value in extras.items() if value},
     )
 
 
@@ -208,6 +223,8 @@ def decode_state(name: str, index: int, node: Node, replicas: tuple[int, ...]) -
             node.version,
             _ids(fields.get("eligible", ())),
             _ids(fields.get("last_known", ())),
+            moved_off=_ids(fields.get("moved_off", ())),
+            awaits_all=bool(fields.get("awaits_all")),
         )
 
 
@@ -276,6 +293,30 @@ def decode_broker_epochs(node: Node | None) -> dict[int, int]:
         return {}
     with decoding(BROKER_EPOCHS, node, newest=1) as fields:
         return {int(node_id): int(epoch) for node_id, epoch in fields["epochs"].items()}
+
+
+def mark_path(node_id: int) -> str:
+    return f"{MARKS}/{node_id}"
+
+
+def encode_mark(mark: int) -> bytes:
+    return encode(version=1, mark=mark)
+
+
+def decode_mark(node_id: int, node: Node | None) -> int:
+    if node is None:
+        return 0
+    with decoding(mark_path(node_id), node, newest=1) as fields:
+        return int(fields["mark"])
+
+
+def encode_repaired(position: Position) -> bytes:
+    return encode(version=1, position=position)
+
+
+def decode_repaired(node: Node) -> Position:
+    with decoding(REPAIRED, node, newest=1) as fields:
+        return Position(*_ids(fields["position"]))
 
 
 def _ids(values: Sequence[int]) -> tuple[int, ...]:

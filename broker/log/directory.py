@@ -1,35 +1,36 @@
-"""All of a broker's logs: finding them at start-up, and putting away those that are deleted."""
+"""All of a broker's logs: finding them at start-up, and putting away those that have to go."""
 
 import contextlib
 import heapq
 import logging
 import os
-import re
 import resource
 import shutil
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import trio
 
-from ottla.broker.log import checkpoint, identity
+from ottla.broker.log import checkpoint, folder_names, identity
 from ottla.broker.log.durability import Durability
 from ottla.broker.log.files import DamagedLogError, Folder, OpenFiles
+from ottla.broker.log.folder_names import DELETED, STRAY, partition_folders, put_away
+from ottla.broker.log.identity import PartitionName as PartitionName
 from ottla.broker.log.log import Log
+from ottla.broker.log.ownership import Owner, owner_of
 from ottla.broker.log.recovery import recover
+from ottla.broker.log.roster import Roster
 from ottla.broker.log.segment import Segment
 from ottla.broker.settings import TopicSettings
+from ottla.controller.leadership import Loss
 
 logger = logging.getLogger(__name__)
 
-_PARTITION_FOLDER = re.compile(r"([a-zA-Z0-9._-]+)-(0|[1-9][0-9]*)")
-_DELETED_SUFFIX = "-delete"
-_DELETED_FOLDER = re.compile(rf".+\.[0-9a-f]{{32}}{_DELETED_SUFFIX}")
 _MAX_OPEN_FILES = 8192
 
-PartitionName = tuple[str, int]
 LogEnd = tuple[PartitionName, bytes, int]
 """A partition, its topic's id and its end offset."""
 
@@ -37,11 +38,6 @@ LogEnd = tuple[PartitionName, bytes, int]
 def fingerprint_of(ends: Iterable[LogEnd]) -> str:
     """Changes if any log that has had records goes missing, or ends elsewhere."""
     return f"{zlib.crc32(repr(sorted(end for end in ends if end[2])).encode()):08x}"
-
-
-def partition_folders(path: Path) -> list[Path]:
-    entries = [entry for entry in os.scandir(path) if _PARTITION_FOLDER.fullmatch(entry.name)]
-    return sorted(Path(entry.path) for entry in entries if entry.is_dir())
 
 
 class LogDirectory:
@@ -52,6 +48,9 @@ class LogDirectory:
             handle_limit = 2 * _MAX_OPEN_FILES
         self._open_files = OpenFiles(max(8, min(_MAX_OPEN_FILES, handle_limit // 2)))
         self.logs: dict[PartitionName, tuple[Log, Durability]] = {}
+        self.roster = Roster(path)
+        self._folded_names: dict[str, PartitionName | None] = {}
+        """The logs' folders, as a disk that ignores case sees them."""
         self._trash: list[tuple[float, Path]] = []
         """A heap, by when each path may be removed."""
 
@@ -65,45 +64,68 @@ class LogDirectory:
 
     def load(self, settings: TopicSettings) -> None:
         """Recovers every partition that is on disk. Blocks."""
-        for entry in list(os.scandir(self.path)):
-            path = Path(entry.path)
-            if _DELETED_FOLDER.fullmatch(entry.name):
-                self.throw_away(path, 0)
-            elif entry.is_dir() and (match := _PARTITION_FOLDER.fullmatch(entry.name)):
-                topic_id = _topic_id_of(path)
-                if topic_id is not None:
-                    log, stored = recover(Folder(path, self._open_files), topic_id, settings)
-                    self.logs[match[1], int(match[2])] = log, Durability(log, stored)
+        for path in folder_names.folders_put_away(self.path, DELETED):
+            self.throw_away(path, 0)
+        owners = self._owners()
+        for path, owner in owners.items():
+            log, stored = recover(Folder(path, self._open_files), owner.topic_id, settings)
+            self._add(owner.name, log, Durability(log, stored))
+        present = [log for log, _ in self if log.is_on_disk]
+        for log in present:
+            log.on_created()
+        self.roster.find_losses({owners[log.folder.path].key for log in present})
+        self.roster.sync()
+        for owner in owners.values():
+            if owner.stored != (owner.topic_id, owner.name):
+                _rewrite_identity(self.logs[owner.name][0], owner)
 
     def open(
         self, name: PartitionName, topic_id: bytes, settings: TopicSettings, start_offset: int = 0
     ) -> tuple[Log, Durability]:
-        """The partition's log. That of an earlier topic of the same name is deleted."""
+        """The partition's log. That of another topic of the same name is set aside."""
         if name in self.logs and self.logs[name][0].topic_id != topic_id:
-            self.delete(name)
+            self.set_aside(name, "another topic has its name")
         if name not in self.logs:
-            folder = Folder(self.path / f"{name[0]}-{name[1]}", self._open_files)
+            folder_name = folder_names.plain_name(name)
+            if folder_name.lower() in self._folded_names:
+                folder_name = folder_names.distinct_name(name, topic_id)
+            folder = Folder(self.path / folder_name, self._open_files)
             log = Log(folder, topic_id, settings, checkpoint.blank_checkpoint(start_offset))
-            self.logs[name] = log, Durability(log, None)
+            self._add(name, log, Durability(log, None))
         return self.logs[name]
 
     def delete(self, name: PartitionName) -> None:
-        log, durability = self.logs.pop(name)
-        durability.is_closed = True
+        """The roster goes on expecting a folder, until it is told to forget the partition."""
+        log = self._close(name)
         folder = log.folder
-        path, folder.path = folder.path, _renamed(folder.path, _DELETED_SUFFIX)
+        path, folder.path = folder.path, put_away(folder.path, DELETED)
         try:
             path.rename(folder.path)
             self.throw_away(folder.path, log.settings.file_delete_delay_ms)
         except FileNotFoundError:
             pass
         except OSError:
-            # A full disk may have no room for the longer name. In this order a crash leaves a
-            # folder that the next start sets aside.
-            _remove([path / checkpoint.FILE_NAME, path / identity.FILE_NAME, path])
-        for segment in log.segments:
-            for file in segment.files:
-                file.close()
+            # A full disk may have no room for the longer name.
+            _remove([path / checkpoint.FILE_NAME, path])
+
+    def set_aside(self, name: PartitionName, reason: str) -> None:
+        """For a log that cannot be served, but that nobody is known to have deleted."""
+        log = self._close(name)
+        path = log.folder.path
+        if not path.exists():
+            return
+        try:
+            self.roster.note_loss((log.topic_id, name[1]), Loss.CERTAIN)
+            log.folder.path = path.rename(put_away(path, STRAY))
+        except OSError as error:
+            self._folded_names[path.name.lower()] = None
+            logger.error("Could not set %s aside, although %s: %s.", path, reason, error.strerror)
+            return
+        logger.error(
+            "Set %s aside as %s, since %s. To serve it again, stop the broker and run "
+            "`ottla repair`. If it is not needed, delete it.",
+            *(path, log.folder.path.name, reason),
+        )
 
     def discard(self, segment: Segment, delay_ms: int) -> None:
         for file in segment.files:
@@ -134,25 +156,59 @@ class LogDirectory:
     def throw_away(self, path: Path, delay_ms: int) -> None:
         heapq.heappush(self._trash, (time.monotonic() + delay_ms / 1000, path))
 
+    def _owners(self) -> dict[Path, Owner]:
+        owners: dict[Path, Owner] = {}
+        paths: dict[PartitionName, Path] = {}
+        for path in partition_folders(self.path):
+            if (owner := owner_of(path, self.roster)) is None:
+                _set_aside_half_made(path)
+            elif paths.setdefault(owner.name, path) != path:
+                raise DamagedLogError(
+                    f"{paths[owner.name]} and {path} both hold a log of "
+                    f"{folder_names.plain_name(owner.name)}. Move one of them away."
+                )
+            else:
+                owners[path] = owner
+        return owners
 
-def _renamed(path: Path, suffix: str) -> Path:
-    # A topic's name can be nearly as long as a file name may be.
-    return path.with_name(f"{path.name[:200]}.{os.urandom(16).hex()}{suffix}")
+    def _add(self, name: PartitionName, log: Log, durability: Durability) -> None:
+        log.identity = identity.encode_identity(log.topic_id, name)
+        log.on_created = partial(self.roster.enlist, (log.topic_id, name[1]), log.folder.path)
+        self.logs[name] = log, durability
+        self._folded_names[log.folder.path.name.lower()] = name
+
+    def _close(self, name: PartitionName) -> Log:
+        log, durability = self.logs.pop(name)
+        durability.is_closed = True
+        folded_name = log.folder.path.name.lower()
+        if self._folded_names.get(folded_name) == name:
+            del self._folded_names[folded_name]
+        for segment in log.segments:
+            for file in segment.files:
+                file.close()
+        return log
 
 
-def _topic_id_of(path: Path) -> bytes | None:
-    """None for a folder that a crash caught while it was being made, which is set aside."""
-    file = path / identity.FILE_NAME
-    topic_id = identity.decode_identity(file.read_bytes()) if file.exists() else None
-    if topic_id is None:
-        if (path / checkpoint.FILE_NAME).exists():
-            raise DamagedLogError(
-                f"{file} is missing or damaged, so the folder's topic is unknown. "
-                "Restore the file, or move the folder away."
-            )
-        aside = path.rename(_renamed(path, "-stray"))
-        logger.warning("%s names no topic, so it was moved to %s.", path, aside.name)
-    return topic_id
+def _set_aside_half_made(path: Path) -> None:
+    """A crash can catch a folder while it is being made, but not one that has a checkpoint."""
+    if (path / checkpoint.FILE_NAME).exists():
+        raise DamagedLogError(
+            f"{path / identity.FILE_NAME} is missing or damaged, so the folder's topic is "
+            "unknown. Restore the file, or run `ottla repair`."
+        )
+    aside = path.rename(put_away(path, STRAY))
+    logger.warning("%s names no topic, so it was moved to %s.", path, aside.name)
+
+
+def _rewrite_identity(log: Log, owner: Owner) -> None:
+    """It needs no sync of its own: if it is torn, the roster brings it back again."""
+    file = log.identity_file
+    if owner.is_file_damaged:
+        logger.warning("%s was missing or damaged, and has been written again.", file.path)
+    if log.is_on_disk:
+        file.create()
+        file.write(0, log.identity)
+        file.close()
 
 
 def _remove(paths: list[Path]) -> None:

@@ -1,6 +1,7 @@
 """A partition's log: appending, reading, and letting go of old segments."""
 
 import random
+from collections.abc import Callable
 
 from ottla.broker.log import identity
 from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
@@ -40,6 +41,9 @@ class Log:
         self.topic_id = topic_id
         self.settings = settings
         self.identity_file = LogFile(folder, identity.FILE_NAME)
+        self.identity = b""
+        """That file's content. The log's directory sets it, and `on_created`."""
+        self.on_created: Callable[[], None] = lambda: None
         self.is_on_disk = False
         self.is_configured = False
         """Until the controller has spoken, `settings` are defaults, and must delete nothing."""
@@ -242,9 +246,10 @@ class Log:
     def create(self) -> None:
         self.folder.path.mkdir(exist_ok=True)
         self.identity_file.create()
-        self.identity_file.write(0, identity.encode_identity(self.topic_id))
+        self.identity_file.write(0, self.identity)
         self.identity_file.close()
         self.segments[-1].create()
+        self.on_created()
         self.is_on_disk = True
 
 

@@ -1,7 +1,9 @@
 """One thing that is wrong, and what would be done about it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
+
+_MOST_NAMES = 20
 
 
 class Finding(NamedTuple):
@@ -13,3 +15,8 @@ class Finding(NamedTuple):
     async def fix(self) -> None:
         if (pending := self.action()) is not None:
             await pending
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0)

@@ -60,7 +60,11 @@ async def _report_ends(
 ) -> None:
     ends = tuple(
         commands.LogEnd(
-            p.log.topic_id, p.index, p.leader_epoch, last_record_epoch(p), p.log.end_offset
+            p.log.topic_id,
+            p.index,
+            p.leader_epoch,
+            last_record_epoch(p),
+            host.logs.roster.losses.get((p.log.topic_id, p.index), p.log.end_offset),
         )
         for p in partitions
         if p.state.leader == NO_LEADER

@@ -3,13 +3,24 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from ottla._disk import sync
 from ottla.controller.store.interface import StoreError, StoreUnavailableError
+from ottla.controller.store.liveness import read_pulse
+from ottla.controller.store.sqlite_rows import (
+    COLUMNS,
+    ROOT,
+    DamagedRowError,
+    Row,
+    check_sum,
+    checked,
+    share_of,
+)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"otla")
 
 _SCHEMA = f"""
@@ -26,14 +37,15 @@ CREATE TABLE nodes (
     modified_zxid INTEGER NOT NULL,
     owner INTEGER NOT NULL,
     next_sequence INTEGER NOT NULL,
-    data BLOB NOT NULL
+    data BLOB NOT NULL,
+    checksum INTEGER NOT NULL
 );
 CREATE INDEX children ON nodes (parent);
 CREATE INDEX ephemerals ON nodes (owner) WHERE owner != 0;
 CREATE TABLE sessions (id INTEGER PRIMARY KEY, timeout_ms INTEGER NOT NULL);
-CREATE TABLE changes (zxid INTEGER PRIMARY KEY, events TEXT NOT NULL);
-INSERT INTO nodes VALUES ('/', NULL, 0, 0, 0, 0, 0, x'');
-INSERT INTO changes VALUES (0, '');
+CREATE TABLE changes (zxid INTEGER PRIMARY KEY, events TEXT NOT NULL, digest INTEGER NOT NULL);
+INSERT INTO nodes VALUES ('/', NULL, 0, 0, 0, 0, 0, x'', {ROOT.checksum()});
+INSERT INTO changes VALUES (0, '', {share_of(ROOT.checksum())});
 COMMIT;
 PRAGMA journal_mode = WAL;
 """
@@ -46,13 +58,25 @@ SELECT 1 FROM nodes WHERE typeof(path) != 'text' OR typeof(data) != 'blob'
     OR typeof(next_sequence) != 'integer'
 """
 
-_RESTORE = "Restore it from a backup, or use another data folder."
+_REMEDY = "Stop every broker that uses it, and run `ottla repair` for each."
+_MIGRATION_WAIT_MS = 60_000
+
+
+class DamagedStoreError(StoreError):
+    pass
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
     if not path.exists():
-        _create(path)
-    return _connect(path, "mode=rw")
+        create(path)
+    connection = _verified(path, _connect(path, "mode=rw"))
+    try:
+        if format_version(connection) < FORMAT_VERSION:
+            _add_checksums(path, connection)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
@@ -61,8 +85,16 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
             f"There is no metadata store at {path}. "
             "Pass the --data-dir that holds metadata.db, or --zookeeper if the broker uses one."
         )
+    return _verified(path, connect_unchecked(path))
+
+
+def connect_unchecked(path: Path) -> sqlite3.Connection:
     # Even a read-only connection creates a write-ahead log where there is none.
     return _connect(path, "mode=ro" if _beside(path, "-wal").exists() else "immutable=1")
+
+
+def format_version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
 @contextmanager
@@ -79,7 +111,11 @@ def explaining_failures(path: Path) -> Iterator[None]:
 
 
 def _explain(path: Path, error: sqlite3.Error) -> StoreError:
-    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+    if isinstance(error, DamagedRowError | sqlite3.IntegrityError) or not hasattr(
+        error, "sqlite_errorcode"
+    ):
+        return _damaged(path, str(error))
+    match error.sqlite_errorcode & 0xFF:
         case sqlite3.SQLITE_NOTADB:
             return _foreign(path)
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_ERROR:
@@ -97,20 +133,21 @@ def _explain(path: Path, error: sqlite3.Error) -> StoreError:
 
 
 def _foreign(path: Path) -> StoreError:
-    return StoreError(f"{path} is not an ottla metadata store, or is damaged. {_RESTORE}")
+    return DamagedStoreError(f"{path} is not an ottla metadata store, or is damaged. {_REMEDY}")
 
 
 def _damaged(path: Path, detail: str) -> StoreError:
-    return StoreError(f"The metadata store {path} is damaged ({detail}). {_RESTORE}")
+    return DamagedStoreError(f"The metadata store {path} is damaged ({detail}). {_REMEDY}")
 
 
 def _beside(path: Path, suffix: str) -> Path:
     return path.with_name(path.name + suffix)
 
 
-def _create(path: Path) -> None:
+def create(path: Path, rows: Sequence[Row] = ()) -> None:
     """Builds the file under another name, so that nobody ever finds half a store."""
     sessions = _beside(path, "-sessions")
+    new_folders = [folder for folder in path.absolute().parents if not folder.exists()]
     sessions.mkdir(parents=True, exist_ok=True)
     turn = os.open(sessions, os.O_RDONLY)
     try:
@@ -124,33 +161,86 @@ def _create(path: Path) -> None:
         draft.touch(0o600)  # It will hold the keys by which passwords are checked.
         with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
             connection.executescript(_SCHEMA)
-        with draft.open("rb") as file:
-            os.fsync(file)
-        # SQLite syncs the folder, and so this name, when it first syncs its log.
+            if rows:
+                _fill(connection, rows)
+        _sync(draft)
         draft.rename(path)
+        for named in (path, *new_folders):
+            _sync(named.parent)
     finally:
         os.close(turn)
 
 
+def _sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        sync(handle)
+    finally:
+        os.close(handle)
+
+
+def _fill(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
+    """Replaces the nodes."""
+    checksums = [row.checksum() for row in rows]
+    connection.execute("SAVEPOINT fill")
+    connection.execute("DELETE FROM nodes")
+    connection.executemany(
+        "INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [(*row, checksum) for row, checksum in zip(rows, checksums, strict=True)],
+    )
+    connection.execute(
+        "INSERT INTO changes SELECT max(max(zxid), ?) + 1, '', ? FROM changes",
+        (max(row.modified_zxid for row in rows), sum(map(share_of, checksums))),
+    )
+    connection.execute("RELEASE fill")
+
+
+def _add_checksums(path: Path, connection: sqlite3.Connection) -> None:
+    """From version 1, in one transaction."""
+    execute = connection.execute
+    execute(f"PRAGMA busy_timeout = {_MIGRATION_WAIT_MS}")
+    execute("PRAGMA fullfsync = ON")
+    execute("BEGIN IMMEDIATE")
+    if format_version(connection) < FORMAT_VERSION:
+        sessions = execute("SELECT id FROM sessions").fetchall()
+        if any(read_pulse(path, session_id) is not None for (session_id,) in sessions):
+            raise StoreError(
+                f"A broker of an earlier release is using the metadata store {path}. "
+                "Stop every such broker before you start an upgraded one."
+            )
+        rows = list(map(Row._make, execute(f"SELECT {COLUMNS} FROM nodes")))
+        execute("ALTER TABLE nodes ADD COLUMN checksum INTEGER NOT NULL DEFAULT 0")
+        execute("ALTER TABLE changes ADD COLUMN digest INTEGER NOT NULL DEFAULT 0")
+        _fill(connection, rows)
+        execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    connection.commit()
+
+
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{options}"
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None)
+    return sqlite3.connect(uri, uri=True, isolation_level=None)
+
+
+def _verified(path: Path, connection: sqlite3.Connection) -> sqlite3.Connection:
     try:
-        _verify(path, connection)
+        connection.execute("BEGIN")
+        verify(path, connection)
+        connection.rollback()
     except BaseException:
         connection.close()
         raise
     return connection
 
 
-def _verify(path: Path, connection: sqlite3.Connection) -> None:
+def verify(path: Path, connection: sqlite3.Connection) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise _foreign(path)
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    version = format_version(connection)
     if version > FORMAT_VERSION:
         raise StoreError(
             f"The metadata store {path} has format version {version}, and this ottla reads "
-            f"up to version {FORMAT_VERSION}. Upgrade ottla."
+            f"up to version {FORMAT_VERSION}. Upgrade ottla. If no newer one has used the file, "
+            "it is damaged: move it away, and run `ottla repair`."
         )
     if version < 1:
         raise _damaged(path, "it has no format version")
@@ -159,3 +249,17 @@ def _verify(path: Path, connection: sqlite3.Connection) -> None:
         raise _damaged(path, verdict.splitlines()[-1])
     if connection.execute(_MISTYPED).fetchone():
         raise _damaged(path, "a node has a value of the wrong type")
+    if version > 1:
+        _check_tables(path, connection)
+        for fields in connection.execute(f"SELECT {COLUMNS}, checksum FROM nodes"):
+            checked(fields)
+        check_sum(connection)
+
+
+def _check_tables(path: Path, connection: sqlite3.Connection) -> None:
+    """Or a damaged name would show only when that table is first used."""
+    connection.execute("SELECT id, timeout_ms FROM sessions").fetchall()
+    latest = "SELECT (SELECT max(zxid) FROM changes) >= max(modified_zxid) FROM nodes"
+    connection.execute("SELECT events FROM changes LIMIT 0")
+    if not connection.execute(latest).fetchone()[0]:
+        raise _damaged(path, "its list of changes is behind its nodes")

@@ -29,6 +29,7 @@ class SqliteSession:
         with ExitStack() as resources:
             connection = open_for_writing(path)
             resources.callback(connection.close)
+            self._file = path.stat()
             self._tree = SqliteTree(connection)
             # A power cut ends every session anyway, so this commit needs no sync.
             with self._tree.writing(timeout_ms, durable=False):
@@ -61,6 +62,7 @@ class SqliteSession:
         return names
 
     def multi(self, operations: Sequence[Operation]) -> list[str]:
+        self._check_file()
         with self._tree.writing(self._timeout_ms):
             # Under the write lock, so no peer can expire this session between check and commit.
             self._catch_up()
@@ -70,6 +72,7 @@ class SqliteSession:
 
     def poll(self, elapsed_ms: float) -> None:
         """Fires the watches that others' writes concern, and expires dead and frozen peers."""
+        self._check_file()
         self._notice_commits()
         gone = [peer_id for peer_id, peer in self._peers.items() if not peer.is_alive(elapsed_ms)]
         if gone:
@@ -93,6 +96,22 @@ class SqliteSession:
         if watch is not None:
             self._watches.setdefault(event, set()).add(watch)
 
+    def _check_file(self) -> None:
+        """SQLite would go on with a file that has been replaced, or with half of each."""
+        known = self._file
+        try:
+            found = self._path.stat()
+        except FileNotFoundError:
+            raise self._replaced() from None
+        if found.st_ino != known.st_ino:
+            raise self._replaced()
+        if found.st_mtime_ns != known.st_mtime_ns:
+            self._tree.check_file()
+            self._file = found
+
+    def _replaced(self) -> SessionLostError:
+        return SessionLostError(f"The metadata store {self._path} was replaced while in use.")
+
     def _notice_commits(self) -> None:
         if self._tree.last_zxid() != self._seen_zxid:
             with self._tree.reading():
@@ -102,6 +121,8 @@ class SqliteSession:
         zxid = self._tree.last_zxid()
         if zxid == self._seen_zxid:
             return
+        if zxid < self._seen_zxid:
+            raise self._replaced()
         self._load_peers()
         events = self._tree.events_after(self._seen_zxid)
         self._seen_zxid = zxid
@@ -122,7 +143,7 @@ class SqliteSession:
         }
 
     def _remove_dead_sessions(self) -> None:
-        for session_id in self._tree.sessions():
+        for session_id in sorted({*self._tree.sessions(), *self._tree.owners()}):
             if read_pulse(self._path, session_id) is None:
                 self._remove(session_id)
 

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from ottla.controller.store.interface import (
     ANY_VERSION,
@@ -17,6 +18,8 @@ from ottla.controller.store.interface import (
     Operation,
     Set,
 )
+from ottla.controller.store.sqlite_file import format_version
+from ottla.controller.store.sqlite_rows import COLUMNS, Row, check_sum, checked, share_of
 from ottla.controller.store.validation import parent_of
 
 # An event is one of these marks and then a path.
@@ -34,6 +37,9 @@ class SqliteTree:
         self._execute = connection.execute
         # On macOS a plain fsync stops at the drive's cache.
         self._execute("PRAGMA fullfsync = ON")
+        # One of version 1 can be read as it is, and is migrated before it is written.
+        self._has_checksums = format_version(connection) > 1
+        self._digest_change = 0
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -49,6 +55,7 @@ class SqliteTree:
         self._execute(f"PRAGMA busy_timeout = {wait_ms}")
         self._execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         self._execute("BEGIN IMMEDIATE")
+        self._digest_change = 0
         try:
             yield
             self._connection.commit()
@@ -59,19 +66,22 @@ class SqliteTree:
         found: dict[str, Node] = {}
         for start in range(0, len(paths), _PATHS_PER_QUERY):
             batch = paths[start : start + _PATHS_PER_QUERY]
-            rows = self._execute(
-                "SELECT path, data, version, created_zxid, modified_zxid, owner FROM nodes "
-                f"WHERE path IN ({','.join('?' * len(batch))})",
-                batch,
-            )
-            found.update((row[0], Node(*row[1:])) for row in rows)
+            for row in self._rows(f"path IN ({','.join('?' * len(batch))})", batch):
+                found[row.path] = Node(
+                    row.data, row.version, row.created_zxid, row.modified_zxid, row.owner
+                )
         return [found.get(path) for path in paths]
 
     def children(self, path: str) -> list[str] | None:
-        if self._version(path) is None:
+        if self._row(path) is None:
             return None
         rows = self._execute("SELECT path FROM nodes WHERE parent = ?", (path,))
         return sorted(child.rpartition("/")[2] for (child,) in rows)
+
+    def check_file(self) -> None:
+        """Looks at the file, not the cache, for nodes that were taken out or put back."""
+        self._execute("PRAGMA shrink_memory")
+        check_sum(self._connection)
 
     def last_zxid(self) -> int:
         return int(self._execute("SELECT max(zxid) FROM changes").fetchone()[0])
@@ -93,15 +103,19 @@ class SqliteTree:
         self._record(session_id, set())
         return session_id
 
+    def owners(self) -> list[int]:
+        rows = self._execute("SELECT DISTINCT owner FROM nodes WHERE owner != 0")
+        return [owner for (owner,) in rows]
+
     def remove_session(self, session_id: int) -> None:
-        if not self._execute("DELETE FROM sessions WHERE id = ?", (session_id,)).rowcount:
-            return
+        was_open = self._execute("DELETE FROM sessions WHERE id = ?", (session_id,)).rowcount
         # The second condition lets SQLite use the partial index.
-        owned = "FROM nodes WHERE owner = ? AND owner != 0"
-        rows = self._execute(f"SELECT path {owned}", (session_id,))
-        events = {event for (path,) in rows for event in _existence_events(path)}
-        self._execute(f"DELETE {owned}", (session_id,))
-        self._record(self.last_zxid() + 1, events)
+        owned = self._rows("owner = ? AND owner != 0", (session_id,))
+        for row in owned:
+            self._remove(row)
+        if was_open or owned:
+            events = {event for row in owned for event in _existence_events(row.path)}
+            self._record(self.last_zxid() + 1, events)
 
     def apply(self, operations: Sequence[Operation], session_id: int) -> list[str]:
         zxid = self.last_zxid() + 1
@@ -113,62 +127,76 @@ class SqliteTree:
                 path = self._create(operation, index, zxid, session_id)
                 events.update(_existence_events(path))
             else:
-                self._check(path, operation.version, index)
+                row = self._check(path, operation.version, index)
             if isinstance(operation, Set):
-                self._set(operation, zxid)
+                self._update(row, data=operation.data, version=row.version + 1, modified_zxid=zxid)
                 events.add(NODE_CHANGED + path)
             elif isinstance(operation, Delete):
-                self._delete(path, index)
+                self._delete(row, index)
                 events.update(_existence_events(path))
             paths.append(path)
         if events:
             self._record(zxid, events)
         return paths
 
-    def _version(self, path: str) -> int | None:
-        row = self._execute("SELECT version FROM nodes WHERE path = ?", (path,)).fetchone()
-        return None if row is None else int(row[0])
+    def _rows(self, condition: str, arguments: Sequence[object]) -> list[Row]:
+        columns = COLUMNS + ", checksum" * self._has_checksums
+        found = self._execute(f"SELECT {columns} FROM nodes WHERE {condition}", arguments)
+        return list(map(checked if self._has_checksums else Row._make, found))
 
-    def _check(self, path: str, expected: int, index: int) -> None:
-        version = self._version(path)
-        if version is None:
+    def _row(self, path: str) -> Row | None:
+        return next(iter(self._rows("path = ?", (path,))), None)
+
+    def _check(self, path: str, expected: int, index: int) -> Row:
+        row = self._row(path)
+        if row is None:
             raise NoNodeError(path, index)
-        if expected not in (ANY_VERSION, version):
+        if expected not in (ANY_VERSION, row.version):
             raise BadVersionError(path, index)
+        return row
 
     def _create(self, create: Create, index: int, zxid: int, session_id: int) -> str:
-        parent = parent_of(create.path)
-        row = self._execute(
-            "SELECT owner, next_sequence FROM nodes WHERE path = ?", (parent,)
-        ).fetchone()
-        if row is None:
+        parent = self._row(parent_of(create.path))
+        if parent is None:
             raise NoNodeError(create.path, index)
-        parent_owner, sequence = row
-        if parent_owner:
+        if parent.owner:
             raise EphemeralParentError(create.path, index)
-        path = f"{create.path}{sequence:010d}" if create.sequential else create.path
+        path = f"{create.path}{parent.next_sequence:010d}" if create.sequential else create.path
         owner = session_id if create.ephemeral else 0
+        row = Row(path, parent.path, 0, zxid, zxid, owner, 0, create.data)
+        checksum = row.checksum()
         if not self._execute(
-            "INSERT INTO nodes VALUES (?, ?, 0, ?, ?, ?, 0, ?) ON CONFLICT (path) DO NOTHING",
-            (path, parent, zxid, zxid, owner, create.data),
+            "INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (path) DO NOTHING",
+            (*row, checksum),
         ).rowcount:
             raise NodeExistsError(create.path, index)
-        self._execute("UPDATE nodes SET next_sequence = ? WHERE path = ?", (sequence + 1, parent))
+        self._digest_change += share_of(checksum)
+        self._update(parent, next_sequence=parent.next_sequence + 1)
         return path
 
-    def _set(self, operation: Set, zxid: int) -> None:
+    def _update(self, row: Row, **changes: Any) -> None:
+        checksum = row._replace(**changes).checksum()
         self._execute(
-            "UPDATE nodes SET data = ?, version = version + 1, modified_zxid = ? WHERE path = ?",
-            (operation.data, zxid, operation.path),
+            f"UPDATE nodes SET {' = ?, '.join(changes)} = ?, checksum = ? WHERE path = ?",
+            (*changes.values(), checksum, row.path),
         )
+        self._digest_change += share_of(checksum) - share_of(row.checksum())
 
-    def _delete(self, path: str, index: int) -> None:
-        if self._execute("SELECT 1 FROM nodes WHERE parent = ? LIMIT 1", (path,)).fetchone():
-            raise NotEmptyError(path, index)
-        self._execute("DELETE FROM nodes WHERE path = ?", (path,))
+    def _delete(self, row: Row, index: int) -> None:
+        if self._execute("SELECT 1 FROM nodes WHERE parent = ? LIMIT 1", (row.path,)).fetchone():
+            raise NotEmptyError(row.path, index)
+        self._remove(row)
+
+    def _remove(self, row: Row) -> None:
+        self._execute("DELETE FROM nodes WHERE path = ?", (row.path,))
+        self._digest_change -= share_of(row.checksum())
 
     def _record(self, zxid: int, events: set[str]) -> None:
-        self._execute("INSERT INTO changes VALUES (?, ?)", (zxid, "\n".join(events)))
+        self._execute(
+            "INSERT INTO changes SELECT ?, ?, digest + ? FROM changes ORDER BY zxid DESC LIMIT 1",
+            (zxid, "\n".join(events), self._digest_change),
+        )
+        self._digest_change = 0
         self._execute("DELETE FROM changes WHERE zxid <= ?", (zxid - CHANGES_KEPT,))
 
 

@@ -12,12 +12,12 @@ from ottla.broker.data_folder import fingerprint_at_stop
 from ottla.broker.log import checkpoint, identity
 from ottla.broker.log.directory import LogEnd, fingerprint_of
 from ottla.broker.log.epochs import LeaderEpochs
+from ottla.broker.log.folder_names import partition_named
 from ottla.broker.log.log import GAPS_FILE_NAME
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
 
 _SEGMENT = re.compile(r"[0-9]{20}\.log")
 _SEGMENT_OR_CUT = re.compile(r"[0-9]{20}\.log(\.cut-[0-9]+)?")
-_PARTITION = re.compile(r"(.+)-([0-9]+)")
 
 
 class LogFilesError(ExplainedError):
@@ -82,11 +82,11 @@ def _scan_data_folder(path: Path) -> Iterator[Batch | Damage]:
     ends: list[LogEnd] = []
     are_ends_known = True
     for folder in sorted(path.iterdir()):
-        if folder.is_dir() and (name := _PARTITION.fullmatch(folder.name)):
+        if folder.is_dir() and (name := partition_named(folder.name)):
             end_offset = yield from _scan_partition(folder)
-            topic_id = _topic_id(folder)
-            if end_offset and topic_id:
-                ends.append(((name[1], int(name[2])), topic_id, end_offset))
+            stored = identity.read_identity(folder)
+            if end_offset and stored:
+                ends.append((name, stored.topic_id, end_offset))
             elif end_offset != 0:  # Its damage has been named.
                 are_ends_known = False
     if are_ends_known and fingerprint_at_stop(path) not in (None, fingerprint_of(ends)):
@@ -94,15 +94,10 @@ def _scan_data_folder(path: Path) -> Iterator[Batch | Damage]:
         yield Damage(path, None, None, problem)
 
 
-def _topic_id(folder: Path) -> bytes | None:
-    file = folder / identity.FILE_NAME
-    return identity.decode_identity(file.read_bytes()) if file.exists() else None
-
-
 def _scan_partition(folder: Path) -> Generator[Batch | Damage, None, int | None]:
     """Returns the log's end offset, unless damage hides it."""
     segments, vouched, stored = _segments(folder), {}, None
-    if segments and not _topic_id(folder):
+    if segments and not identity.read_identity(folder):
         yield Damage(folder / identity.FILE_NAME, None, None, "it is missing, or names no topic")
     file = folder / checkpoint.FILE_NAME
     try:

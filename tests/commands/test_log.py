@@ -97,9 +97,6 @@ def test_partition_that_went_after_a_clean_stop_is_noticed(folder, harm):
     harm(folder / "t-0")
     [damage] = ottla.json("log", "verify", folder, status=1)["damage"]
     assert damage["file"] == str(folder) and "since the broker stopped" in damage["problem"]
-    with serving(folder) as broker:
-        assert broker.stop() == 0
-    assert ottla("log", "verify", folder).text.startswith("OK")
 
 
 def test_logs_may_have_grown_or_gone_before_a_stop_of_either_kind(folder):

@@ -228,7 +228,8 @@ MUTATIONS = [
         "broker/log/directory.py",
         "self.logs[name][0].topic_id != topic_id",
         "False",
-        _COPYING + "deleted_topic_never_returns_under_its_old_name",
+        "tests/log/test_directory.py::"
+        "test_new_topic_of_the_same_name_starts_empty_and_deletes_nothing",
     ),
     Mutation(
         "13a",

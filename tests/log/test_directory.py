@@ -2,6 +2,7 @@
 
 import gc
 import resource
+import shutil
 import tracemalloc
 
 import psutil
@@ -9,25 +10,29 @@ import pytest
 
 from compat_tests.wire.batches import Record, build, values_in
 from ottla.broker.log.files import DamagedLogError
+from ottla.broker.log.identity import read_identity
 from tests.log.rig import NAME, TOPIC_ID, append_to
 
 
 async def test_empty_partition_has_nothing_on_disk(rig):
     await rig.durability.checkpoint()
-    assert list(rig.path.iterdir()) == []
+    assert list(rig.path.glob("[!.]*")) == []
 
 
-async def test_new_topic_of_the_same_name_starts_empty(rig):
+async def test_new_topic_of_the_same_name_starts_empty_and_deletes_nothing(rig):
     rig.fill(20)
+    before = rig.snapshot()
     log, _ = rig.logs.open(NAME, b"another topic id", rig.settings)
     assert append_to(log, build()) == 0
     await rig.empty_trash()
-    assert list(rig.path.iterdir()) == [rig.folder]
+    [stray] = rig.path.glob("orders-0.*-stray")
+    assert {path.name: path.read_bytes() for path in stray.iterdir()} == before
 
 
 async def test_trash_of_a_deleted_topic_takes_nothing_from_its_successor(rig):
     rig.fill(20)
     assert rig.retain(1 << 50)
+    rig.logs.delete(NAME)
     log, _ = rig.logs.open(NAME, b"another topic id", rig.settings)
     append_to(log, build())
     before = rig.snapshot()
@@ -42,7 +47,7 @@ async def test_deletion_is_finished_after_a_crash(rig, topic):
     rig.logs.delete((topic, 0))
     rig.reopen()
     await rig.empty_trash()
-    assert list(rig.path.iterdir()) == []
+    assert list(rig.path.glob("[!.]*")) == []
 
 
 async def test_what_ottla_did_not_make_is_left_alone(rig):
@@ -56,6 +61,7 @@ async def test_what_ottla_did_not_make_is_left_alone(rig):
 def test_half_made_folder_is_set_aside(rig, caplog):
     rig.append()
     (rig.folder / "partition.metadata").write_bytes(b"")
+    shutil.rmtree(rig.path / ".partitions")
     rig.reopen()
     [stray] = rig.path.glob("*-stray")
     assert (stray / f"{0:020}.log").read_bytes() == rig.stored[0].data
@@ -66,8 +72,45 @@ async def test_checkpointed_folder_that_names_no_topic_is_refused(rig):
     rig.append()
     await rig.durability.checkpoint()
     (rig.folder / "partition.metadata").unlink()
+    shutil.rmtree(rig.path / ".partitions")
     with pytest.raises(DamagedLogError, match="topic is unknown"):
         rig.reopen()
+
+
+def test_no_flipped_bit_in_a_folders_identity_costs_a_record(rig):
+    rig.fill(3)
+    file = rig.folder / "partition.metadata"
+    sound = file.read_bytes()
+    for position in range(len(sound)):
+        damaged = bytearray(sound)
+        damaged[position] ^= 1 << position % 8
+        file.write_bytes(damaged)
+        rig.reopen()
+        rig.check()
+        assert read_identity(rig.folder) == (TOPIC_ID, NAME)
+
+
+def test_folders_that_changed_places_are_refused(rig):
+    rig.append()
+    append_to(rig.logs.open(("orders", 1), TOPIC_ID, rig.settings)[0], build())
+    rig.folder.rename(rig.path / "spare")
+    (rig.path / "orders-1").rename(rig.folder)
+    (rig.path / "spare").rename(rig.path / "orders-1")
+    with pytest.raises(DamagedLogError, match="is that of orders-1"):
+        rig.reopen()
+
+
+@pytest.mark.parametrize("topic", ["orders", "o" * 249], ids=["short", "long"])
+def test_names_that_differ_only_by_case_never_share_a_folder(rig, topic):
+    ids = {topic: TOPIC_ID, topic.upper(): b"U" * 16, topic.title(): b"T" * 16}
+    for name, topic_id in ids.items():
+        append_to(rig.logs.open((name, 7), topic_id, rig.settings)[0], build(name.encode()))
+    assert len({path.name.lower() for path in rig.path.glob("*-7")}) == 3
+    assert (rig.path / f"{topic}-7").is_dir()
+    rig.reopen()
+    for name, topic_id in ids.items():
+        log, _ = rig.logs.open((name, 7), topic_id, rig.settings)
+        assert values_in(log.read(0, 1, 1, True, True)[0].read()) == [name.encode()]
 
 
 async def test_open_files_are_bounded(new_rig, monkeypatch):

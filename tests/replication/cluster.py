@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import re
 import shutil
 from types import SimpleNamespace
 
@@ -16,6 +15,7 @@ from ottla.broker.api.dispatch import ROUTES, Deferred, RequestContext
 from ottla.broker.data_folder import DataFolderError
 from ottla.broker.log.files import Region
 from ottla.broker.membership import Membership
+from ottla.broker.meta_file import read_meta, write_meta
 from ottla.broker.network.peer import Peer
 from ottla.broker.server import run_broker
 from ottla.broker.settings import BrokerSettings
@@ -129,10 +129,10 @@ class Cluster:
         shutil.rmtree(self.folder(node_id))
 
     def reboot(self, *node_ids):
-        for meta in (self.folder(node_id) / "meta.properties" for node_id in node_ids):
-            meta.write_text(
-                re.sub(r"running\.on=(?!nothing).*", "running.on=old", meta.read_text())
-            )
+        for folder in map(self.folder, node_ids):
+            fields = read_meta(folder).fields
+            if fields["running.on"] != "nothing":
+                write_meta(folder, fields | {"running.on": "old"})
 
     def lose_power(self, node_id):
         """For a broker that was killed: the machine restarts, without what was never synced."""

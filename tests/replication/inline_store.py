@@ -7,6 +7,7 @@ import trio
 from ottla.controller.store.interface import SessionLostError, Store
 from ottla.controller.store.sqlite_session import SqliteSession
 from ottla.controller.store.validation import validate_multi
+from ottla.controller.znodes import MARKS
 
 
 class Stores:
@@ -16,7 +17,8 @@ class Stores:
         self.path = path
         self.sessions = []
         self.around_write = None
-        """If set, it is awaited with the operations and a function that applies them."""
+        """If set, it is awaited with the operations, unless they only raise a broker's mark, and
+        a function that applies them."""
 
     @asynccontextmanager
     async def open(self):
@@ -72,7 +74,8 @@ class InlineStore(Store):
             self._stores.notify()
             return paths
 
-        around = self._stores.around_write
+        is_mark = operations[0].path.startswith(f"{MARKS}/")
+        around = None if is_mark else self._stores.around_write
         return await around(operations, apply) if around else apply()
 
     async def wait_lost(self):

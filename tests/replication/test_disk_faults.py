@@ -6,7 +6,7 @@ import os
 import pytest
 import trio
 
-from ottla.broker import data_folder
+from ottla.broker import meta_file
 from ottla.broker.data_folder import DataFolder
 from ottla.broker.log.durability import Durability
 from ottla.broker.log.files import SyncFailedError
@@ -64,7 +64,7 @@ async def test_broker_with_a_full_disk_rejoins_and_is_not_trusted_after_a_crash(
     await cluster.create(1)
     await cluster.write(1, "a")
     first = await registration()
-    cluster.patch.setattr(data_folder, "replace_durably", fail_with(errno.ENOSPC))
+    cluster.patch.setattr(meta_file, "replace_durably", fail_with(errno.ENOSPC))
     cluster[1].store.end()
     await until(lambda: cluster[1].host.broker_epoch > first.broker.epoch)
     await until(lambda: cluster.replica(1).is_leader)
@@ -77,9 +77,9 @@ async def test_broker_with_a_full_disk_rejoins_and_is_not_trusted_after_a_crash(
 
 def test_folder_that_cannot_name_its_cluster_is_not_used(tmp_path, monkeypatch):
     with DataFolder(tmp_path, 1) as folder:
-        monkeypatch.setattr(data_folder, "replace_durably", fail_with(errno.ENOSPC))
+        monkeypatch.setattr(meta_file, "replace_durably", fail_with(errno.ENOSPC))
         with pytest.raises(OSError, match="No space"):
-            folder.mark_running("cluster", 5)
+            folder.join("cluster", "file:metadata.db", is_replacement=False)
 
 
 def test_exit_for_a_failed_sync_does_not_pass_for_a_mere_crash(tmp_path):

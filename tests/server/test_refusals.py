@@ -47,7 +47,7 @@ def test_locked_folder(serve, connect, data_dir):
     [
         ("thesis.tex", "", "not an ottla data folder: it holds 'thesis.tex'"),
         ("meta.properties", "#\ncluster.id=abc\nnode.id=1\nversion=1\n", "Apache Kafka"),
-        ("meta.properties", "ottla.format=2\nbroker.id=1\n", "needs a newer ottla"),
+        ("meta.properties", "ottla.format=3\nbroker.id=1\n", "needs a newer ottla"),
         ("meta.properties", "ottla.format=1\nbroker.id=1\nbroker.epoch=x\n", "damaged"),
     ],
     ids=["foreign", "kafka", "newer", "damaged"],

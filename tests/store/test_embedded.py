@@ -9,7 +9,7 @@ import trio
 from ottla.controller.store.embedded import read_embedded
 from ottla.controller.store.interface import Create, Set, StoreError, StoreUnavailableError
 from ottla.controller.store.recipes import ensure_paths, walk
-from ottla.controller.store.sqlite_file import FORMAT_VERSION
+from ottla.controller.store.sqlite_file import FORMAT_VERSION, DamagedStoreError
 from ottla.controller.store.sqlite_session import SqliteSession
 from ottla.controller.store.sqlite_tree import CHANGES_KEPT
 from tests.store.sessions import open_at, start_holder, wait_gone
@@ -143,7 +143,7 @@ def overwrite_a_page(path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (make_newer, "format version 2.*Upgrade ottla"),
+        (make_newer, "format version 3.*Upgrade ottla"),
         (make_other_database, "not an ottla metadata store"),
         (make_text, "not an ottla metadata store"),
         (make_empty, "not an ottla metadata store"),
@@ -159,7 +159,7 @@ async def test_a_file_that_cannot_be_trusted_is_refused_and_left_alone(location,
     with pytest.raises(StoreError, match=message) as caught:
         async with open_at(location):
             pass
-    assert type(caught.value) is StoreError
+    assert type(caught.value) in (StoreError, DamagedStoreError)
     assert "\n" not in str(caught.value)
     with pytest.raises(StoreError, match=message):
         read_embedded(location)

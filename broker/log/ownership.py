@@ -1,0 +1,44 @@
+"""Works out whose log a folder holds, from its name, its own file and the roster."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ottla.broker.log import identity
+from ottla.broker.log.files import DamagedLogError
+from ottla.broker.log.folder_names import distinct_name, partition_named, plain_name
+from ottla.broker.log.identity import PartitionName
+from ottla.broker.log.roster import PartitionId, Roster
+
+
+class Owner(NamedTuple):
+    topic_id: bytes
+    name: PartitionName
+    stored: identity.Identity | None
+    """What the folder's own file says."""
+
+    @property
+    def key(self) -> PartitionId:
+        return self.topic_id, self.name[1]
+
+    @property
+    def is_file_damaged(self) -> bool:
+        return self.stored is None or self.stored.topic_id != self.topic_id
+
+
+def owner_of(folder: Path, roster: Roster) -> Owner | None:
+    """None if nothing says. Raises if the folder and its file disagree, as either may be wrong."""
+    stored, listed = identity.read_identity(folder), roster.owner_of(folder)
+    name = partition_named(folder.name)
+    assert name is not None
+    if stored is None:
+        return Owner(listed[0], name, None) if listed else None
+    if stored.name is None:
+        is_damaged = listed and identity.are_alike(listed[0], stored.topic_id)
+        return Owner(listed[0] if listed and is_damaged else stored.topic_id, name, stored)
+    proper_names = plain_name(stored.name), distinct_name(stored.name, stored.topic_id)
+    if folder.name.lower() not in map(str.lower, proper_names):
+        raise DamagedLogError(
+            f"{folder / identity.FILE_NAME} is that of {plain_name(stored.name)}. If the folder "
+            "was renamed, give it its name back. If only this file is misplaced, delete the file."
+        )
+    return Owner(stored.topic_id, stored.name, stored)

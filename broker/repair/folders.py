@@ -1,0 +1,113 @@
+"""Partitions' folders that are nameless, misplaced or missing, given a store that is sound."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from ottla.broker.log import checkpoint, folder_names, identity
+from ottla.broker.log.files import open_folder, replace_durably, sync_and_close
+from ottla.broker.log.folder_names import plain_name
+from ottla.broker.log.identity import PartitionName
+from ottla.broker.log.roster import PartitionId, Roster
+from ottla.broker.repair.finding import Finding, listed
+from ottla.broker.repair.holdings import Holding, Holdings
+from ottla.broker.repair.site import Site
+from ottla.broker.repair.stored import Stored
+from ottla.controller.leadership import Loss
+from ottla.controller.metadata import NO_LEADER, format_id, new_id
+
+
+def check_nameless(stored: Stored, holdings: Holdings) -> Iterator[Finding]:
+    ids = {each.name[0]: each.topic_id for each in holdings.live.values()}
+    for folder in holdings.nameless:
+        name = folder_names.partition_named(folder.name)
+        if name and (folder / checkpoint.FILE_NAME).exists():
+            topic = stored.topics.get(name[0])
+            topic_id = ids.setdefault(name[0], topic.topic_id if topic else new_id())
+            yield Finding(
+                f"{folder / identity.FILE_NAME} is missing or damaged. Write it again, taking "
+                f"the folder for that of {plain_name(name)}.",
+                partial(_write_identity, folder, topic_id, name),
+            )
+
+
+def check_places(site: Site, stored: Stored, holdings: Holdings) -> Iterator[Finding]:
+    tombstones = set(stored.tombstones.topic_ids)
+    for held in holdings.live.values():
+        topic = stored.topics.get(held.name[0])
+        if topic is None or held.topic_id == topic.topic_id or held.topic_id in tombstones:
+            continue
+        if identity.are_alike(held.topic_id, topic.topic_id):
+            yield Finding(
+                f"{held.path / identity.FILE_NAME} has a damaged topic id. "
+                f"Give it the store's, {format_id(topic.topic_id)}.",
+                partial(_change_id, held, topic.topic_id, holdings.roster),
+            )
+        else:
+            yield Finding(
+                f"{held.path} is of another topic than the {topic.name} in the store. "
+                "Set it aside, as *-stray.",
+                partial(_move, held.path, folder_names.put_away(held.path, folder_names.STRAY)),
+            )
+    taken = {each.path.name.lower() for each in holdings.live.values()}
+    for held in {each.name: each for each in holdings.strays if _fits(site, stored, each)}.values():
+        if held.name not in holdings.live:
+            name = plain_name(held.name)
+            if name.lower() in taken:
+                name = folder_names.distinct_name(held.name, held.topic_id)
+            taken.add(name.lower())
+            yield Finding(
+                f"{held.path} was set aside, and the store now accounts for it. Put it back.",
+                partial(_move, held.path, site.path / name),
+            )
+
+
+def check_losses(site: Site, stored: Stored, holdings: Holdings) -> Iterator[Finding]:
+    topics = {topic.topic_id: topic for topic in stored.topics.values()}
+    lost: dict[PartitionId, str] = {}
+    for (topic_id, index), loss in holdings.roster.losses.items():
+        topic = topics.get(topic_id)
+        if topic and index < len(topic.partitions) and loss != Loss.ACCEPTED:
+            state = topic.partitions[index]
+            if site.node_id in state.replicas and state.leader in (NO_LEADER, site.node_id):
+                lost[topic_id, index] = plain_name((topic.name, index))
+    if lost:
+        yield Finding(
+            f"The folder of {listed(sorted(lost.values()))} is missing. Accept the loss: unless "
+            "another replica has the records, start again empty, at an offset far past any that "
+            "was used. If you have a copy of the folder, decline and put it back.",
+            partial(_accept, holdings.roster, list(lost)),
+        )
+
+
+def _fits(site: Site, stored: Stored, held: Holding) -> bool:
+    topic, index = stored.topics.get(held.name[0]), held.name[1]
+    if topic is None or topic.topic_id != held.topic_id or index >= len(topic.partitions):
+        return False
+    return site.node_id in topic.partitions[index].replicas
+
+
+def _write_identity(folder: Path, topic_id: bytes, name: PartitionName) -> None:
+    handle = open_folder(folder)
+    try:
+        replace_durably(handle, identity.FILE_NAME, identity.encode_identity(topic_id, name))
+    finally:
+        os.close(handle)
+
+
+def _change_id(held: Holding, topic_id: bytes, roster: Roster) -> None:
+    roster.forget((held.topic_id, held.name[1]))
+    roster.sync()
+    _write_identity(held.path, topic_id, held.name)
+
+
+def _move(source: Path, target: Path) -> None:
+    source.rename(target)
+    sync_and_close([open_folder(target.parent)])
+
+
+def _accept(roster: Roster, keys: list[PartitionId]) -> None:
+    for key in keys:
+        roster.note_loss(key, Loss.ACCEPTED)
+    roster.sync()

@@ -1,0 +1,171 @@
+"""Brings a store that is outdated, emptied or damaged up to date with a broker's folder."""
+
+import contextlib
+
+from ottla.broker import meta_file
+from ottla.broker.data_folder import DataFolderError
+from ottla.broker.fresh_numbers import fresh_number
+from ottla.broker.log.identity import are_alike
+from ottla.broker.repair.finding import Finding, listed
+from ottla.broker.repair.holdings import Holdings
+from ottla.broker.repair.merging import EPOCH_JUMP
+from ottla.broker.repair.site import Site
+from ottla.broker.repair.stored import Stored
+from ottla.broker.repair.topics import Plan
+from ottla.controller import znodes
+from ottla.controller.metadata import TOPIC_CONFIGS, Topic, format_id, new_id
+from ottla.controller.store.interface import Create, Delete, Operation, RefusedError, Set, Store
+from ottla.controller.store.recipes import ensure_paths
+from ottla.controller.term import Term
+
+
+def check_cluster(site: Site, stored: Stored) -> list[Finding]:
+    own, found = site.cluster_id, stored.cluster_id
+    if own is not None and found in ("", own):
+        return []
+    if own is not None and not are_alike(own.encode(), found.encode()):
+        raise DataFolderError(
+            f"The data folder {site.path} belongs to cluster {own}, but {site.store_name} holds "
+            f"cluster {found}. Name the folder's own store, or an empty one."
+        )
+    if site.meta is None or (own is not None and site.memory.origin):
+        return []  # Two files vouch for the folder's id, so it is the store's that is damaged.
+    fields = site.meta.fields | {"cluster.id": found or format_id(new_id())}
+    description = (
+        f"The cluster id in {site.path / meta_file.FILE_NAME} is {'damaged' if own else 'lost'}. "
+        + (f"Give it that of {site.store_name}, {found}." if found else "Give it a new one.")
+    )
+    return [Finding(description, lambda: meta_file.write_meta(site.path, fields))]
+
+
+def check_topics(site: Site, stored: Stored, holdings: Holdings) -> list[Finding]:
+    plan = Plan(site, stored, holdings)
+    if not (plan.fault or plan.topics):
+        return []
+    fault = plan.fault or "does not account for every folder"
+    lines = [f"{site.store_name[0].upper()}{site.store_name[1:]} {fault}."]
+    if added := [name for name in plan.topics if _is_added(plan, stored, name)]:
+        lines.append(f"Put back as this broker last knew them: {listed(added)}.")
+    if plan.adopted:
+        lines.append(
+            f"Adopt the folders of {listed(plan.adopted)}. Where a topic's settings are lost, "
+            "its retention becomes unlimited."
+        )
+    if plan.deleted:
+        lines.append(f"Remove what is on record as deleted: {listed(plan.deleted)}.")
+    lines.append("Raise the leader epochs and producer ids past any that were in use.")
+    if plan.fault:
+        lines.append(
+            "A partition gets a leader once all its replicas are back, so repair every broker. "
+            "Users, ACLs, quotas and brokers' settings stay as the store has them."
+        )
+    return [Finding("\n".join(lines), lambda: _restore(site))]
+
+
+def _is_added(plan: Plan, stored: Stored, name: str) -> bool:
+    return name not in plan.adopted and (name not in stored.topics or name in plan.deleted)
+
+
+async def _restore(site: Site) -> None:
+    """The mark comes last, so that the broker stays refused if this is cut short."""
+    async with site.open_store() as store:
+        await ensure_paths(store, znodes.PERMANENT_PATHS)
+        stored = Stored(store)
+        await stored.load(site.node_id)
+        known_epoch = site.memory.view.position.controller_epoch if site.memory.view else 0
+        epoch = max(stored.controller_epoch, known_epoch) + EPOCH_JUMP
+        term = await _seize_term(store, site.node_id, epoch)
+        # Until now a running controller could change it.
+        stored = Stored(store)
+        await stored.load(site.node_id)
+        plan = Plan(site, stored, Holdings(site.path))
+        if plan.fault:
+            await _clear_the_way(term, stored, plan)
+        next_id = max(stored.next_producer_id, site.memory.next_producer_id, fresh_number())
+        nodes = {
+            znodes.PRODUCER_ID_BLOCK: znodes.encode_producer_id_block(site.node_id, 0, next_id - 1),
+            znodes.BROKER_EPOCHS: znodes.encode_broker_epochs(_known_brokers(stored, plan)),
+        }
+        for name, config in plan.configs.items():
+            nodes[znodes.config_path(TOPIC_CONFIGS, name)] = znodes.encode_config(config)
+        for topic in plan.topics.values():
+            nodes |= _nodes_of(topic, stored.topics.get(topic.name), term.epoch)
+        if plan.fault:
+            assert site.cluster_id is not None
+            nodes[znodes.CLUSTER_ID] = znodes.encode_cluster_id(site.cluster_id)
+            nodes[znodes.REPAIRED] = znodes.encode_repaired(
+                max(plan.view.position, stored.repaired_from)
+            )
+            mark = max(site.memory.mark, stored.mark)
+            nodes[znodes.mark_path(site.node_id)] = znodes.encode_mark(mark)
+        await _write(term, nodes)
+
+
+async def _seize_term(store: Store, node_id: int, epoch: int) -> Term:
+    """Whoever is the controller resigns, and the next one reads everything again."""
+    while True:
+        holder, node = await store.get_many([znodes.CONTROLLER, znodes.CONTROLLER_EPOCH])
+        path, content = znodes.CONTROLLER_EPOCH, b"%d" % epoch
+        operations: list[Operation] = [Delete(znodes.CONTROLLER)] if holder else []
+        operations += [
+            Create(znodes.CONTROLLER, znodes.encode_controller(node_id), ephemeral=True),
+            Set(path, content, node.version) if node else Create(path, content),
+        ]
+        with contextlib.suppress(RefusedError):
+            await store.multi(operations)
+            return Term(store, epoch, node.version + 1 if node else 0)
+
+
+async def _clear_the_way(term: Term, stored: Stored, plan: Plan) -> None:
+    store = term.store
+    if not plan.is_marked_outdated:
+        # Or the other brokers would not notice, and never add what only they know.
+        await term.delete_all(await _below(store, znodes.MARKS))
+    # A request that was carried out long ago names its topic, which may be another by now.
+    requests = await _below(store, znodes.DELETE_TOPICS)
+    for path in (*requests, znodes.REASSIGN_PARTITIONS, znodes.PREFERRED_ELECTION):
+        await term.delete_tree(path)
+    await term.write(
+        [step for each in plan.view.tombstones for step in stored.tombstones.add(each)]
+    )
+    for name in plan.deleted:
+        await term.delete_tree(znodes.config_path(TOPIC_CONFIGS, name))
+        await term.delete_tree(znodes.topic_path(name))
+
+
+async def _below(store: Store, path: str) -> list[str]:
+    return [f"{path}/{name}" for name in await store.children(path) or ()]
+
+
+def _known_brokers(stored: Stored, plan: Plan) -> dict[int, int]:
+    states = [state for topic in plan.topics.values() for state in topic.partitions]
+    return {node_id: -1 for state in states for node_id in state.replicas} | stored.broker_epochs
+
+
+def _nodes_of(topic: Topic, old: Topic | None, controller_epoch: int) -> dict[str, bytes]:
+    """The assignment comes first, as a state may only name replicas that it has."""
+    content = znodes.encode_assignment(topic.topic_id, topic.partitions)
+    nodes = {znodes.topic_path(topic.name): content}
+    before = old.partitions if old and old.topic_id == topic.topic_id else []
+    for index, state in enumerate(topic.partitions):
+        if [state] != before[index : index + 1]:
+            path = znodes.state_path(topic.name, index)
+            nodes[path] = znodes.encode_state(state, controller_epoch)
+    return nodes
+
+
+async def _write(term: Term, nodes: dict[str, bytes]) -> None:
+    """In order, with any parents that are missing."""
+    lineages = {
+        path: [path[:at] for at in range(1, len(path)) if path[at] == "/"] for path in nodes
+    }
+    paths = list({*nodes, *(parent for parents in lineages.values() for parent in parents)})
+    paths.sort()
+    found = await term.store.get_many(paths)
+    existing = {path for path, node in zip(paths, found, strict=True) if node}
+    operations: list[Operation] = []
+    for path, content in nodes.items():
+        operations += [Create(parent) for parent in lineages[path] if parent not in existing]
+        operations.append(Set(path, content) if path in existing else Create(path, content))
+        existing.update(lineages[path], [path])
+    await term.write(operations)

@@ -1,0 +1,116 @@
+"""Works out what the store must be given, so that it accounts for a broker's folders. No I/O."""
+
+from collections.abc import Mapping
+
+from ottla.broker.internal_topics import internal_topics
+from ottla.broker.log.identity import are_alike
+from ottla.broker.repair.holdings import Holding, Holdings
+from ottla.broker.repair.merging import merged_partitions, with_replica
+from ottla.broker.repair.site import Site
+from ottla.broker.repair.stored import Stored
+from ottla.controller.loading import KEEP_ALL
+from ottla.controller.metadata import TOPIC_CONFIGS, ClusterMetadata, Topic
+
+
+class Plan:
+    def __init__(self, site: Site, stored: Stored, holdings: Holdings) -> None:
+        self._site, self._stored, self._holdings = site, stored, holdings
+        self.view = site.memory.view or ClusterMetadata()
+        self.tombstones = dict.fromkeys(stored.tombstones.topic_ids) | self.view.tombstones
+        self.is_marked_outdated = stored.mark < site.memory.mark
+        self.fault = self._fault()
+        """Why the store cannot be used with these logs, if it cannot."""
+        self.topics: dict[str, Topic] = {}
+        """To be written."""
+        self.configs: dict[str, Mapping[str, str]] = {}
+        self.deleted: list[str] = []
+        self.adopted: list[str] = []
+        """Topics that are known only from their folders."""
+        if self.fault:
+            self._put_back_view()
+        self._adopt_folders()
+
+    def _fault(self) -> str | None:
+        stored, memory = self._stored, self._site.memory
+        if stored.cluster_id != self._site.cluster_id:
+            return "has lost the cluster's id" if stored.cluster_id else "is empty"
+        if stored.faults:
+            return f"has a node that cannot be read, {stored.faults[0]}"
+        if self.is_marked_outdated or stored.next_producer_id < memory.next_producer_id:
+            return "is older than the logs"
+        for name, seen in self.view.topics.items():
+            topic = stored.topics.get(name)
+            if name in stored.unreadable_topics or (topic and _is_garbled(topic, seen)):
+                return f"has a damaged record of {name}"
+            if topic and topic.topic_id == seen.topic_id:
+                pairs = zip(topic.partitions, seen.partitions, strict=False)
+                if any(state.leader_epoch < known.leader_epoch for state, known in pairs):
+                    return f"has an outdated record of {name}"
+        return None
+
+    def _put_back_view(self) -> None:
+        stored, view = self._stored, self.view
+        is_newest = view.position > stored.repaired_from or self._site.memory.view is None
+        self.deleted = [name for name, t in stored.topics.items() if t.topic_id in self.tombstones]
+        for name in sorted({*stored.topics, *view.topics}):
+            topic, seen = (
+                found if found and found.topic_id not in self.tombstones else None
+                for found in (stored.topics.get(name), view.topics.get(name))
+            )
+            if topic and seen and not are_alike(topic.topic_id, seen.topic_id):
+                seen = None  # Another topic has taken the name, so these folders are set aside.
+            if source := seen or topic:
+                new = self.topics[name] = Topic(name, source.topic_id)
+                new.partitions = merged_partitions(
+                    topic.partitions if topic else [], seen.partitions if seen else [], is_newest
+                )
+            if seen and (is_newest or topic is None or name not in stored.config_names):
+                self.configs[name] = view.config(TOPIC_CONFIGS, name)
+
+    def _adopt_folders(self) -> None:
+        for holding in [*self._holdings.live.values(), *self._holdings.strays]:
+            if holding.topic_id in self.tombstones:
+                continue
+            name = holding.name[0]
+            topic = self.topics.get(name) or self._stored.topics.get(name)
+            if topic is None or topic.topic_id in self.tombstones:
+                topic = self._new_topic(holding)
+            if topic.topic_id == holding.topic_id and self._is_unaccounted(topic, holding):
+                self._add_replica(topic, holding)
+
+    def _new_topic(self, holding: Holding) -> Topic:
+        name = holding.name[0]
+        topic = self.topics[name] = Topic(name, holding.topic_id)
+        self.adopted.append(name)
+        internal = internal_topics(self._site.settings).get(name)
+        if internal:
+            topic.partitions = [
+                with_replica(None, self._site.node_id, 0)
+            ] * internal.partition_count
+        if name not in self._stored.config_names or name in self.deleted:
+            self.configs[name] = internal.config if internal else KEEP_ALL[TOPIC_CONFIGS]
+        return topic
+
+    def _is_unaccounted(self, topic: Topic, holding: Holding) -> bool:
+        index, node_id = holding.name[1], self._site.node_id
+        if index >= len(topic.partitions):
+            return True
+        state = topic.partitions[index]
+        if topic.topic_id in self.view.topics_by_id and not holding.is_stray:
+            return False
+        if state.awaits_all and node_id not in state.replicas + state.moved_off:
+            return True
+        return holding.used_epoch() > state.leader_epoch
+
+    def _add_replica(self, topic: Topic, holding: Holding) -> None:
+        index, node_id = holding.name[1], self._site.node_id
+        new = self.topics[topic.name] = Topic(topic.name, topic.topic_id)
+        missing_count = index + 1 - len(topic.partitions)
+        new.partitions = topic.partitions + [with_replica(None, node_id, 0)] * missing_count
+        new.partitions[index] = with_replica(new.partitions[index], node_id, holding.used_epoch())
+        if topic.name not in self.adopted:
+            self.adopted.append(topic.name)
+
+
+def _is_garbled(topic: Topic, seen: Topic) -> bool:
+    return topic.topic_id != seen.topic_id and are_alike(topic.topic_id, seen.topic_id)

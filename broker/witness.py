@@ -1,0 +1,192 @@
+"""Notices a store that has gone back in time, before anything in it is acted on.
+
+A broker raises a count of its own, its mark, first in the store and then in its folder, before
+it acts on news or uses producer ids. So a store that has the folder's mark has all that the
+logs were written under, whatever other brokers have done to it since.
+"""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+
+import trio
+
+from ottla.broker.data_folder import DataFolder, DataFolderError
+from ottla.broker.log.directory import LogDirectory
+from ottla.broker.log.identity import are_alike
+from ottla.controller import znodes
+from ottla.controller.leadership import Loss
+from ottla.controller.metadata import MetadataUpdate, TopicChange, format_id
+from ottla.controller.store.interface import (
+    Create,
+    Node,
+    RefusedError,
+    Set,
+    Store,
+    StoreUnavailableError,
+)
+
+logger = logging.getLogger(__name__)
+
+_RETRY_S = 0.1
+# A client may make up its producer id. One this high is not worth running out of ids for.
+_HIGHEST_ISSUED_ID = 1 << 62
+
+
+class OutdatedStoreError(DataFolderError):
+    pass
+
+
+class Witness:
+    def __init__(self, folder: DataFolder, logs: LogDirectory, store_name: str) -> None:
+        self._folder = folder
+        self._memory = folder.memory
+        self._logs = logs
+        self._store_name = store_name
+        self._lock = trio.Lock()
+        self._has_warned = False
+
+    @property
+    def previous_exit(self) -> znodes.Exit:
+        view = self._memory.view
+        # A folder that was set aside is not missed while its topic is unknown.
+        is_missing = any(
+            view is None or topic_id in view.topics_by_id
+            for topic_id, _ in self._logs.roster.losses
+        )
+        if is_missing or self._folder.is_replacement:
+            return znodes.Exit.INCOMPLETE
+        return self._folder.previous_exit
+
+    async def check(self, store: Store) -> None:
+        """Before the broker registers, and so before it could become the controller."""
+        await self.read_mark(store)
+        block = await store.get(znodes.PRODUCER_ID_BLOCK)
+        self._check_producer_ids(znodes.decode_next_producer_id(block) if block else 0)
+        if self._memory.view is None:
+            await self._skip_producer_ids_in_logs(store)
+
+    async def read_mark(self, store: Store) -> tuple[int, Node | None]:
+        """Raises if it has gone back."""
+        node_id, known = self._folder.node_id, self._memory.mark
+        node = await store.get(znodes.mark_path(node_id))
+        if (mark := znodes.decode_mark(node_id, node)) < known:
+            raise self._outdated("it lacks changes that this broker has acted on")
+        return mark, node
+
+    async def record(self, store: Store, updates: Sequence[MetadataUpdate], epoch: int) -> None:
+        """Before the updates are applied. `epoch` is the broker's."""
+        async with self._lock:
+            for update in updates:
+                for change in update.topics if update.is_snapshot else ():
+                    self._check_epochs(change)
+                    self._check_id(change, update)
+            if self._memory.take_in(updates):
+                await self._raise_mark(store)
+            brokers = [each[:2] for update in updates for each in update.brokers or ()]
+            if self._folder.is_replacement and (self._folder.node_id, epoch) in brokers:
+                await trio.to_thread.run_sync(self._presume_losses)
+
+    async def record_producer_ids(self, store: Store, ids: range) -> None:
+        async with self._lock:
+            self._check_producer_ids(ids.start)
+            block = await store.get(znodes.PRODUCER_ID_BLOCK)
+            if block is None or znodes.decode_next_producer_id(block) < ids.stop:
+                raise self._outdated("it lacks producer ids that were just issued")
+            self._memory.next_producer_id = ids.stop
+            await self._raise_mark(store)
+
+    async def _raise_mark(self, store: Store) -> None:
+        path = znodes.mark_path(self._folder.node_id)
+        while True:
+            with contextlib.suppress(RefusedError, StoreUnavailableError):
+                mark, node = await self.read_mark(store)
+                content = znodes.encode_mark(mark + 1)
+                if node is None and await store.get(znodes.MARKS) is None:
+                    raise self._outdated(f"it has lost {znodes.MARKS}")
+                write = Set(path, content, node.version) if node else Create(path, content)
+                await store.multi([write])
+                break
+            await trio.sleep(_RETRY_S)
+        self._memory.mark = mark + 1
+        try:
+            await trio.to_thread.run_sync(self._memory.save, self._folder.origin)
+            self._has_warned = False
+        except OSError as error:
+            # A broker with a full disk must still hear that others lead in its place.
+            if not self._has_warned:
+                logger.warning("Could not update %s: %s.", self._memory.path, error.strerror)
+            self._has_warned = True
+
+    def _check_producer_ids(self, next_id: int) -> None:
+        if next_id < self._memory.next_producer_id:
+            raise self._outdated("it would issue producer ids again")
+
+    def _check_epochs(self, change: TopicChange) -> None:
+        """The mark cannot show that only a part of the store was put back, or edited."""
+        view = self._memory.view
+        known = view.topics_by_id.get(change.topic_id) if view else None
+        for index, state in change.partitions.items():
+            used_epoch = -1
+            if known and index < len(known.partitions):
+                used_epoch = known.partitions[index].leader_epoch
+            elif view is None and (found := self._logs.logs.get((change.name, index))):
+                used_epoch = found[0].epochs.latest if found[0].topic_id == change.topic_id else -1
+            if state.leader_epoch < used_epoch:
+                raise self._outdated(
+                    f"{change.name}-{index} is at leader epoch {state.leader_epoch} there, "
+                    f"and has been at {used_epoch}"
+                )
+
+    def _check_id(self, change: TopicChange, snapshot: MetadataUpdate) -> None:
+        for index, state in change.partitions.items():
+            log, _ = self._logs.logs.get((change.name, index), (None, None))
+            if log is None or log.topic_id == change.topic_id or not log.is_on_disk:
+                continue
+            # A folder without a memory may be from before deletions were recorded.
+            is_explained = self._memory.view is None or self._folder.node_id not in state.replicas
+            if are_alike(log.topic_id, change.topic_id) or not (
+                is_explained or log.topic_id in snapshot.tombstones
+            ):
+                raise DataFolderError(
+                    f"{log.folder.path} holds topic id {format_id(log.topic_id)}, but "
+                    f"{self._store_name} gives {change.name} the id {format_id(change.topic_id)} "
+                    f"and has no record of a deletion. Run {self._folder.repair_command}."
+                )
+
+    async def _skip_producer_ids_in_logs(self, store: Store) -> None:
+        """With no memory there is no telling whether the store issued them."""
+        next_id = next_producer_id_after(self._logs)
+        while next_id and (node := await store.get(znodes.PRODUCER_ID_BLOCK)):
+            if znodes.decode_next_producer_id(node) >= next_id:
+                return
+            content = znodes.encode_producer_id_block(self._folder.node_id, 0, next_id - 1)
+            with contextlib.suppress(RefusedError):
+                await store.multi([Set(znodes.PRODUCER_ID_BLOCK, content, node.version)])
+
+    def _presume_losses(self) -> None:
+        """The disk is new, and any replica that is not new too may have had records."""
+        assert self._memory.view is not None
+        node_id, roster = self._folder.node_id, self._logs.roster
+        for topic in self._memory.view.topics.values():
+            for index, state in enumerate(topic.partitions):
+                key = topic.topic_id, index
+                log, _ = self._logs.logs.get((topic.name, index), (None, None))
+                is_new = state.leader_epoch == 0 and node_id in state.isr
+                is_known = is_new or key in roster.losses or (log and log.is_on_disk)
+                if node_id in state.replicas and not is_known:
+                    roster.note_loss(key, Loss.POSSIBLE)
+        roster.sync()
+        self._folder.mark_losses_noted()
+
+    def _outdated(self, sign: str) -> OutdatedStoreError:
+        return OutdatedStoreError(
+            f"The logs in {self._folder.path} are newer than {self._store_name}: {sign}. "
+            "Nothing was deleted. Put the current store back, or stop every broker and run "
+            f"{self._folder.repair_command} for each."
+        )
+
+
+def next_producer_id_after(logs: LogDirectory) -> int:
+    ids = (each for log, _ in logs for each in log.producers.by_id if each < _HIGHEST_ISSUED_ID)
+    return max(ids, default=-1) + 1
