@@ -1,30 +1,97 @@
-"""What an open console and a scrape each second cost a busy broker.
+"""What an open console and a scrape each second cost a busy broker, and how fast it searches.
 
-The requests are those of the console's first page. No browser runs: that is on another machine.
+The requests are those that the console's pages make. No browser runs: that is on another machine.
 """
 
 import contextlib
 import http.client
 import itertools
+import json
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import psutil
+from confluent_kafka import Producer
 
 from benchmarks import systems
 from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
 from benchmarks.run import progress
 from benchmarks.throughput import run_workload
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, payloads
 from compat_tests.harness.brokers import HOST
 from compat_tests.harness.ports import reserve_port
 
 MAX_COST = 0.05
+SEARCHED_RECORDS = 1_000_000
+MAX_SEARCH_RATIO = 2
 
 _PAGE = ["/_console/cluster", "/_console/groups"]
 _PAGE_EVERY_S = 2
+_SEARCHED = [
+    ("large", "in batches of 1 MB", {}),
+    ("small", "in batches of 16 KB", {"batch.size": 16_384}),
+    ("packed", "with zstd", {"compression.type": "zstd"}),
+]
+
+
+def measure_search(run):
+    """The key is that of the oldest record, which the console comes to last."""
+    count, port, rows = run.scaled(SEARCHED_RECORDS), reserve_port(), []
+    broker = systems.new_broker("ottla", run.folder)
+    broker.flags = ["--http", f"{HOST}:{port}"]
+    with broker:
+        _get(port, _PAGE)
+        for topic, about, settings in _SEARCHED:
+            _fill(broker, topic, count, settings)
+            contenders = {
+                "console": lambda topic=topic: _search(port, topic, count),
+                "kcat": lambda topic=topic: _read_with_kcat(broker, topic, count),
+            }
+            title = f"Find one key among {count:,} records, {about}"
+            row = Row(title, "s", max_ratio=MAX_SEARCH_RATIO, contenders=tuple(contenders))
+            rows += run.compare([row], lambda name, of=contenders: [_timed(of[name])], contenders)
+    return rows
+
+
+def _timed(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _fill(broker, topic, count, settings):
+    systems.create_topic(broker, topic, 4)
+    queue = {"queue.buffering.max.messages": count, "linger.ms": 50}
+    producer = Producer({"bootstrap.servers": broker.bootstrap_servers, **queue, **settings})
+    for number, value in zip(range(count), itertools.cycle(list(payloads(100, 10_000)))):
+        producer.produce(topic, value, f"customer-{number}")
+    if producer.flush(300):
+        raise RuntimeError(f"Could not fill {topic}.")
+
+
+def _search(port, topic, count):
+    query, found, searched = {"topic": topic, "key": "customer-0"}, 0, 0
+    while query.get("left") != "":
+        page = json.loads(_get(port, [f"/_console/records?{urlencode(query)}"]))
+        found, searched = found + len(page["records"]), searched + page["searched"]
+        query["left"] = page["left"]
+    if (found, searched) != (1, count):
+        raise RuntimeError(f"The console found {found} records among {searched}.")
+
+
+def _read_with_kcat(broker, topic, count):
+    # With its defaults, it pauses for a second whenever its queue is full, and waits at the end.
+    brisk = ["queued.min.messages=10000000", "queued.max.messages.kbytes=2000000"]
+    settings = [part for each in [*brisk, "fetch.wait.max.ms=10"] for part in ("-X", each)]
+    reading = ["-C", "-t", topic, "-o", "beginning", "-c", str(count), "-q", "-f", r"%k\n"]
+    command = ["kcat", "-b", broker.bootstrap_servers, *reading, *settings]
+    output = subprocess.run(command, capture_output=True, check=True, timeout=300).stdout
+    if output.count(b"\n") != count:
+        raise RuntimeError("kcat did not read every record.")
 
 
 def measure(run):
@@ -80,6 +147,7 @@ def _watching(port):
 
 
 def _get(port, paths):
+    """Returns the last answer."""
     with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=60)) as connection:
         for path in paths:
             connection.request("GET", path)
@@ -87,3 +155,4 @@ def _get(port, paths):
             body = response.read()
             if response.status != 200:
                 raise RuntimeError(f"{path} answered {response.status}: {body.decode()}")
+    return body

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 import pytest
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, TopicPartition
 
 from compat_tests.commands.runner import Ottla
 from compat_tests.harness.topics import committed_offsets
@@ -50,6 +50,26 @@ def test_records_held_back_by_an_open_transaction_are_lag(new_topic, transact, l
     transact(topic, (["a"], True), (["b", "c"], None), timestamp_ms=now_ms() - HOUR_MS)
     found = lag_at(topic, 1)
     assert found["lag"] == 2 and found["lag_seconds"] >= 3600
+
+
+def test_lag_of_a_group_that_has_not_committed_is_unknown(ottla, broker, new_topic, unique_name):
+    topic, group = new_topic(3), unique_name()
+    for partition in (0, 1):
+        ottla("produce", topic, "-p", partition, stdin=b"x\n" * 1500)
+    settings = {"group.id": group, "enable.auto.commit": False}
+    consumer = Consumer({"bootstrap.servers": broker.bootstrap_servers, **settings})
+    with contextlib.closing(consumer):
+        consumer.subscribe([topic])
+        wait_until(lambda: consumer.poll(0.02) or consumer.assignment(), "an assignment", 60)
+        found = ottla.json("groups", "describe", group)
+        assert (found["lag"], found["lag_seconds"]) == (None, None)
+        ends = [(each["end_offset"], each["lag"]) for each in found["partitions"]]
+        assert ends == [(1500, None), (1500, None), (0, 0)]
+        assert [group, "Stable", "1", "unknown", "-"] in ottla("groups", "list").rows
+
+        for partition, shown in enumerate(["500+", "1000"]):
+            consumer.commit(offsets=[TopicPartition(topic, partition, 1000)], asynchronous=False)
+            assert [group, "Stable", "1", shown] in [r[:4] for r in ottla("groups", "list").rows]
 
 
 def test_lag_in_seconds_is_the_age_of_the_oldest_unread_record(ottla, new_topic, lag_at):

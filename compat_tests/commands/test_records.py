@@ -4,9 +4,11 @@ import codecs
 import contextlib
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -130,6 +132,94 @@ def test_ranges_by_offset_time_and_count(ottla, new_topic):
     assert values(ottla, topic, "--from", "1h", "--exit") == []
     line = ottla("consume", topic, "-p", 1, "--from", 0, "-n", 1, "-f", r"{offset}%\t{time}").text
     assert line == "0%\t2024-01-31T12:01:00.000Z\n"
+
+
+def test_time_range_holds_when_timestamps_are_out_of_order(ottla, new_topic, unique_name):
+    topic, noon_ms = new_topic(retention_ms=-1), 1_706_702_400_000
+    minutes = [n + 240 * (n == 5) for n in range(300)]
+    ottla.write(topic, [{"timestamp": noon_ms + n * 60_000, "value": n} for n in minutes])
+
+    def found(*arguments):
+        return [*map(int, values(ottla, topic, *arguments))]
+
+    two, three = "2024-01-31T14:00", "2024-01-31T15:00"
+    assert found("--until", two) == [n for n in range(120) if n != 5]
+    assert found("--from", two, "--until", three) == list(range(120, 180))
+    assert found("--from", two, "--exit") == [245, *range(120, 300)]
+    assert found("--until", two, "--last", 2) == [118, 119]
+
+    # An offset cannot stand for both sides of a time, so these lose nothing and say so.
+    group = unique_name()
+    first = ottla("consume", topic, "-g", group, "--until", two)
+    assert first.text.split() == list("01234") and "out of order" in first.errors
+    assert len(found("-g", group, "--exit")) == 295
+    assert "out of order" in ottla("groups", "reset", group, "--to", two, "--dry-run").errors
+    assert "out of order" in ottla("topics", "trim", topic, "--before", two, "--yes").errors
+    assert found("--exit")[0] == 245
+
+
+def copy(ottla, source, target):
+    """As the manual has it, in a shell that tells only the last command's status."""
+    halves = ["consume", source, "--exit"], ["produce", target]
+    line = " | ".join(shlex.join([*OTTLA, *half, "--json", *ottla.fixed]) for half in halves)
+    return subprocess.run(line, shell=True, capture_output=True, text=True, timeout=120)
+
+
+def test_copy_that_an_open_transaction_cuts_short_fails(ottla, new_topic, transact):
+    source, target = new_topic(), new_topic()
+    transact(source, (["a"], True), (["b"], None))
+    done = copy(ottla, source, target)
+    assert done.returncode == 1 and "the copy is incomplete. Wrote 1 record." in done.stderr
+    assert "transaction '" in done.stderr and f"{source}-0 from offset 2 on" in done.stderr
+    export = ottla("consume", source, "--exit", "--json", status=1)
+    assert [json.loads(line)["value"] for line in export.text.splitlines()] == ["a"]
+    assert values(ottla, source, "--until", 2) == ["a"]
+    assert "holds back" in ottla("consume", source, "--last", 1, "--exit").errors
+    assert values(ottla, source, "--exit", "--uncommitted") == ["a", "b"]
+
+
+def test_copy_that_retention_would_delete_is_refused(ottla, new_topic):
+    week_ms, now_ms = 7 * 86_400_000, int(time.time() * 1000)
+
+    def lines(*ages_ms):
+        return "\n".join(
+            json.dumps({"timestamp": now_ms - n, "value": "v"}) for n in ages_ms
+        ).encode()
+
+    target = new_topic(retention_ms=week_ms)
+    message = ottla.fails(
+        1, "produce", target, "--json", stdin=lines(week_ms // 2, week_ms - 600_000)
+    )
+    assert message.startswith("ottla: Line 2:") and "Wrote 1 record." in message
+    assert f"retention.ms=-1 -b {ottla.fixed[1]}`" in message
+    ottla("produce", target, "--json", "--ignore-retention", stdin=lines(2 * week_ms))
+    ottla(
+        "produce",
+        new_topic(cleanup_policy="compact"),
+        "--json",
+        "-k",
+        "k",
+        stdin=lines(2 * week_ms),
+    )
+    small = new_topic(retention_bytes=100)
+    assert "retention.bytes" in ottla.fails(
+        1, "produce", small, "--json", stdin=lines(*range(1, 50))
+    )
+
+
+def test_negative_timestamps_are_copied_and_found(ottla, broker, new_topic):
+    source, target = new_topic(), new_topic()
+    ottla.write(source, [{"timestamp": n, "value": n} for n in (-86_400_000, -2, -1)])
+    ottla.write(target, ottla.records(source))
+    assert [each["timestamp"] for each in ottla.records(target)] == [-86_400_000, -2, -1]
+    assert values(ottla, target, "--from", "1969-12-31T12:00", "--exit") == ["-2", "-1"]
+
+
+def test_unreadable_standard_input_is_named(ottla, new_topic):
+    with open(os.devnull, "wb") as only_for_writing:
+        command = [*OTTLA, "produce", new_topic(), *ottla.fixed]
+        done = subprocess.run(command, stdin=only_for_writing, capture_output=True, timeout=120)
+    assert done.returncode == 1 and done.stderr.startswith(b"ottla: Cannot read standard input: ")
 
 
 def test_markers_and_aborted_records_are_not_printed_or_counted(ottla, new_topic, transact):

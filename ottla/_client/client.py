@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from ottla._client.connection import Address, Connection, parse_addresses
-from ottla._client.errors import NotFoundError, UnavailableError, check
+from ottla._client.errors import NotFoundError, UnavailableError, addressed, check
+from ottla._explained import ExplainedError
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.metadata import (
     MetadataRequest,
@@ -73,8 +74,10 @@ class Client:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
+        if isinstance(error, ExplainedError):
+            error.args = (addressed(str(error), ",".join(map(str, self._bootstrap))),)
 
     def close(self) -> None:
         while self._connections:

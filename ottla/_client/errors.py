@@ -1,5 +1,7 @@
 """What can go wrong with a request, each as one line with its likely fix."""
 
+import re
+import shlex
 from typing import Any
 
 from ottla._explained import ExplainedError
@@ -32,6 +34,8 @@ class LoginError(ClientError):
     exit_status = 5
 
 
+DEFAULT_SERVERS = "127.0.0.1:9092"
+_SUGGESTION = re.compile(r"`(ottla (?:acls|brokers|configs|groups|partitions|topics|users) [^`]*)`")
 _PASSING = {
     ErrorCode.BROKER_NOT_AVAILABLE,
     ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
@@ -78,6 +82,13 @@ _FIXES: dict[int, str] = {
     ErrorCode.TOPIC_ALREADY_EXISTS: "Pass --if-missing to accept that.",
     ErrorCode.UNKNOWN_MEMBER_ID: _STOP_MEMBERS,
 }
+
+
+def addressed(message: str, servers: str) -> str:
+    """Makes the commands that a message suggests go to those brokers."""
+    if servers == DEFAULT_SERVERS:
+        return message
+    return _SUGGESTION.sub(lambda found: f"`{found[1]} -b {shlex.quote(servers)}`", message)
 
 
 def check(answer: Any, failure: str) -> None:

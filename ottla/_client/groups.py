@@ -1,13 +1,13 @@
 """Consumer groups: their members, their offsets and their lag."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 from ottla._client import lag
-from ottla._client.client import Client, TopicPartition, by_topic, not_found
+from ottla._client.client import NO_LEADER, Client, TopicPartition, by_topic, not_found
 from ottla._client.connection import Address, Connection
-from ottla._client.errors import DeniedError, UnavailableError, check, check_partition
+from ottla._client.errors import ClientError, DeniedError, UnavailableError, check, check_partition
 from ottla._client.offsets import Offsets, answers_in
 from ottla.protocol import codec
 from ottla.protocol.errors import ErrorCode
@@ -23,6 +23,7 @@ from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
 T = TypeVar("T")
 
 _DEAD = "Dead"
+_OFFSETS_TOPIC = "__consumer_offsets"
 _NOT_MODERN = (
     ErrorCode.GROUP_ID_NOT_FOUND,
     ErrorCode.INVALID_GROUP_ID,
@@ -51,14 +52,24 @@ class Progress(NamedTuple):
     client_id: str | None
 
 
+class Total(NamedTuple):
+    """The lag in some partitions together. It is unknown if that of one of them is."""
+
+    lag: int | None
+    lag_seconds: float | None
+    lag_is_exact: bool
+    lag_at_least: int
+
+
 class Group(NamedTuple):
     name: str
     state: str
     protocol: str
     coordinator: int
-    lag: int
+    lag: int | None
     lag_seconds: float | None
     lag_is_exact: bool
+    lag_at_least: int
     members: list[Member]
     partitions: list[Progress]
 
@@ -92,6 +103,12 @@ def names(client: Client, coordinator: int | None = None) -> list[str]:
     return client.retrying(attempt)
 
 
+def are_some_offline(client: Client) -> bool:
+    """Whether there may be groups that no broker lists, as none can coordinate them."""
+    [topic] = client.metadata([_OFFSETS_TOPIC]).topics
+    return any(each.leader_id == NO_LEADER for each in topic.partitions)
+
+
 def describe(client: Client, meter: lag.LagMeter, name: str) -> Group:
     if not (found := roster(client, name)).exists:
         raise unknown_group(client, name)
@@ -111,9 +128,14 @@ def describe_all(
 
 
 def _measured(client: Client, meter: lag.LagMeter, rosters: dict[str, Roster]) -> list[Group]:
-    positions = {position for each in rosters.values() for position in each.offsets.items()}
+    positions = {position for each in rosters.values() for position in _positions(each).items()}
     lags = meter.measure(client, positions)
     return [_group(name, each, lags) for name, each in rosters.items()]
+
+
+def _positions(found: Roster) -> Offsets:
+    """A partition with no commit is measured from its start, to learn whether it is empty."""
+    return {each: 0 for member in found.members for each in member.assignment} | found.offsets
 
 
 def unknown_group(client: Client, name: str) -> Exception:
@@ -221,12 +243,38 @@ def _member(member: Any, instance_id: str | None, topics: list[tuple[str, list[i
 def _group(name: str, found: Roster, lags: dict[lag.Position, lag.Lag]) -> Group:
     owners = {each: member.client_id for member in found.members for each in member.assignment}
     partitions = []
-    for partition in sorted({*found.offsets, *owners}):
-        offset, owner = found.offsets.get(partition), owners.get(partition)
-        behind = None if offset is None else lags.get((partition, offset))
+    for partition, start in sorted(_positions(found).items()):
+        offset, behind = found.offsets.get(partition), lags.get((partition, start))
         end, records, seconds, is_exact = behind or (None, None, None, False)
+        if offset is None and records:
+            # Only the consumer knows how much of this it has read, or whether it ever will.
+            records, seconds, is_exact = None, None, False
+        owner = owners.get(partition)
         partitions.append(Progress(*partition, offset, end, records, seconds, is_exact, owner))
-    summary = lag.total(lags.get(position) for position in found.offsets.items())
+    summary = total(partitions)
     return Group(
         name, found.state, found.protocol, found.coordinator, *summary, found.members, partitions
     )
+
+
+def total(partitions: Collection[Progress]) -> Total:
+    records = sum(each.lag or 0 for each in partitions)
+    is_known = bool(partitions) and all(each.lag is not None for each in partitions)
+    ages = [each.lag_seconds for each in partitions if each.lag_seconds]
+    seconds = max(ages, default=0.0 if is_known and not records else None)
+    is_exact = is_known and all(each.lag_is_exact for each in partitions)
+    return Total(records if is_known else None, seconds, is_exact, records)
+
+
+def moves(found: Roster, offsets: Offsets) -> list[dict[str, Any]]:
+    """What committing those offsets would change."""
+    return [
+        {**each._asdict(), "old_offset": found.offsets.get(each), "new_offset": offset}
+        for each, offset in sorted(offsets.items())
+    ]
+
+
+def require_stopped(name: str, found: Roster) -> None:
+    if count := len(found.members):
+        members = f"{count:,} member{'s' * (count != 1)}"
+        raise ClientError(f"Group {name!r} has {members}. Stop its consumers first.")

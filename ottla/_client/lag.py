@@ -5,7 +5,7 @@ So this counts from the headers of the batches, and estimates only what lies pas
 """
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -147,13 +147,3 @@ def _lag(count: _Count, end: int) -> Lag:
     if count.oldest_ms is None:
         return Lag(end, records, None if records else 0.0, not unseen)
     return Lag(end, records, round(max(time.time() - count.oldest_ms / 1000, 0), 3), not unseen)
-
-
-def total(lags: Iterable[Lag | None]) -> tuple[int, float | None, bool]:
-    """The sum of the records, the greatest age, and whether the sum is exact."""
-    lags = list(lags)
-    known = [lag for lag in lags if lag]
-    ages = [lag.seconds for lag in known if lag.seconds]
-    records = sum(lag.records for lag in known)
-    is_exact = all(lag and lag.is_exact for lag in lags)
-    return records, max(ages, default=None if records else 0.0), is_exact

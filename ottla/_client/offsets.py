@@ -1,22 +1,16 @@
 """Where partitions begin and end, and where a time falls in them."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ottla._client.client import Client, TopicPartition, by_topic
 from ottla._client.errors import check_partition
+from ottla._client.places import EARLIEST as EARLIEST
+from ottla._client.places import LATEST as LATEST
+from ottla._client.places import Place
 from ottla.protocol.messages import list_offsets
 
 Offsets = dict[TopicPartition, int]
-
-EARLIEST, LATEST = -2, -1
-
-
-class Place(NamedTuple):
-    """A place in any partition: an offset, or else a time, EARLIEST or LATEST."""
-
-    timestamp_ms: int = LATEST
-    offset: int | None = None
 
 
 def offsets_at(
@@ -56,17 +50,27 @@ def offsets_at(
 def locate(
     client: Client, partitions: Collection[TopicPartition], place: Place, committed: bool = False
 ) -> Offsets:
-    """The offset of that place in each partition, kept within its log."""
-    if place.offset is None and place.timestamp_ms == EARLIEST:
+    """The offset of that place in each partition, kept within its log.
+
+    That of a time is the first record that is at least that late. Earlier ones may follow it.
+    """
+    if place.offset == EARLIEST or (place.time_ms or 0) < 0:  # Brokers look up no earlier time.
         return offsets_at(client, partitions, EARLIEST)
     ends = offsets_at(client, partitions, LATEST, committed=committed)
-    if place.offset is not None:
-        starts = offsets_at(client, partitions, EARLIEST)
-        return {each: min(max(place.offset, starts[each]), ends[each]) for each in partitions}
-    if place.timestamp_ms == LATEST:
+    if place.time_ms is not None:
+        found = offsets_at(client, partitions, place.time_ms, committed=committed)
+        return {each: ends[each] if found[each] < 0 else found[each] for each in partitions}
+    if place.offset == LATEST:
         return ends
-    found = offsets_at(client, partitions, place.timestamp_ms, committed=committed)
-    return {each: ends[each] if found[each] < 0 else found[each] for each in partitions}
+    starts = offsets_at(client, partitions, EARLIEST)
+    return {each: min(max(place.offset, starts[each]), ends[each]) for each in partitions}
+
+
+def locate_end(
+    client: Client, partitions: Collection[TopicPartition], place: Place, committed: bool = False
+) -> Offsets:
+    """Where to stop so as to get all that is before that place. For a time, that is the end."""
+    return locate(client, partitions, Place(place.offset), committed)
 
 
 def answers_in(response: Any) -> Iterator[tuple[TopicPartition, Any]]:

@@ -3,15 +3,18 @@
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ottla._client.client import PARTITIONS_PER_REQUEST, Client, TopicPartition, by_topic
-from ottla._client.errors import ClientError, check_partition
-from ottla._client.offsets import EARLIEST, Offsets, offsets_at
+from ottla._client.errors import ClientError, DeniedError, check_partition
+from ottla._client.matching import Condition, Period
+from ottla._client.offsets import EARLIEST, LATEST, Offsets, offsets_at
+from ottla._client.places import Place
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic
 from ottla.protocol.records import batch as batches
+from ottla.protocol.records import compression
 from ottla.protocol.records.batch import BatchHeader
 from ottla.protocol.records.record import Record
 
@@ -19,6 +22,7 @@ _PARTITION_BYTES = 1 << 20
 _RESPONSE_BYTES = 16 << 20
 # Brokers are asked together, so news from one waits for the others' empty answers.
 _IDLE_WAIT_MS = 100
+_DISORDER_OFFSETS = 10_000
 
 
 class Chunk(NamedTuple):
@@ -109,16 +113,39 @@ def unpack(partition: TopicPartition, answer: Any, offset: int) -> Chunk:
     return Chunk(shown, offset, len(data), high_watermark=answer.high_watermark)
 
 
-def records_of(partition: TopicPartition, batch: memoryview, header: BatchHeader) -> list[Record]:
+def records_of(
+    partition: TopicPartition,
+    batch: memoryview,
+    header: BatchHeader,
+    wanted: Sequence[Condition] = (),
+) -> list[Record]:
     try:
         if batches.checksum(batch) != header.crc:
             raise ValueError("it does not match its CRC")
-        return list(batches.batch_records(batch))
+        if not wanted:
+            return list(batches.batch_records(batch))
+        body = _inflated(batch, header)
+        if not all(each.may_be_in(header, body) for each in wanted):
+            return []
+        records = list(batches.batch_records(batch))
+        for condition in wanted:
+            records = list(filter(condition.matches, records))
+        return records
     except (ValueError, KeyError) as error:
         raise ClientError(
             f"The batch of {partition} at offset {header.base_offset} is unreadable: "
             f"{error or 'it is too large'}. Start after it, at offset {header.next_offset}."
         ) from None
+
+
+def _inflated(batch: memoryview, header: BatchHeader) -> bytes:
+    body = batch[batches.HEADER_BYTES :]
+    if not (codec := header.attributes & batches.CODEC_MASK):
+        return bytes(body)
+    try:  # This reuses its memory, which is much faster.
+        return bytes(compression.decompress(codec, body, compression.SMALL_INFLATED_BYTES))
+    except compression.InflatedTooLargeError:
+        return bytes(compression.decompress(codec, body, compression.MAX_INFLATED_BYTES))
 
 
 def read(
@@ -127,6 +154,7 @@ def read(
     ends: Offsets | None,
     committed: bool = True,
     on_gap: Callable[[TopicPartition, int, int], None] = lambda *_: None,
+    wanted: Sequence[Condition] = (),
 ) -> Iterator[tuple[TopicPartition, list[Record], int]]:
     """Yields records, which may be none, and the offset after them. Without `ends`, for ever.
 
@@ -154,8 +182,8 @@ def read(
                 after = ends[partition]
             records: list[Record] = []
             try:
-                for found in _checked(partition, chunk, start, after):
-                    records += (record for record in found if start <= record.offset < after)
+                for found in records_in(partition, chunk, start, after, wanted):
+                    records += found
             except ClientError:
                 if records:
                     yield partition, records, records[-1].offset + 1
@@ -163,8 +191,8 @@ def read(
             yield partition, records, after
 
 
-def _checked(
-    partition: TopicPartition, chunk: Chunk, start: int, end: int
+def records_in(
+    partition: TopicPartition, chunk: Chunk, start: int, end: int, wanted: Sequence[Condition]
 ) -> Iterator[list[Record]]:
     """Each batch's records. The CRC leaves out a batch's offset, so that must fit its place."""
     bounds = [header.base_offset for _, header in chunk.batches[1:]] + [chunk.high_watermark]
@@ -177,7 +205,8 @@ def _checked(
                 "Stop its leader and run `ottla log verify`."
             )
         if header.base_offset < end:
-            yield records_of(partition, batch, header)
+            found = records_of(partition, batch, header, wanted)
+            yield [record for record in found if start <= record.offset < end]
         start = header.next_offset
 
 
@@ -191,7 +220,37 @@ def _start_after_gap(client: Client, partition: TopicPartition, offset: int) -> 
     return earliest
 
 
-def starts_of_last(client: Client, ends: Offsets, count: int, committed: bool = True) -> Offsets:
+def first_with_any(
+    client: Client, starts: Offsets, ends: Offsets, committed: bool, wanted: Sequence[Condition]
+) -> TopicPartition | None:
+    found = read(client, starts, ends, committed, wanted=wanted)
+    return next((partition for partition, records, _ in found if records), None)
+
+
+def disorder(client: Client, offsets: Offsets, place: Place) -> str | None:
+    """A remark if records from before a time closely follow the offsets that stand for it."""
+    if place.time_ms is None:
+        return None
+    near = first_few(offsets)
+    ends = offsets_at(client, near, LATEST, committed=True)
+    ends = {each: min(ends[each], at + _DISORDER_OFFSETS // len(near)) for each, at in near.items()}
+    try:
+        found = first_with_any(client, near, ends, True, [Period(None, place.time_ms)])
+    except DeniedError:
+        return None
+    return found and (
+        f"The timestamps of {found} are out of order: records from before that time "
+        f"follow offset {offsets[found]}, which is the first that is not."
+    )
+
+
+def starts_of_last(
+    client: Client,
+    ends: Offsets,
+    count: int,
+    committed: bool = True,
+    wanted: Sequence[Condition] = (),
+) -> Offsets:
     """Where to start so as to get the newest `count` records of all these partitions together."""
     earliest = offsets_at(client, ends, EARLIEST)
     found: dict[TopicPartition, list[tuple[int, int, TopicPartition]]] = {p: [] for p in ends}
@@ -199,7 +258,7 @@ def starts_of_last(client: Client, ends: Offsets, count: int, committed: bool = 
     # Markers and compaction leave offsets without records, so a window may have to grow.
     while upper := {p: at for p, at in upper.items() if at > earliest[p] and len(found[p]) < count}:
         lower = {partition: max(earliest[partition], at - step) for partition, at in upper.items()}
-        for partition, records, _ in read(client, lower, upper, committed):
+        for partition, records, _ in read(client, lower, upper, committed, wanted=wanted):
             found[partition] += [(each.timestamp, each.offset, partition) for each in records]
         upper, step = lower, step * 2
     newest_first = [sorted(each, key=lambda entry: -entry[1]) for each in found.values()]

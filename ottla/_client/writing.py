@@ -43,6 +43,9 @@ class Writer:
         self._codec = codec
         self.partition_count = _partition_count(client, topic)
         self.written = 0
+        self.written_bytes = [0] * self.partition_count
+        self.last_written: tuple[int, int] | None = None
+        """The partition and the offset of the latest record."""
         self._producer = client.retrying(self._new_producer)
         self._sequences = [0] * self.partition_count
         self._queued: dict[int, list[Record]] = {}
@@ -101,6 +104,8 @@ class Writer:
         else:
             self._sequences[index] = (self._sequences[index] + len(records)) % _SEQUENCES
             self.written += len(records)
+            self.written_bytes[index] += len(batch)
+            self.last_written = index, answer.base_offset + len(records) - 1
 
 
 def _unless_passing(partition: TopicPartition, answer: Any) -> Any:

@@ -4,18 +4,18 @@ import argparse
 from pathlib import Path
 
 from ottla._client.client import Client
+from ottla._client.errors import DEFAULT_SERVERS
 from ottla.cli.parser import number, pair
 from ottla.protocol.security.client import client_security
 from ottla.protocol.security.errors import SecuritySettingError
 
-_DEFAULT_SERVERS = "127.0.0.1:9092"
 _SECURITY_PREFIXES = "security.", "ssl.", "sasl.", "enable.ssl."
 _PLAIN_SETTINGS = "bootstrap.servers", "client.id"
 
 
 def add_connection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("connection").add_argument
-    add("-b", "--bootstrap-server", metavar="HOST:PORT", help=f"default: {_DEFAULT_SERVERS}")
+    add("-b", "--bootstrap-server", metavar="HOST:PORT", help=f"default: {DEFAULT_SERVERS}")
     add(
         "--command-config",
         type=Path,
@@ -55,7 +55,7 @@ def connect(args: argparse.Namespace) -> Client:
             )
         properties[name] = value
     return Client(
-        args.bootstrap_server or properties.get("bootstrap.servers") or _DEFAULT_SERVERS,
+        args.bootstrap_server or properties.get("bootstrap.servers") or DEFAULT_SERVERS,
         client_security(properties),
         args.timeout,
         properties.get("client.id", "ottla"),

@@ -1,20 +1,29 @@
 """`ottla consume`: a topic onto standard output, a line for each record."""
 
 import argparse
+import contextlib
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 
-from ottla._client import groups, reading
+from ottla._client import groups, holding, reading
 from ottla._client.client import Client, TopicPartition
-from ottla._client.offsets import Offsets, locate
-from ottla.cli import record_json
+from ottla._client.errors import ClientError
+from ottla._client.json_lines import record_line, to_line
+from ottla._client.matching import period
+from ottla._client.offsets import LATEST, Offsets, locate, locate_end, offsets_at
+from ottla._client.places import BEGINNING, END, PLACES, is_reversed
 from ottla.cli.connecting import add_connection, connect
-from ottla.cli.groups import require_stopped
-from ottla.cli.output import note, write
+from ottla.cli.output import in_seconds, is_piped, note, write
 from ottla.cli.parser import UsageError, examples, number, numbers
-from ottla.cli.places import BEGINNING, END, PLACES, place
+from ottla.cli.places import note_disorder, place
+from ottla.cli.record_json import INCOMPLETE
 from ottla.cli.template import FIELD_NAMES, Template
 from ottla.protocol.records.record import Record
+
+# Most transactions end within this, and a person can wait that long.
+_TRANSACTION_PATIENCE_S = 2
+_TRANSACTION_POLL_S = 0.05
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,59 +54,127 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    _require_sensible_range(args)
-    as_line, left, committed = _formatter(args), args.count, not args.uncommitted
-    with connect(args) as client:
-        starts, ends = _bounds(client, args, committed)
-        for partition, records, after in reading.read(client, starts, ends, committed, _tell_gap):
-            if left is not None:
-                if len(records) > left:
-                    records, after = records[:left], records[left].offset
-                left -= len(records)
-            write(b"".join([as_line(partition, record) for record in records]))
-            if args.group is not None:
-                groups.commit(client, args.group, {partition: after})
-            if left == 0:
-                break
-
-
-def _require_sensible_range(args: argparse.Namespace) -> None:
     if args.last and args.group is not None:
         raise UsageError("--last and --group both say where to start. Leave one out.")
-    start, until = args.start, args.until
-    if start is None or until is None or {start, until} & {BEGINNING, END}:
-        return
-    if start.offset is not None and until.offset is not None:
-        is_reversed = start.offset > until.offset
-    else:
-        is_reversed = start.offset == until.offset and start.timestamp_ms > until.timestamp_ms
-    if is_reversed:
+    if is_reversed(args.start or BEGINNING, args.until or END):
         raise UsageError("--from is later than --until. Swap them.")
+    try:
+        with connect(args) as client:
+            _print(client, args)
+    except ClientError as error:
+        # A pipe hides this command's exit status, so the next one has to be told.
+        if args.json and is_piped():
+            with contextlib.suppress(BrokenPipeError):
+                write(to_line({INCOMPLETE: str(error)}))
+        raise
 
 
-def _bounds(
-    client: Client, args: argparse.Namespace, committed: bool
-) -> tuple[Offsets, Offsets | None]:
-    partitions = client.partitions(args.topic, args.partition)
-    stops = args.exit or args.until is not None
-    ends = locate(client, partitions, args.until or END, committed)
-    if args.last:
-        starts = reading.starts_of_last(client, ends, args.last, committed)
-    else:
-        starts = locate(client, partitions, args.start or (BEGINNING if stops else END), committed)
-        if (offset := (args.start or END).offset) and offset > max(starts.values(), default=offset):
+def _print(client: Client, args: argparse.Namespace) -> None:
+    as_line, left = _formatter(args), args.count
+    for partition, records, after in _Range(client, args).read():
+        if left is not None:
+            if len(records) > left:
+                records, after = records[:left], records[left].offset
+            left -= len(records)
+        write(b"".join([as_line(partition, record) for record in records]))
+        if args.group is not None:
+            groups.commit(client, args.group, {partition: after})
+        if left == 0:
+            break
+
+
+class _Range:
+    """The records that the arguments ask for."""
+
+    def __init__(self, client: Client, args: argparse.Namespace) -> None:
+        self._client = client
+        self._args = args
+        self._committed = not args.uncommitted
+        self._stops = args.exit or args.until is not None
+        self._start = args.start or (BEGINNING if self._stops else END)
+        partitions, until = client.partitions(args.topic, args.partition), args.until or END
+        if args.group is None:
+            self._wanted = period(self._start.time_ms, until.time_ms)
+            self._ends = locate_end(client, partitions, until)
+        else:
+            # A group would never get the records that it had passed over.
+            self._wanted = []
+            self._ends = locate(client, partitions, until)
+            note_disorder(client, self._ends, until, "are left for the group's next read")
+
+    def read(self) -> Iterator[tuple[TopicPartition, list[Record], int]]:
+        readable = self._readable_ends()
+        starts = self._starts(readable)
+        yield from self._between(starts, readable if self._stops else None)
+        if readable == self._ends:
+            return
+        lowest = locate(self._client, readable, self._start)
+        # Only a whole range is an export. A group goes on from here the next time.
+        is_export = not self._args.last and self._args.group is None
+        if is_export:
+            earlier, readable = (
+                _later(readable, lowest),
+                self._readable_ends(_TRANSACTION_PATIENCE_S),
+            )
+            yield from self._between(earlier, readable)
+        rest = _later(readable, lowest)
+        if held := reading.first_with_any(self._client, rest, self._ends, False, self._wanted):
+            problem = _tell_hold(self._client, held, readable[held])
+            if is_export:
+                raise ClientError(problem)
+            note(f"ottla: {problem}")
+
+    def _between(
+        self, starts: Offsets, ends: Offsets | None
+    ) -> Iterator[tuple[TopicPartition, list[Record], int]]:
+        return reading.read(self._client, starts, ends, self._committed, _tell_gap, self._wanted)
+
+    def _readable_ends(self, patience_s: float = 0) -> Offsets:
+        """The ends, or where a transaction starts that stays open for that long."""
+        deadline = time.monotonic() + patience_s
+        while True:
+            stable = offsets_at(self._client, self._ends, LATEST, committed=self._committed)
+            readable = {each: min(end, stable[each]) for each, end in self._ends.items()}
+            if readable == self._ends or time.monotonic() >= deadline:
+                return readable
+            time.sleep(_TRANSACTION_POLL_S)
+
+    def _starts(self, ends: Offsets) -> Offsets:
+        client, args = self._client, self._args
+        if args.last:
+            return reading.starts_of_last(client, ends, args.last, self._committed, self._wanted)
+        starts = locate(client, ends, self._start, self._committed)
+        offset = self._start.offset
+        if offset > max(starts.values()) and ends == self._ends:
             note(f"ottla: Offset {offset} is past the end. For a time, write a date or an age.")
-    if args.group is not None:
-        roster = groups.roster(client, args.group)
-        require_stopped(args.group, roster)
-        starts = {each: roster.offsets.get(each, offset) for each, offset in starts.items()}
-        groups.commit(client, args.group, starts)
-    return starts, ends if stops else None
+        if args.group is not None:
+            roster = groups.roster(client, args.group)
+            groups.require_stopped(args.group, roster)
+            starts = {each: roster.offsets.get(each, offset) for each, offset in starts.items()}
+            groups.commit(client, args.group, starts)
+        return starts
+
+
+def _later(some: Offsets, others: Offsets) -> Offsets:
+    return {each: max(at, others[each]) for each, at in some.items()}
+
+
+def _tell_hold(client: Client, partition: TopicPartition, offset: int) -> str:
+    culprit = "an open transaction"
+    with contextlib.suppress(ClientError):
+        producers = [each.producer_id for each in holding.holds(client, [partition])]
+        for each in holding.open_transactions(client):
+            if each.producer_id in producers:
+                culprit = f"transaction {each.name!r}, open for {in_seconds(each.open_seconds)},"
+    return (
+        f"The output is incomplete: {culprit} holds back {partition} from offset {offset} on. "
+        "Try again when it has ended, or pass --uncommitted."
+    )
 
 
 def _formatter(args: argparse.Namespace) -> Callable[[TopicPartition, Record], bytes]:
     if args.json:
-        return lambda at, record: record_json.to_line(at._asdict() | record_json.as_object(record))
+        return record_line
     template = args.format or Template("{value}")
     return template.fill_for_terminal if sys.stdout.isatty() else template.fill
 

@@ -7,11 +7,12 @@ from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError
 from ottla._client.lag import LagMeter
 from ottla._client.offsets import locate
+from ottla._client.places import PLACES
 from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.output import confirm, counted, in_seconds, note, print_json, print_table, say
 from ottla.cli.parser import Actions, add_yes, numbers
-from ottla.cli.places import PLACES, place
+from ottla.cli.places import note_disorder, place
 
 _LAG_BUDGET_BYTES = 64 << 20
 
@@ -46,14 +47,21 @@ def _meter(args: argparse.Namespace) -> LagMeter:
     return LagMeter(None if args.exact else _LAG_BUDGET_BYTES)
 
 
-def _lag(found: groups.Group | groups.Progress) -> tuple[str | None, str | None]:
-    records = None if found.lag is None else f"{'' if found.lag_is_exact else '~'}{found.lag}"
+def _lag(found: groups.Group | groups.Progress) -> tuple[str, str | None]:
+    if found.lag is not None:
+        records = f"{'' if found.lag_is_exact else '~'}{found.lag}"
+    elif isinstance(found, groups.Group) and found.lag_at_least:
+        records = f"{found.lag_at_least}+"
+    else:
+        records = "unknown"
     return records, in_seconds(found.lag_seconds)
 
 
 def _list(args: argparse.Namespace) -> None:
     with connect(args) as client:
         found = groups.describe_all(client, _meter(args))
+        if groups.are_some_offline(client):
+            note("ottla: Groups may be missing: a part of __consumer_offsets has no leader.")
     if args.json:
         print_json(found)
         return
@@ -86,12 +94,10 @@ def _reset(args: argparse.Namespace) -> None:
         if not roster.exists and not args.topic:
             raise groups.unknown_group(client, args.group)
         if not args.dry_run:
-            require_stopped(args.group, roster)
+            groups.require_stopped(args.group, roster)
         offsets = locate(client, _chosen(client, roster, args), args.to)
-        changes = [
-            {**each._asdict(), "old_offset": roster.offsets.get(each), "new_offset": offset}
-            for each, offset in sorted(offsets.items())
-        ]
+        changes = groups.moves(roster, offsets)
+        note_disorder(client, offsets, args.to, "will be read too")
         if not args.json:
             print_table("TOPIC PARTITION> OLD> NEW>", [[*each.values()] for each in changes])
         if args.dry_run:
@@ -115,19 +121,13 @@ def _chosen(
     return [each for topic in set(topics) for each in client.partitions(topic, args.partition)]
 
 
-def require_stopped(name: str, roster: groups.Roster) -> None:
-    if roster.members:
-        members = counted(len(roster.members), "member")
-        raise ClientError(f"Group {name!r} has {members}. Stop its consumers first.")
-
-
 def _delete(args: argparse.Namespace) -> None:
     names = list(dict.fromkeys(args.groups))
     with connect(args) as client:
         for name in names:
             if not (roster := groups.roster(client, name)).exists:
                 raise groups.unknown_group(client, name)
-            require_stopped(name, roster)
+            groups.require_stopped(name, roster)
         confirm(f"delete {', '.join(map(repr, names))} with all offsets", args.yes)
         for name in names:
             groups.delete(client, name)

@@ -29,7 +29,7 @@ def read_lines(stream: Any) -> Iterator[list[bytes]]:
     are passed on as they are.
     """
     unfinished: list[bytes] = []
-    for chunk in _as_utf8(iter(lambda: stream.read1(_CHUNK_BYTES), b"")):
+    for chunk in _as_utf8(read_chunks(stream)):
         *lines, rest = chunk.split(b"\n")
         if lines:
             lines[0], unfinished = b"".join([*unfinished, lines[0]]), []
@@ -39,6 +39,14 @@ def read_lines(stream: Any) -> Iterator[list[bytes]]:
             raise InputError("A line is over 256 MiB long. The input must be one record a line.")
     if last := b"".join(unfinished):
         yield [last.removesuffix(b"\r")]
+
+
+def read_chunks(stream: Any) -> Iterator[bytes]:
+    try:
+        while chunk := stream.read1(_CHUNK_BYTES):
+            yield chunk
+    except OSError as error:
+        raise InputError(f"Cannot read standard input: {error.strerror}.") from None
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:

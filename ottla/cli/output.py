@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import stat
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -36,6 +37,13 @@ def write(data: bytes) -> None:
 def discard_output() -> None:
     """After a failed write, as Python flushes once more at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def is_piped() -> bool:
+    try:
+        return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    except OSError:
+        return False
 
 
 def write_line(text: str) -> None:
@@ -113,7 +121,11 @@ def confirm(action: str, is_confirmed: bool) -> None:
     if not sys.stdin.isatty():
         raise DeclinedError(f"This would {action}. Pass --yes to go ahead.")
     print(inert(f"Really {action}? [y/N] "), end="", file=sys.stderr, flush=True)
-    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+    try:
+        answer = sys.stdin.buffer.readline()
+    except OSError as error:
+        raise DeclinedError(f"Cannot read standard input: {error.strerror}. Pass --yes.") from None
+    if answer.strip().lower() not in (b"y", b"yes"):
         raise DeclinedError("Nothing was changed.")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ottla._client.client import TopicPartition
 from ottla._client.moves import Plan
 from ottla._explained import ExplainedError
+from ottla.cli.lines import read_chunks
 
 _SHAPE = '{"partitions": [{"topic": "orders", "partition": 0, "replicas": [1, 2]}]}'
 
@@ -22,7 +23,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
 
 
 def read_plan(source: str) -> Plan:
-    data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+    data = b"".join(read_chunks(sys.stdin.buffer)) if source == "-" else Path(source).read_bytes()
     try:
         document = json.loads(data)  # From bytes, it knows UTF-16 and byte-order marks.
     except json.JSONDecodeError as error:

@@ -12,6 +12,7 @@ from ottla.cli.connecting import add_connection, connect
 from ottla.cli.lines import InputError, read_lines
 from ottla.cli.output import Progress, counted, note
 from ottla.cli.parser import UsageError, examples, number, pair
+from ottla.cli.retention import Retention
 from ottla.protocol.records.compression import CODEC_NAMES
 from ottla.protocol.records.record import Record
 
@@ -35,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "default: by the key, as Kafka's Java client chooses"
     where("-p", "--partition", type=number(), metavar="N", help=about)
     where("--repartition", action="store_true", help="with --json, ignore the lines' partitions")
+    about = "with --json, also write records that the topic's retention is about to delete"
+    add("--ignore-retention", action="store_true", help=about)
     add("-z", "--compression", choices=CODEC_NAMES[1:], help="default: none")
     add_connection(parser)
 
@@ -48,19 +51,23 @@ def _separator(text: str) -> bytes:
 def run(args: argparse.Namespace) -> None:
     if args.repartition and not args.json:
         raise UsageError("Only lines of JSON have partitions. Pass --json with --repartition.")
+    if args.ignore_retention and not args.json:
+        raise UsageError("Only lines of JSON have times. Pass --json with --ignore-retention.")
     with connect(args) as client, Progress() as progress:
         writer = Writer(client, args.topic, CODEC_NAMES.index(args.compression or CODEC_NAMES[0]))
         if args.partition is not None:
             client.partitions(args.topic, [args.partition])
+        retention = Retention(client, args.topic)
         if is_typed := sys.stdin.isatty():
             note(f"Each line goes to {args.topic}. Ctrl-D ends.")
         try:
             line_count = 0
             for lines in read_lines(sys.stdin.buffer):
-                _write(writer, lines, line_count + 1, args)
+                _write(writer, retention, lines, line_count + 1, args)
                 line_count += len(lines)
                 if not is_typed:
                     progress.show(f"Wrote {counted(writer.written, 'record')}.")
+            retention.require_room(max(writer.written_bytes))
         except (ClientError, InputError) as error:
             line = f"Line {error.record.offset}: " if isinstance(error, RejectedError) else ""
             # A write that got no answer may have been stored.
@@ -71,7 +78,13 @@ def run(args: argparse.Namespace) -> None:
         note(f"Wrote {counted(writer.written, 'record')} to {args.topic}.")
 
 
-def _write(writer: Writer, lines: list[bytes], first_number: int, args: argparse.Namespace) -> None:
+def _write(
+    writer: Writer,
+    retention: Retention,
+    lines: list[bytes],
+    first_number: int,
+    args: argparse.Namespace,
+) -> None:
     """All lines before a bad one are written, and none after it."""
     now_ms = time.time_ns() // 1_000_000
     headers = tuple((os.fsencode(name), os.fsencode(value)) for name, value in args.header)
@@ -82,6 +95,8 @@ def _write(writer: Writer, lines: list[bytes], first_number: int, args: argparse
                 if not line.strip():
                     continue
                 record, own = record_json.from_line(line, record)
+                if record.timestamp != now_ms and not args.ignore_retention:
+                    retention.require_kept(record.timestamp, now_ms)
                 if partition is None and not args.repartition:
                     partition = _existing(own, writer)
             elif args.key_separator:

@@ -1,47 +1,29 @@
-"""A record as one line of JSON, from which the same bytes can be written again."""
+"""Reads a record from one line of JSON, as `consume --json` prints it or a person types it."""
 
 import base64
 import json
+import re
 from typing import Any
 
-from ottla.cli.places import parse_time
+from ottla._client.json_lines import as_object as as_object
+from ottla._client.json_lines import to_line as to_line
+from ottla._client.places import parse_time
 from ottla.protocol.records.record import Record
 
 _HEADER_FIELDS = {"key", "key_base64", "value", "value_base64"}
 _FIELDS = _HEADER_FIELDS | {"topic", "partition", "offset", "timestamp", "headers"}
 _AS_IT_IS = "To send each line as it is, leave out --json"
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_BETWEEN_TOKENS = re.compile(r"[\s,:]*")
 
-
-def as_object(record: Record) -> dict[str, Any]:
-    headers = [{**_text("key", name), **_text("value", value)} for name, value in record.headers]
-    return {
-        "offset": record.offset,
-        "timestamp": record.timestamp,
-        **_text("key", record.key),
-        **_text("value", record.value),
-        "headers": headers,
-    }
-
-
-def to_line(fields: dict[str, Any]) -> bytes:
-    line = _encode(fields)
-    if not line.isprintable():  # JSON allows characters that a terminal acts on.
-        line = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in line)
-    return f"{line}\n".encode()
-
-
-def _text(name: str, data: bytes | None) -> dict[str, str | None]:
-    try:
-        return {name: None if data is None else data.decode()}
-    except UnicodeDecodeError:
-        return {f"{name}_base64": base64.b64encode(data or b"").decode()}
+INCOMPLETE = "incomplete"
+"""The only field of the line that ends an export which failed."""
 
 
 def from_line(line: bytes, blank: Record) -> tuple[Record, int | None]:
     """Also returns the partition. `blank` fills in what is left out. Raises ValueError."""
     try:
-        fields = json.loads(line.decode().lstrip("\ufeff"), object_pairs_hook=_without_repeats)
+        text = line.decode().lstrip("\ufeff")
+        fields = _decoder.decode(text)
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8. Put binary data in value_base64") from None
     except json.JSONDecodeError as error:
@@ -50,6 +32,8 @@ def from_line(line: bytes, blank: Record) -> tuple[Record, int | None]:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(fields, dict):
         raise ValueError(f"it is not a JSON object. {_AS_IT_IS}")
+    if fields.keys() == {INCOMPLETE}:
+        raise ValueError("the export failed here, so the copy is incomplete")
     if unknown := fields.keys() - _FIELDS:
         raise ValueError(f"a record has no field {min(unknown)!r}. {_AS_IT_IS}")
     if not fields.keys() & {"value", "value_base64"}:
@@ -57,6 +41,9 @@ def from_line(line: bytes, blank: Record) -> tuple[Record, int | None]:
     partition = fields.get("partition")
     if partition is not None and (type(partition) is not int or partition < 0):
         raise ValueError('"partition" must be a whole number from 0')
+    for name in ("key", "value"):
+        if not isinstance(fields.get(name), str | None):
+            fields[name] = _as_written(text, name)
     has_key = fields.keys() & {"key", "key_base64"}
     record = Record(
         blank.offset,
@@ -74,6 +61,29 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it is not JSON, which has no {name}")
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_refuse_constant)
+
+
+def _as_written(text: str, wanted: str) -> str:
+    """The text of one field of an object. Encoding it again would round its numbers."""
+
+    def token_after(position: int) -> tuple[Any, int, int]:
+        gap = _BETWEEN_TOKENS.match(text, position)
+        assert gap is not None
+        token, end = _decoder.raw_decode(text, gap.end())
+        return token, gap.end(), end
+
+    name, start, end = None, 0, text.index("{") + 1
+    while name != wanted:
+        name, _, end = token_after(end)
+        _, start, end = token_after(end)
+    return text[start:end]
+
+
 def _bytes(fields: dict[str, Any], name: str) -> bytes | None:
     text, encoded = fields.get(name), fields.get(f"{name}_base64")
     if encoded is not None:
@@ -84,7 +94,7 @@ def _bytes(fields: dict[str, Any], name: str) -> bytes | None:
         except (TypeError, ValueError):
             raise ValueError(f'"{name}_base64" is not base64') from None
     if text is not None and not isinstance(text, str):
-        raise ValueError(f'"{name}" must be a string or null. Put other JSON inside a string')
+        raise ValueError(f'the "{name}" of a header must be a string or null')
     try:
         return None if text is None else text.encode()
     except UnicodeEncodeError:
@@ -98,7 +108,7 @@ def _timestamp(value: object, default: int) -> int:
         found = value
     if found is None:
         return default
-    if type(found) is not int or not -1 <= found < 1 << 63:
+    if type(found) is not int or not -(1 << 63) <= found < 1 << 63:
         raise ValueError('"timestamp" must be milliseconds since 1970, or an ISO 8601 time')
     return found
 

@@ -6,8 +6,8 @@ import string
 from collections.abc import Callable
 
 from ottla._client.client import TopicPartition
+from ottla._client.places import format_time
 from ottla._inert import inert
-from ottla.cli.places import format_time
 from ottla.protocol.records.record import Record
 
 _Field = Callable[[TopicPartition, Record], bytes]

@@ -5,11 +5,12 @@ import argparse
 from ottla._client import cluster, configs, topics
 from ottla._client.errors import ClientError, DeniedError
 from ottla._client.offsets import EARLIEST, locate, offsets_at
+from ottla._client.places import PLACES
 from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.output import confirm, counted, print_json, print_table, say
 from ottla.cli.parser import Actions, UsageError, add_yes, number, numbers, pair
-from ottla.cli.places import PLACES, place
+from ottla.cli.places import note_disorder, place
 from ottla.protocol.errors import ErrorCode
 
 
@@ -111,13 +112,14 @@ def _trim(args: argparse.Namespace) -> None:
         partitions = client.partitions(args.topic, args.partition)
         old, new = offsets_at(client, partitions, EARLIEST), locate(client, partitions, args.before)
         # Such a number is more likely a date or a timestamp than a wish to lose everything.
-        if (args.before.offset or 0) > (end := max(new.values())):
+        if args.before.offset > (end := max(new.values())):
             raise UsageError(
                 f"{args.topic} ends at offset {end}. For a time, write it like 2026-01-31T12:00. "
                 "To delete every record, pass --before end."
             )
         starts = {each: at for each, at in new.items() if at > old[each]}
         amount = counted(sum(at - old[each] for each, at in starts.items()), "offset")
+        note_disorder(client, new, args.before, "are kept")
         if starts:
             confirm(f"delete the oldest {amount} of {args.topic}", args.yes)
             topics.trim(client, starts)

@@ -25,6 +25,7 @@ def describe_entrance(started: Started) -> dict[str, Any]:
         "node_id": settings.node_id,
         "advertised": started.advertised[name],
         "local": ("127.0.0.1" if bound.is_wildcard else bound.host, bound.port),
+        "has_actions": settings.console_actions,
         "is_secured": is_secured,
         "mechanisms": mechanisms,
         "tls": tls,

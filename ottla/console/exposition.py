@@ -14,7 +14,7 @@ from prometheus_client.core import (
 )
 
 from ottla._client.client import by_topic
-from ottla._client.groups import Group
+from ottla._client.groups import Group, total
 
 # Each is the snapshot's name for a figure, the metric's, and its help.
 _OF_BROKER = [
@@ -74,14 +74,20 @@ class _Scrape:
         members = _family("group_members", "Of the groups coordinated here.", "group")
         records = _family("group_lag_records", "Records yet to be read.", "group", "topic")
         seconds = _family("group_lag_seconds", "Age of the oldest of those.", "group", "topic")
+        about = "Partitions that are offline, or have records but no commit."
+        unknown = _family("group_lag_unknown_partitions", about, "group", "topic")
         for group in self._groups or ():
             members.add_metric([group.name], len(group.members))
-            measured = [each for each in group.partitions if each.lag is not None]
-            for topic, own in by_topic(measured).items():
-                records.add_metric([group.name, topic], sum(each.lag or 0 for each in own))
-                if ages := [each.lag_seconds for each in own if each.lag_seconds is not None]:
-                    seconds.add_metric([group.name, topic], max(ages))
-        yield from (known, members, records, seconds)
+            for topic, own in by_topic(group.partitions).items():
+                labels, behind = [group.name, topic], total(own)
+                unknown.add_metric(labels, sum(each.lag is None for each in own))
+                # A figure that fell when a partition went offline would end an alert.
+                is_offline = any(each.end_offset is None for each in own)
+                if behind.lag is not None or (behind.lag_at_least and not is_offline):
+                    records.add_metric(labels, behind.lag_at_least)
+                    if behind.lag_seconds is not None:
+                        seconds.add_metric(labels, behind.lag_seconds)
+        yield from (known, members, records, seconds, unknown)
 
 
 def _family(name: str, about: str, *labels: str) -> CounterMetricFamily | GaugeMetricFamily:

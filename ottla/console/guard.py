@@ -15,7 +15,7 @@ _HEADERS = {
         "require-trusted-types-for 'script'"
     ),
     "cache-control": "no-store",
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
 
@@ -43,6 +43,8 @@ class Guard:
         is_from_elsewhere = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if is_from_elsewhere and scope["path"] != "/":
             return "Other sites may only link to the console."
+        if scope["method"] not in ("GET", "HEAD") and not _is_from_own_page(headers):
+            return "Only the console's own pages may do that."
         return None
 
     def _is_own(self, host: str) -> bool:
@@ -54,3 +56,10 @@ class Guard:
         except ValueError:
             return (match[2] or "").lower() in self._host_names
         return True
+
+
+def _is_from_own_page(headers: Headers) -> bool:
+    """Or from no browser at all. Over plain HTTP to another machine, one sends only the origin."""
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] == "same-origin"
+    return "origin" not in headers or headers["origin"].partition("://")[2] == headers["host"]

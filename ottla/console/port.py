@@ -38,6 +38,7 @@ class HttpPort:
         self._settings = settings
         self._log_format = log_format
         self._gathering = trio.Lock()
+        self._members: dict[int, int] = {}
         self.started: Started | None = None
 
     @property
@@ -128,6 +129,10 @@ class HttpPort:
         if question == "snapshot":
             async with self._gathering:  # Or many scrapes would add up to long turns of the loop.
                 return await snapshot(self.started.broker)
+        if question == "members":
+            with contextlib.suppress(StoreError):  # The page matters most while the store is away.
+                self._members = await znodes.read_members(self.started.broker.store)
+            return self._members
         return await znodes.read(self.started.broker.store, argument)
 
 

@@ -2,29 +2,64 @@
 
 import base64
 import json
+import logging
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TypeVar
 
 import trio
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from ottla._client.errors import DeniedError, LoginError, NotFoundError, UnavailableError
+from ottla._client import reading
+from ottla._client.connection import Address
+from ottla._client.errors import (
+    ClientError,
+    DeniedError,
+    LoginError,
+    NotFoundError,
+    UnavailableError,
+    addressed,
+)
 from ottla._client.plain import plain
 from ottla._explained import ExplainedError
+from ottla.console.actions import ACTIONS, Form, UnconfirmedError
+from ottla.console.exporting import FORMATS, export
 from ottla.console.guard import Guard
 from ottla.console.link import BrokerLink
 from ottla.console.logins import Logins
-from ottla.console.views import Query, Views
+from ottla.console.searches import Query, read_search
+from ottla.console.viewer import Viewer
+from ottla.console.views import Views
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _STATIC = Path(__file__).parent / "static"
 _PRIVATE = "/_console"
-_VIEWS = Views.session, Views.cluster, Views.groups, Views.topic, Views.records, Views.tree
-_STATUSES = {LoginError: 401, DeniedError: 403, NotFoundError: 404, UnavailableError: 503}
+_VIEWS = (
+    Views.session,
+    Views.cluster,
+    Views.groups,
+    Views.topic,
+    Views.records,
+    Views.tail,
+    Views.record,
+    Views.transactions,
+    Views.tree,
+)
+_STATUSES = {
+    LoginError: 401,
+    DeniedError: 403,
+    NotFoundError: 404,
+    UnconfirmedError: 409,
+    UnavailableError: 503,
+}
+_MAX_FORM_BYTES = 16 << 20
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -37,6 +72,8 @@ def build_app(link: BrokerLink, host_names: Collection[str]) -> ASGIApp:
         Route("/metrics", site.metrics),
         Route(f"{_PRIVATE}/login", site.log_in, methods=["POST"]),
         Route(f"{_PRIVATE}/logout", site.log_out, methods=["POST"]),
+        Route(f"{_PRIVATE}/export", site.export),
+        *(Route(f"{_PRIVATE}/actions/{name}", site.act, methods=["POST"]) for name in ACTIONS),
         *(Route(f"{_PRIVATE}/{view.__name__}", site.showing(view)) for view in _VIEWS),
         Mount(f"{_PRIVATE}/static", StaticFiles(directory=_STATIC)),
     ]
@@ -78,6 +115,42 @@ class _Site:
 
         return show
 
+    def export(self, request: Request) -> Response:
+        def start(viewer: Viewer) -> Response:
+            if (ending := request.query_params.get("format", "")) not in FORMATS:
+                raise ClientError(f"The formats are {' and '.join(FORMATS)}.")
+            with viewer.client() as client:
+                search = read_search(client, request.query_params)
+                ranges = search.all_ranges(client)
+                # So that one who may not read the topic is told so, and gets no broken file.
+                starts = {each: offsets.start for each, offsets in ranges.items()}
+                reading.fetch(client, reading.first_few(starts), search.committed, 0, 1)
+            # A failure later on breaks the connection, and so the browser discards the file.
+            return StreamingResponse(
+                export(viewer, search, ranges, FORMATS[ending]),
+                media_type=FORMATS[ending].media_type,
+                headers={"content-disposition": f'attachment; filename="{search.topic}.{ending}"'},
+            )
+
+        return self._with_viewer(request.cookies.get(_cookie_name(request)), start)
+
+    async def act(self, request: Request) -> Response:
+        name = request.scope["path"].rpartition("/")[2]
+
+        def run(viewer: Viewer) -> Response:
+            if not self._logins.entrance["has_actions"]:
+                raise DeniedError("Actions are off. Start the broker with console.actions=true.")
+            form = trio.from_thread.run(_read_form, request)
+            with viewer.client() as client:
+                result = ACTIONS[name](client, form)
+            viewer.forget()
+            subject = form.text("group") or form.text("topic")
+            logger.info("Console action %s on %r, by %s.", name, subject, viewer.user or "anyone")
+            return Response(json.dumps(result), media_type="application/json")
+
+        session = request.cookies.get(_cookie_name(request))
+        return await trio.to_thread.run_sync(self._with_viewer, session, run)
+
     def log_in(self, request: Request) -> Response:
         response, session = Response(status_code=204), self._logins.log_in(*_credentials(request))
         response.set_cookie(_cookie_name(request), session, httponly=True, samesite="strict")
@@ -88,12 +161,40 @@ class _Site:
         return Response(status_code=204)
 
     def _with_views(self, session: str | None, show: Callable[[Views], bytes]) -> bytes:
+        return self._with_viewer(
+            session, lambda viewer: show(Views(self._link, viewer, self._logins.entrance))
+        )
+
+    def _with_viewer(self, session: str | None, work: Callable[[Viewer], T]) -> T:
         viewer = self._logins.viewer(session)
         try:
-            return show(Views(self._link, viewer, self._logins.entrance["node_id"]))
+            return work(viewer)
         except LoginError:
             self._logins.log_out(session)
             raise
+        except ClientError as error:
+            address = Address(*self._logins.entrance["advertised"])
+            error.args = (addressed(str(error), str(address)),)
+            raise
+
+
+async def _read_form(request: Request) -> Form:
+    # Another site cannot send this type without the browser asking first, which fails.
+    if request.headers.get("content-type") != "application/json":
+        raise DeniedError("An action must be sent as application/json.")
+    body = bytearray()
+    async for data in request.stream():
+        body += data
+        if len(body) > _MAX_FORM_BYTES:
+            raise ClientError("That is over 16 MiB. Write it with `ottla produce`.")
+    try:
+        fields = json.loads(body)
+        json.dumps(fields, ensure_ascii=False).encode()  # Half of a surrogate pair is no text.
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise ClientError("An action must be a JSON object of valid text.")
+    return Form(fields)
 
 
 def _cookie_name(request: Request) -> str:

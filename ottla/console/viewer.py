@@ -88,6 +88,13 @@ class Viewer:
             raise UnavailableError("Some brokers are slow to answer.") from None
         return result
 
+    def forget(self) -> None:
+        """After a change, which the next page must show."""
+        with self._lock:
+            for shared in self._shared.values():
+                if shared.result.done():
+                    shared.good_until = 0
+
     def close(self) -> None:
         with self._lock:
             while self._idle:

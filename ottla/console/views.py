@@ -2,11 +2,13 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from typing import Any
 
 from ottla import __version__
-from ottla._client import access, cluster, configs, groups
+from ottla._client import access, cluster, configs, groups, holding
 from ottla._client.client import Client, TopicPartition
+from ottla._client.cluster import Broker
+from ottla._client.connection import Address
 from ottla._client.errors import (
     ClientError,
     DeniedError,
@@ -15,27 +17,33 @@ from ottla._client.errors import (
     UnavailableError,
 )
 from ottla._client.lag import LagMeter
-from ottla._client.offsets import LATEST, Offsets, Place, offsets_at
-from ottla.console import browsing, exposition
+from ottla._client.offsets import LATEST, offsets_at
+from ottla.console import browsing, contents, exposition
 from ottla.console.link import BrokerLink
+from ottla.console.searches import Query, number, read_search
 from ottla.console.viewer import Viewer
 from ottla.controller.store.validation import validate_path
 from ottla.protocol.security.acls import Operation
-
-Query = Mapping[str, str]
 
 _PAGE_PATIENCE_S = 20
 _SCRAPE_PATIENCE_S = 3
 
 
 class Views:
-    def __init__(self, link: BrokerLink, viewer: Viewer, node_id: int) -> None:
+    def __init__(self, link: BrokerLink, viewer: Viewer, entrance: dict[str, Any]) -> None:
         self._link = link
         self._viewer = viewer
-        self._node_id = node_id
+        self._entrance = entrance
+        self._node_id: int = entrance["node_id"]
 
     def session(self, _: Query) -> object:
-        return {"version": __version__, "broker": self._node_id, "user": self._viewer.user}
+        return {
+            "version": __version__,
+            "broker": self._node_id,
+            "address": str(Address(*self._entrance["advertised"])),
+            "user": self._viewer.user,
+            "has_actions": self._entrance["has_actions"],
+        }
 
     def cluster(self, _: Query) -> object:
         return self._viewer.shared("cluster", self._read_cluster, _PAGE_PATIENCE_S)
@@ -43,7 +51,8 @@ class Views:
     def groups(self, _: Query) -> object:
         def read(client: Client, meter: LagMeter) -> object:
             found = groups.describe_all(client, meter)
-            return {"time": time.time(), "groups": found}
+            is_whole = not groups.are_some_offline(client)
+            return {"time": time.time(), "groups": found, "is_whole": is_whole}
 
         return self._viewer.shared("groups", read, _PAGE_PATIENCE_S)
 
@@ -59,16 +68,37 @@ class Views:
         return {"time": read_at, "partitions": partitions, "settings": settings}
 
     def records(self, query: Query) -> object:
-        topic, text = query.get("topic", ""), query.get("text", "")
         with self._viewer.client() as client:
-            only = [_number(query["partition"])] if query.get("partition") else None
-            partitions = client.partitions(topic, only)
-            if "after" in query:
-                return browsing.newer(client, partitions, text, _offsets(topic, query["after"]))
-            if "before" in query:
-                return browsing.older(client, partitions, text, _offsets(topic, query["before"]))
-            until = Place(_number(query["until"]) if query.get("until") else LATEST)
-            return browsing.older(client, partitions, text, until)
+            return browsing.page(client, read_search(client, query), query)
+
+    def tail(self, query: Query) -> object:
+        with self._viewer.client() as client:
+            return browsing.tail(client, read_search(client, query), query)
+
+    def record(self, query: Query) -> object:
+        partition = TopicPartition(query.get("topic", ""), number(query.get("partition", "")))
+        offset, committed = number(query.get("offset", "")), not query.get("uncommitted")
+        with self._viewer.client() as client:
+            record = browsing.record_at(client, partition, offset, committed)
+        brief = contents.in_brief(partition, record)
+        return contents.in_full(partition, record) | {"brief": brief}
+
+    def transactions(self, query: Query) -> object:
+        """Of one topic, only if some hold its readers back."""
+
+        def read(client: Client, _: LagMeter) -> object:
+            names = [each.name for each in cluster.partitions(client, None)]
+            holds = holding.holds(client, names)
+            return {"holds": holds, "transactions": holding.open_transactions(client)}
+
+        if "topic" not in query:
+            return self._viewer.shared("transactions", read, _PAGE_PATIENCE_S)
+        with self._viewer.client() as client:
+            holds = holding.holds(client, client.partitions(query["topic"]))
+            return {
+                "holds": holds,
+                "transactions": holds and holding.open_transactions(client),
+            }
 
     def tree(self, query: Query) -> object:
         # The tree names everything, so it is for those who could grant themselves everything.
@@ -117,23 +147,16 @@ class Views:
         topics = [
             topic._asdict()
             | {key: own.get(topic.name, {}).get(key, 0) for key in ("bytes_in", "bytes_out")}
-            | {"written": _sum(written[topic.name])}
+            | {"written": sum(filter(None, written[topic.name]))}
+            | {"uncounted": written[topic.name].count(None)}
             for topic in found.topics
         ]
-        return {"time": read_at, "id": found.cluster_id, "brokers": found.brokers, "topics": topics}
+        brokers = self._with_absent(found.brokers)
+        return {"time": read_at, "id": found.cluster_id, "brokers": brokers, "topics": topics}
 
-
-def _sum(offsets: list[int | None]) -> int | None:
-    return None if None in offsets else sum(filter(None, offsets))
-
-
-def _number(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 19):
-        raise ClientError(f"{text!r} is not a number.")
-    return int(text)
-
-
-def _offsets(topic: str, text: str) -> Offsets:
-    """From PARTITION:OFFSET,..."""
-    pairs = [each.partition(":") for each in text.split(",") if each]
-    return {TopicPartition(topic, _number(index)): _number(at) for index, _, at in pairs}
+    def _with_absent(self, listed: list[Broker]) -> list[dict[str, Any]]:
+        """Kafka's protocol does not tell of a broker that is down and holds no replica."""
+        epochs = {int(node_id): epoch for node_id, epoch in self._link.ask("members").items()}
+        brokers = {each: Broker(each, None, None, False, 0, 0, None, None) for each in epochs}
+        brokers |= {each.id: each for each in listed}
+        return [brokers[each]._asdict() | {"epoch": epochs.get(each)} for each in sorted(brokers)]

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from ottla.controller.store.interface import Store, StoreError
-from ottla.controller.znodes import SECRET_PATHS
+from ottla.controller.znodes import BROKER_EPOCHS, SECRET_PATHS, decode_broker_epochs
 
 _MAX_CHILDREN = 2000
 _MAX_SHOWN_BYTES = 256 << 10
@@ -30,7 +30,17 @@ async def read(store: Store | None, path: str) -> dict[str, Any] | None:
                 "is_ephemeral": node.owner != 0,
                 "children": children[:_MAX_CHILDREN],
                 "child_count": len(children),
+                "size": len(node.data),
+                "is_cut": len(data) > _MAX_SHOWN_BYTES,
             }
+    raise StoreError("The metadata store does not answer.")
+
+
+async def read_members(store: Store | None) -> dict[int, int]:
+    """Each broker that has ever joined the cluster, with its latest epoch."""
+    with trio.move_on_after(_PATIENCE_S):
+        if store is not None:
+            return decode_broker_epochs(await store.get(BROKER_EPOCHS))
     raise StoreError("The metadata store does not answer.")
 
 

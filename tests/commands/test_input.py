@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ottla._client import json_lines
 from ottla.cli import record_json
 from ottla.cli.lines import read_lines
 from ottla.cli.plans import PlanError, read_plan
@@ -35,7 +36,7 @@ def test_lines_do_not_depend_on_how_the_bytes_arrive(encoding):
 @given(maybe_bytes, maybe_bytes, st.lists(st.tuples(st.binary(), maybe_bytes), max_size=3))
 def test_any_record_comes_back_from_one_printable_line(key, value, headers):
     record = Record(0, 7, key, value, tuple(headers))
-    line = record_json.to_line(record_json.as_object(record))
+    line = json_lines.to_line(json_lines.as_object(record))
     assert line.decode()[:-1].isprintable()
     assert record_json.from_line(line, BLANK) == (record, None)
 
@@ -46,13 +47,24 @@ def test_typed_record_may_use_a_date_and_an_object_of_headers():
 
 
 @pytest.mark.parametrize(
+    "value",
+    ['{"value": 1.10, "é": "\\u5c71", "n": [12345678901234567890.5, 1e999]}', "[]", "false"],
+)
+def test_value_that_is_not_a_string_is_stored_as_it_was_written(value):
+    line = f' {{"headers": {{"value": "}}"}}, "value" : {value}, "key":42}}'.encode()
+    record, _ = record_json.from_line(line, BLANK)
+    assert (record.key, record.value) == (b"42", value.encode())
+
+
+@pytest.mark.parametrize(
     ("line", "told"),
     [
         (b'{"value": "caf\xe9"}', "not UTF-8"),
         (b'{"id": 1, "value": "a"}', "leave out --json"),
         (b"[1]", "not a JSON object"),
         (b'{"key": "a"}', "tombstone"),
-        (b'{"value": {"a": 1}}', "inside a string"),
+        (b'{"value": {"a": NaN}}', "no NaN"),
+        (b'{"value": "", "headers": {"a": 1}}', "must be a string"),
         (b'{"value": "a", "value": "b"}', "twice"),
         (b'{"value": "a", "value_base64": "YQ=="}', "both"),
         (b'{"value_base64": "a b"}', "not base64"),

@@ -30,7 +30,7 @@ _WHILE_REDRAWN = (
 _ROWS = """
 const cards = [...document.querySelectorAll(".card")];
 const card = cards.find((each) => each.querySelector("h2")?.textContent.startsWith(arguments[0]));
-const rows = [...(card ?? document).querySelectorAll("tbody tr, summary")];
+const rows = [...(card ?? document).querySelectorAll("tbody tr, .record > summary")];
 return rows.map((row) => [...row.children].map((cell) => cell.textContent));
 """
 
@@ -82,6 +82,28 @@ class Browser:
 
     def type(self, selector, text):
         self._use("css selector", selector, lambda field: (field.clear(), field.send_keys(text)))
+
+    def press(self, label):
+        """The button with that label, in the dialog if one is open."""
+        found = f"(//dialog | //body[not(dialog)])//button[starts-with(., '{label}')]"
+        self._use("xpath", found, self._press)
+
+    @contextlib.contextmanager
+    def on_phone(self):
+        screen = {"width": 375, "height": 740, "deviceScaleFactor": 1, "mobile": True}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        try:
+            yield
+        finally:
+            self.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+    def download(self, folder, name, start):
+        """The content of the file that `start` has the browser save."""
+        saving = {"behavior": "allow", "downloadPath": str(folder)}
+        self.driver.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
+        start()
+        path = folder / name
+        return self.wait(lambda: path.exists() and path.read_bytes(), name)
 
     def prefer(self, scheme):
         features = [{"name": "prefers-color-scheme", "value": scheme}]

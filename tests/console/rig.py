@@ -28,10 +28,10 @@ class Site:
         self.url = f"http://{HOST}:{self.port}"
         broker.flags = ["--http", f"{HOST}:{self.port}", *flags]
 
-    def request(self, path, method="GET", **headers):
+    def request(self, path, method="GET", body=None, **headers):
         named = {name.replace("_", "-"): value for name, value in headers.items()}
         with contextlib.closing(http.client.HTTPConnection(HOST, self.port, timeout=60)) as link:
-            link.request(method, path, headers=named)
+            link.request(method, path, body, named)
             response = link.getresponse()
             return Answer(response.status, response.headers, response.read().decode())
 
@@ -47,6 +47,20 @@ class Site:
     def view(self, view, headers=None, **query):
         answer = self._get(f"/_console/{view}?{urlencode(query)}", headers or {})
         return json.loads(answer.text)
+
+    def search(self, topic, **query):
+        """The records of all pages."""
+        found = []
+        while query.get("left") != "":
+            page = self.view("records", topic=topic, **query)
+            assert not page["problems"]
+            found += page["records"]
+            query["left"] = page["left"]
+        return found
+
+    def act(self, action, headers=None, /, **fields):
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        return self.request(f"/_console/actions/{action}", "POST", json.dumps(fields), **headers)
 
     def metrics(self, **headers):
         """Each sample's value, by its name and then its labels' values."""

@@ -59,27 +59,6 @@ def test_every_metric_is_in_the_manual(site):
     assert set(re.findall(r"# TYPE (ottla_\w+)", site.request("/metrics").text)) == documented
 
 
-def test_pages_of_records_hold_each_record_once(site, ottla):
-    ottla("topics", "create", "paged", "-p", 3, "-c", "retention.ms=-1")
-    records = [{"partition": n % 3, "timestamp": n * 7 % 50, "value": f"{n}"} for n in range(700)]
-    ottla.write("paged", records)
-    for text, wanted in (("", range(700)), ("7", [n for n in range(700) if "7" in str(n)])):
-        found, query = [], {"topic": "paged", "text": text}
-        while query.get("before") != "":
-            page = site.view("records", **query)
-            found += [int(record["value"]["text"]) for record in page["records"]]
-            query["before"] = ",".join(map("{0[0]}:{0[1]}".format, page["older"].items()))
-        assert sorted(found) == list(wanted)
-    tail = site.view("records", topic="paged", partition=0, after="0:0")
-    assert len(tail["records"]) + tail["skipped"] == tail["newer"]["0"] == 234
-
-
-def test_page_from_before_a_topic_was_made_anew_waits_for_nothing(site, ottla):
-    ottla("produce", "anew", stdin=b"a\nb\n")
-    page = site.view("records", topic="anew", before="0:100")
-    assert [record["offset"] for record in page["records"]] == [1, 0]
-
-
 @pytest.mark.parametrize(
     ("host", "status"),
     [
@@ -102,6 +81,8 @@ def test_other_sites_can_only_link_and_nothing_can_be_changed(site):
     assert "default-src 'self'" in site.request("/").headers["content-security-policy"]
     for method in ("POST", "PUT", "DELETE"):
         assert site.request("/_console/topic?name=t", method).status == 405
+    refused = site.act("create_topic", topic="absent")
+    assert refused.status == 403 and "console.actions=true" in refused.text
 
 
 @pytest.mark.parametrize(
@@ -111,6 +92,10 @@ def test_other_sites_can_only_link_and_nothing_can_be_changed(site):
         ("topic", 404),
         ("records?topic=absent", 404),
         ("records?topic=t&partition=x", 400),
+        ("records?topic=t&from=yesterday", 400),
+        ("record?topic=absent&partition=0&offset=0", 404),
+        ("export?topic=absent&format=csv", 404),
+        ("export?topic=absent&format=exe", 400),
         ("tree?path=/absent", 404),
         ("tree?path=%00", 400),
         ("static/../routes.py", 404),

@@ -68,6 +68,8 @@ def test_walk_from_the_brokers_to_a_topic_its_group_and_the_tree(page, cluster, 
         page.follow(name)
     page.see(str(cluster.brokers[2].address[1]), "pre")
     assert "ephemeral" in page.text()
+    page.type("[name=path]", "config/topics/orders/\n")
+    page.see("7200000", "pre")
     loaded = page.run("return performance.getEntriesByType('resource').map(each => each.name)")
     assert all(address.startswith(cluster.site.url) for address in loaded)
 
@@ -80,35 +82,10 @@ def test_script_in_a_record_or_a_name_stays_text(page, ottla):
     page.see(SCRIPT, "h1")
     for name in ("hostile", "Records"):
         page.follow(name)
-    page.click("summary")
+    page.click(".record summary")
     page.wait(lambda: page.text(".record .body").count(SCRIPT) == 4, "the record as text")
     assert page.run("return document.querySelectorAll('main script, main img').length") == 0
     assert page.run("return window.ran") is None
-
-
-def test_records_are_paged_searched_rendered_and_tailed(page, cluster, ottla):
-    ottla("topics", "create", "events", "-p", 1)
-    special = [
-        {"value": '{"id":12345678901234567890,"tags":["Needle"]}'},
-        {"value_base64": "AP9oaQ=="},
-    ]
-    ottla.write("events", special + [{"value": f"plain {n}"} for n in range(60)])
-    page.open(f"{cluster.site.url}/#/records/events")
-    page.see("50 shown")
-    page.click(".footer button")
-    page.see("nothing older")
-    assert [int(row[2]) for row in page.rows()] == list(range(61, -1, -1))
-    page.click(".record:nth-last-child(2) summary")
-    page.wait(lambda: re.match("0000  00 ff 68 69 +··hi", page.text("pre")), "a hex dump")
-
-    page.type("[type=search]", "needle\n")
-    page.see("1 shown")
-    page.click("summary")
-    page.see('{\n  "id": 12345678901234567890,\n  "tags": [\n    "Needle"\n  ]\n}', "pre")
-
-    page.click("[name=live]")
-    ottla("produce", "events", stdin=b"hay\nlate needle\n")
-    page.wait(lambda: [row[2] for row in page.rows()] == ["63", "0"], "the new record")
 
 
 def test_page_follows_the_light_or_dark_preference(page):
@@ -143,3 +120,46 @@ def test_open_page_shows_the_new_leader_after_a_kill(page, cluster, ottla):
         assert metrics["ottla_isr_shrinks_total",] > 0 and metrics["ottla_brokers",] == 2
     finally:
         cluster.start()
+
+
+def test_lag_is_unknown_while_a_partition_is_offline(page, cluster, ottla):
+    for topic, node_id in (("here", 1), ("there", 3)):
+        cluster.create_topic(topic, assignment=[[node_id]])
+        ottla("produce", topic, stdin=b"x\n" * 100)
+    group = next(f"g{n}" for n in range(99) if cluster.coordinator_id(f"g{n}") != 3)
+    ottla("groups", "reset", group, "--topic", "here", "--topic", "there", "--to", 0)
+    page.open(f"{cluster.site.url}/#/groups/{group}")
+    page.see("200", ".latest")
+    cluster.brokers[3].kill()
+    try:
+        page.see("unknown", ".latest")
+        assert page.text(".stat .value") == "100+"
+        drawn = "return [...document.querySelector('.chart').querySelectorAll('polyline')]"
+        assert len(set(page.run(drawn + ".flatMap(line => [...line.points]).map(p => p.y)"))) == 1
+        page.follow("Cluster")
+        page.see("unknown", ".chart:last-child .latest")
+        page.open(f"{cluster.site.url}/#/records/there")
+        page.see("Partition 0 is not all searched")
+        assert "No records" not in page.text()
+    finally:
+        cluster.start()
+
+
+def test_dead_brokers_are_never_shown_as_up_or_left_out(browser, tmp_path):
+    cluster = OttlaCluster(tmp_path, 3)
+    site = Site(cluster.brokers[1])
+    with cluster:
+        cluster.brokers[3].kill()  # With no topics, it holds no replica.
+        browser.open(site.url)
+        browser.see("2 of 3")
+        assert browser.rows("Brokers")[2][2].startswith("down")
+        browser.press("Forget")
+        browser.see("2 of 2")
+
+        cluster.brokers[1].kill()
+        browser.see("does not answer")
+        assert [row[2] for row in browser.rows("Brokers")] == ["no answer", "unknown"]
+        assert browser.text(".stat .value") == "unknown"
+        cluster.start()
+        browser.see("3 of 3")
+        assert browser.text("#problem:not([hidden])") == "" and browser.faults() == []

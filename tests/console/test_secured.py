@@ -11,7 +11,10 @@ from compat_tests.harness.waiting import wait_until
 from tests.console.rig import Site
 
 pytestmark = pytest.mark.xdist_group("console")
-VIEWS = "session", "cluster", "groups", "topic?name=open", "records?topic=open", "tree"
+READS = [
+    f"{view}?partition=0&offset=0&format=csv" for view in ("records", "tail", "record", "export")
+]
+VIEWS = ["session", "cluster", "groups", "topic?name=open", "transactions", "tree", *READS]
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +23,7 @@ def site(tmp_path_factory):
     secured = SecuredBroker(False, tmp_path_factory.mktemp("secured"), "SASL_SSL", ["ann", "bob"])
     # Its other listener lets anyone in as a super user. The console must not go that way.
     broker, security = secured.broker, secured.security
-    site = Site(broker)
+    site = Site(broker, "-o", "console.actions=true")
     site.security, site.ottla = security, Ottla("-b", broker.bootstrap_servers)
     with broker:
         for topic in ("open", "secret"):
@@ -60,10 +63,30 @@ def test_user_sees_what_the_acls_allow(site):
     assert site.view("records", ann, topic="open")["records"][0]["value"]["text"] == "in open"
     assert site.view("topic", bob, name="open")["settings"] is None
     assert site.view("groups", bob)["groups"] == []
-    for user, view in [(ann, "records?topic=secret"), (bob, "records?topic=open"), (ann, "tree")]:
-        assert site.request(f"/_console/{view}", **user).status == 403
+    for view in READS:
+        assert site.request(f"/_console/{view}&topic=secret", **ann).status == 403
+        assert site.request(f"/_console/{view}&topic=open", **bob).status == 403
+    assert site.request("/_console/tree", **ann).status == 403
     site.request("/_console/logout", "POST", **ann)
     assert site.request("/_console/cluster", **ann).status == 401
+
+
+def test_actions_are_done_as_the_user(site):
+    ann, admin = log_in(site, "ann"), log_in(site, "admin")
+    move = {"topic": "secret", "partition": 0, "old_offset": 0, "new_offset": 1}
+    resent = {"source": "open", "source_partition": 0, "offset": 0}
+    for action, fields in [
+        ("create_topic", {"topic": "new"}),
+        ("configure_topic", {"topic": "open", "name": "segment.ms", "value": "100000"}),
+        ("delete_topic", {"topic": "open"}),
+        ("write_record", {"topic": "open", "value": "v"}),
+        ("resend_record", {"topic": "open", **resent}),
+        ("move_group", {"group": "secret-readers", "moves": [move]}),
+    ]:
+        assert site.act(action, confirmed=True, **fields).status == 401
+        assert site.act(action, ann, confirmed=True, **fields).status == 403
+    assert len(site.ottla.records("open")) == 1
+    assert site.act("write_record", admin, topic="secret", value="v").status == 200
 
 
 def test_metrics_name_only_what_the_user_may_see(site):

@@ -1,6 +1,8 @@
 // Asks the broker, and keeps the few minutes of samples that the charts draw.
 
 const WINDOW_S = 180;
+// Longer than the server waits for a broker, so this is for a machine that has gone silent.
+const PATIENCE_MS = 30_000;
 const samples = new Map();
 
 export class Refusal extends Error {
@@ -11,20 +13,32 @@ export class Refusal extends Error {
 }
 
 export async function call(path, options) {
-  const response = await fetch(`_console/${path}`, options).catch(() => {
-    throw new Refusal(0, "The broker does not answer. Still trying.");
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const response = await fetch(`_console/${path}`, { signal, ...options }).catch(() => {
+    throw new Refusal(0, "The broker does not answer.");
   });
-  if (!response.ok) throw new Refusal(response.status, await response.text());
+  if (!response.ok) throw new Refusal(response.status, (await response.text()).trim());
   return response;
 }
 
 export const get = async (view, query = {}) =>
   (await call(`${view}?${new URLSearchParams(query)}`)).json();
 
+export async function act(name, fields) {
+  const headers = { "content-type": "application/json" };
+  const options = { method: "POST", headers, body: JSON.stringify(fields) };
+  return (await call(`actions/${name}`, options)).json();
+}
+
 // Returns the recent answers, oldest first. All but the last hold only what `keep` takes of them.
 export async function sample(view, query, keep) {
-  const answer = await get(view, query);
   const key = JSON.stringify([view, query]);
+  const answer = await get(view, query).catch((error) => {
+    // So that no chart draws a line through the time for which nothing is known.
+    const last = samples.get(key)?.at(-1);
+    if (last) last.isBeforeGap = true;
+    throw error;
+  });
   const earlier = (samples.get(key) ?? []).filter(
     ({ time }) => time < answer.time && time > answer.time - WINDOW_S,
   );

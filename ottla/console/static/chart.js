@@ -1,4 +1,5 @@
 // A line chart of the last few minutes. `series` is a list of { name, points: [[time, value]] }.
+// A null value is unknown, and leaves a gap.
 
 import { duration, h, muted } from "./dom.js";
 
@@ -17,6 +18,15 @@ function ceiling(value, base) {
   return unit * [2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600, base].find((n) => n * unit >= value);
 }
 
+function stretches(points) {
+  const found = [[]];
+  for (const point of points) {
+    if (point[1] == null) found.push([]);
+    else found.at(-1).push(point);
+  }
+  return found.filter((each) => each.length);
+}
+
 export function chart(title, series, format, base = 1000) {
   const all = series.flatMap(({ points }) => points);
   const times = all.map(([time]) => time);
@@ -26,20 +36,23 @@ export function chart(title, series, format, base = 1000) {
   const x = (time) => (100 - ((end - time) / span) * 100).toFixed(2);
   const y = (value) => (100 - (value / top) * 100).toFixed(2);
 
-  const shapes = series.flatMap(({ points }, index) => {
-    if (!points.length) return [];
-    const line = points.map(([time, value]) => `${x(time)},${y(value)}`).join(" ");
-    const area = `${x(points[0][0])},100 ${line} ${x(points.at(-1)[0])},100`;
-    return [
-      svg("polygon", { class: `series-${index}`, points: area }),
-      svg("polyline", { class: `series-${index}`, points: line }),
-    ];
-  });
+  const shapes = series.flatMap(({ points }, index) =>
+    stretches(points).flatMap((known) => {
+      const line = known.map(([time, value]) => `${x(time)},${y(value)}`).join(" ");
+      const area = `${x(known[0][0])},100 ${line} ${x(known.at(-1)[0])},100`;
+      return [
+        svg("polygon", { class: `series-${index}`, points: area }),
+        svg("polyline", { class: `series-${index}`, points: line }),
+      ];
+    }),
+  );
   const grid = [0, 50, 100].map((at) => svg("line", { x1: 0, x2: 100, y1: at, y2: at }));
   const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" };
-  const latest = series.map(({ name, points }, index) =>
-    h(`span.series-${index}`, points.length ? format(points.at(-1)[1]) : "…", " ", muted(name)),
-  );
+  const latest = series.map(({ name, points }, index) => {
+    const value = points.at(-1)?.[1];
+    if (value == null) return h("span.unknown", points.length ? "unknown" : "…");
+    return h(`span.series-${index}`, format(value), " ", muted(name));
+  });
   return h(
     "section.card.chart",
     h("h2", title),
@@ -58,14 +71,19 @@ export function chart(title, series, format, base = 1000) {
 
 // How fast some counters grew together. `counters(figures)` is a Map; a null in it is unknown.
 export function rates(history, counters) {
-  return history.slice(1).flatMap(({ time, figures }, index) => {
-    const [before, seconds] = [counters(history[index].figures), time - history[index].time];
-    const steps = [...counters(figures)]
+  return history.slice(1).map(({ time, figures }, index) => {
+    const [before, now] = [counters(history[index].figures), counters(figures)];
+    const steps = [...now]
       .filter(([name, value]) => value != null && before.get(name) != null)
       .map(([name, value]) => Math.max(value - before.get(name), 0));
-    return [[time, steps.reduce((sum, step) => sum + step, 0) / seconds]];
+    const isUnknown = history[index].isBeforeGap || (now.size && before.size && !steps.length);
+    const growth = steps.reduce((sum, step) => sum + step, 0);
+    return [time, isUnknown ? null : growth / (time - history[index].time)];
   });
 }
 
 export const levels = (history, read) =>
-  history.map(({ time, figures }) => [time, read(figures)]).filter(([, value]) => value != null);
+  history.flatMap(({ time, figures, isBeforeGap }) => [
+    [time, read(figures) ?? null],
+    ...(isBeforeGap ? [[time, null]] : []),
+  ]);

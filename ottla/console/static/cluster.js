@@ -1,94 +1,159 @@
-// The pages of the cluster and of its topics.
+// The first page: the brokers, and how the whole cluster is doing.
 
-import { sample } from "./api.js";
-import { chart, levels, rates } from "./chart.js";
+import { chart, rates } from "./chart.js";
 import {
   badge,
+  button,
   bytes,
   card,
   compact,
   count,
   fill,
   h,
-  link,
-  muted,
-  route,
+  heading,
   stat,
   table,
   visible,
 } from "./dom.js";
-import { groupTable, sampleGroups } from "./groups.js";
+import { groupTable, missingGroups } from "./groups.js";
+import { lagSeries, sampleGroups } from "./lag.js";
+import { sampleCluster, topicTable, withRates } from "./topics.js";
 
 const LISTED = 8;
+const FIGURES = ["Brokers up", "Topics", "Partitions", "Under-replicated", "Offline", "Groups"];
 const sum = (items, read) => items.reduce((total, item) => total + read(item), 0);
-const sampleCluster = () => sample("cluster", {}, ({ topics }) => topics);
-const counters = (key) => (topics) =>
-  new Map(topics.filter((topic) => !topic.is_internal).map((topic) => [topic.name, topic[key]]));
+const isOwn = (topic) => !topic.is_internal;
 
-export function clusterPage(main, session) {
+// A cluster remembers every broker that it has had. Only a person knows that one is gone for good.
+const isSpare = (broker) => !broker.address && !broker.replicas;
+const retirement = (cluster, broker) => `retired ${cluster.id} ${broker.id} ${broker.epoch}`;
+const brokersOf = (cluster) =>
+  cluster.brokers.filter(
+    (each) => !(isSpare(each) && localStorage.getItem(retirement(cluster, each))),
+  );
+
+export function clusterPage({ main, session, refreshNow }) {
+  let cluster;
+  function retire(event) {
+    const broker = cluster.brokers.find((each) => `retire-${each.id}` === event.target.name);
+    localStorage.setItem(retirement(cluster, broker), "1");
+    refreshNow();
+  }
   return async () => {
-    // The brokers are worth showing even while a group's coordinator is away.
-    const [cluster, lag] = await Promise.all([sampleCluster(), sampleGroups().catch(() => null)]);
-    const topics = cluster.topics.filter((topic) => !topic.is_internal);
-    const up = cluster.brokers.filter((broker) => broker.address).length;
-    const lacking = sum(cluster.topics, (topic) => topic.under_replicated);
-    const offline = sum(cluster.topics, (topic) => topic.offline);
-    // Unlike the count of partitions, these two take in the internal topics.
-    const ofAll = (some) =>
-      some ? `${count(some)} of ${count(sum(cluster.topics, (topic) => topic.partitions))}` : "0";
-    const rate = (name, key) => ({ name, points: rates(cluster.history, counters(key)) });
-    const totalLag = levels(lag?.history ?? [], (groups) => sum(groups, (group) => group.lag));
+    let lag;
+    try {
+      // The brokers are worth showing even while a group's coordinator is away.
+      [cluster, lag] = await Promise.all([sampleCluster(), sampleGroups().catch(() => null)]);
+    } catch (error) {
+      if (cluster) fill(main, silence(cluster, session, error.status === 0));
+      throw error;
+    }
+    const topics = cluster.topics.filter(isOwn);
     const busiest = withRates(cluster, topics).sort((a, b) => b.rate - a.rate);
-    const slowest = lag?.groups.toSorted((a, b) => b.lag - a.lag) ?? [];
+    const urgency = (group) => group.lag ?? Number.MAX_SAFE_INTEGER;
+    const slowest = lag?.groups.toSorted((a, b) => urgency(b) - urgency(a)) ?? [];
     fill(
       main,
-      h("h1", "Cluster ", h("code.muted", cluster.id)),
-      h(
-        ".stats",
-        stat(
-          "Brokers up",
-          `${up} of ${cluster.brokers.length}`,
-          up < cluster.brokers.length ? "bad" : "plain",
-        ),
-        stat("Topics", count(topics.length)),
-        stat("Partitions", count(sum(topics, (topic) => topic.partitions))),
-        stat("Under-replicated", ofAll(lacking), lacking ? "warn" : "plain"),
-        stat("Offline", ofAll(offline), offline ? "bad" : "plain"),
-        stat("Groups", lag ? count(lag.groups.length) : "–"),
-      ),
+      title(cluster),
+      missingGroups(lag),
+      figures(cluster, lag),
+      charts(cluster, lag, session),
+      card("Brokers", brokerTable(brokersOf(cluster), retire)),
       h(
         ".row",
-        chart("Records written", [rate("per second", "written")], compact),
-        chart(
-          `Bytes per second on broker ${session.broker}`,
-          [rate("in", "bytes_in"), rate("out", "bytes_out")],
-          bytes,
-          1024,
+        card(
+          h("a", { href: "#/topics" }, "Busiest topics"),
+          topicTable(busiest.slice(0, LISTED), session),
         ),
-        chart("Lag of all groups", [{ name: "records", points: totalLag }], compact),
-      ),
-      card("Brokers", brokerTable(cluster.brokers)),
-      h(
-        ".row",
-        card(h("a", { href: "#/topics" }, "Busiest topics"), topicTable(busiest.slice(0, LISTED))),
         card(
           h("a", { href: "#/groups" }, "Groups furthest behind"),
-          lag
-            ? groupTable(slowest.slice(0, LISTED))
-            : h("p.empty", "The groups cannot be read now."),
+          groupTable(
+            slowest.slice(0, LISTED),
+            lag ? "No groups." : "The groups cannot be read now.",
+          ),
         ),
       ),
     );
   };
 }
 
-function brokerTable(brokers) {
+const title = (cluster) => heading(["Cluster ", h("code.muted", cluster.id)]);
+
+function figures(cluster, lag) {
+  const [brokers, topics] = [brokersOf(cluster), cluster.topics.filter(isOwn)];
+  const up = brokers.filter((broker) => broker.address).length;
+  const lacking = sum(cluster.topics, (topic) => topic.under_replicated);
+  const offline = sum(cluster.topics, (topic) => topic.offline);
+  // Unlike the count of partitions, these two take in the internal topics.
+  const ofAll = (some) =>
+    some ? `${count(some)} of ${count(sum(cluster.topics, (topic) => topic.partitions))}` : "0";
+  const values = [
+    [`${up} of ${brokers.length}`, up < brokers.length ? "bad" : "plain"],
+    [count(topics.length)],
+    [count(sum(topics, (topic) => topic.partitions))],
+    [ofAll(lacking), lacking ? "warn" : "plain"],
+    [ofAll(offline), offline ? "bad" : "plain"],
+    [lag?.is_whole ? count(lag.groups.length) : "unknown"],
+  ];
+  return h(
+    ".stats",
+    FIGURES.map((label, at) => stat(label, ...values[at])),
+  );
+}
+
+function charts(cluster, lag, session) {
+  const rate = (name, counter) => ({
+    name,
+    points: rates(cluster.history, (topics) => new Map(topics.filter(isOwn).map(counter))),
+  });
+  // A topic's sum jumps when one of its partitions goes or comes, so it is then another counter.
+  const written = ({ name, written, uncounted, partitions }) => [
+    `${name} ${uncounted}`,
+    uncounted < partitions ? written : null,
+  ];
+  const traffic = (key) => (topic) => [topic.name, topic[key]];
+  const partitionsOf = (all) =>
+    all.is_whole ? all.groups.flatMap((each) => each.partitions) : null;
+  return h(
+    ".row",
+    chart("Records written", [rate("per second", written)], compact),
+    chart(
+      `Bytes per second on broker ${session.broker}`,
+      [rate("in", traffic("bytes_in")), rate("out", traffic("bytes_out"))],
+      bytes,
+      1024,
+    ),
+    chart("Lag of all groups", [lagSeries(lag?.history ?? [], partitionsOf)], compact),
+  );
+}
+
+// The console hears of the other brokers only through its own.
+function silence(cluster, session, isGone) {
+  const state = ({ id }) =>
+    isGone && id === session.broker ? badge("no answer", "bad") : badge("unknown");
+  const rows = brokersOf(cluster).map((each) => [each.id, each.address, state(each)]);
+  return [
+    title(cluster),
+    h(
+      ".stats",
+      FIGURES.map((label) => stat(label, "unknown")),
+    ),
+    card("Brokers", table(["Id", "Address", "State"], rows)),
+  ];
+}
+
+function brokerTable(brokers, retire) {
+  const forget = ({ id }) =>
+    Object.assign(button("Forget", retire), {
+      name: `retire-${id}`,
+      title: "It holds no replica. If it is gone for good, this browser can stop counting it.",
+    });
   const state = (broker) =>
     broker.address
       ? [badge("up", "good"), broker.is_controller && badge("controller", "accent")]
-      : badge("down", "bad");
+      : [badge("down", "bad"), isSpare(broker) && forget(broker)];
   return table(
-    ["Id", "Address", "State", "Rack", "Leaders>", "Replicas>", "Logs>", "Disk free>"],
+    ["Id", "Address", "State", "Rack?", "Leaders>?", "Replicas>?", "Logs>?", "Disk free>?"],
     brokers.map((each) => [
       each.id,
       each.address,
@@ -98,137 +163,6 @@ function brokerTable(brokers) {
       count(each.replicas),
       bytes(each.log_bytes),
       bytes(each.free_bytes),
-    ]),
-  );
-}
-
-function withRates(cluster, topics) {
-  const [before, now] = cluster.history.slice(-2);
-  const earlier = new Map(before.figures.map((topic) => [topic.name, topic.written]));
-  return topics.map((topic) => {
-    const isKnown = now && topic.written != null && earlier.get(topic.name) != null;
-    const growth = Math.max(topic.written - earlier.get(topic.name), 0);
-    return { ...topic, rate: isKnown ? growth / (now.time - before.time) : null };
-  });
-}
-
-function topicTable(topics) {
-  const state = ({ offline, under_replicated: lacking }) => {
-    if (offline) return badge(`${offline} offline`, "bad");
-    return lacking ? badge(`${lacking} under-replicated`, "warn") : badge("ok", "good");
-  };
-  return table(
-    ["Topic", "State", "Partitions>", "Replicas>", "Records/s>"],
-    topics.map((each) => [
-      link("topics", each.name),
-      state(each),
-      count(each.partitions),
-      each.replicas,
-      compact(each.rate),
-    ]),
-    ["No topics. Try ", h("code", "echo hello | ottla produce greetings")],
-  );
-}
-
-export function topicsPage(main) {
-  let topics = [];
-  const list = card(null);
-  const filter = h("input", {
-    type: "search",
-    placeholder: "Filter",
-    ariaLabel: "Filter",
-    oninput: draw,
-  });
-  const internal = h("input", { type: "checkbox", onchange: draw });
-  function draw() {
-    const text = filter.value.trim().toLowerCase();
-    const shown = topics.filter(
-      (each) => each.name.toLowerCase().includes(text) && (internal.checked || !each.is_internal),
-    );
-    fill(list, text && !shown.length ? h("p.empty", "No topic matches.") : topicTable(shown));
-  }
-  main.append(
-    h("h1", "Topics"),
-    h(".toolbar", filter, h("label", internal, "Internal topics")),
-    list,
-  );
-  return async () => {
-    const cluster = await sampleCluster();
-    topics = withRates(cluster, cluster.topics);
-    draw();
-  };
-}
-
-export function topicHeading(name, current) {
-  const tab = (page, label) =>
-    h(page === current ? "a.current" : "a", { href: route(page, name) }, label);
-  return [
-    h("h1", muted("Topic "), visible(name)),
-    h(".tabs", tab("topics", "Partitions"), tab("records", "Records")),
-  ];
-}
-
-export function topicPage(main, _, name) {
-  const ends = ({ partitions }) =>
-    new Map(partitions.map((each) => [each.partition, each.end_offset]));
-  const own = (group) => group.partitions.filter((each) => each.topic === name);
-  return async () => {
-    const [topic, lag] = await Promise.all([
-      sample("topic", { name }, ends),
-      sampleGroups().catch(() => null),
-    ]);
-    const behind = levels(lag?.history ?? [], (groups) =>
-      sum(groups.flatMap(own), (each) => each.lag ?? 0),
-    );
-    const readers = (lag?.groups ?? []).filter((group) => own(group).length);
-    const settings = topic.settings?.filter((each) => each.source !== "default");
-    fill(
-      main,
-      topicHeading(name, "topics"),
-      h(
-        ".row",
-        chart(
-          "Records written",
-          [{ name: "per second", points: rates(topic.history, (map) => map) }],
-          compact,
-        ),
-        chart("Lag of its groups", [{ name: "records", points: behind }], compact),
-      ),
-      card("Partitions", partitionTable(topic.partitions)),
-      h(
-        ".row",
-        card("Groups, with their lag in all topics", groupTable(readers)),
-        card(
-          "Settings",
-          table(
-            ["Name", "Value", "Set for"],
-            (settings ?? []).map((each) => [
-              each.name,
-              each.value && visible(each.value),
-              each.source,
-            ]),
-            settings ? "Every setting has its default." : "You may not see them.",
-          ),
-        ),
-      ),
-    );
-  };
-}
-
-function partitionTable(partitions) {
-  const replica = ({ isr, leader }, id) => {
-    const isInSync = leader != null && isr.includes(id);
-    return h(`span.badge.${isInSync ? "good" : "bad"}`, isInSync ? id : `${id} (out of sync)`);
-  };
-  return table(
-    ["Partition", "Leader", "Replicas", "In sync", "Start offset>", "End offset>"],
-    partitions.map((each) => [
-      each.partition,
-      each.leader ?? badge("none", "bad"),
-      each.replicas.map((id) => replica(each, id)),
-      `${each.isr.length} of ${each.replicas.length}`,
-      count(each.start_offset),
-      count(each.end_offset),
     ]),
   );
 }

@@ -7,16 +7,26 @@ export function h(selector, ...content) {
   const element = document.createElement(tag || "div");
   if (classes.length) element.classList.add(...classes);
   if (content[0]?.constructor === Object) Object.assign(element, content.shift());
-  element.append(...shown(content));
+  for (const each of shown(content)) element.append(each);
   return element;
 }
 
 const shown = (content) => content.flat(3).filter((each) => each != null && each !== false);
 
-// Leaves alone what has not changed, so that a selection or the focus survives a refresh.
+// Leaves alone what has not changed, so that a selection survives a refresh, and keeps the focus
+// on the same link or button if that has moved. A node that is kept also keeps its handlers.
 export function fill(parent, ...content) {
+  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
+  const identity = focused && identityOf(focused);
+  const alike = () => [...parent.querySelectorAll("a, button, pre")].filter(isFocused);
+  const isFocused = (each) => identityOf(each) === identity;
+  const rank = focused ? alike().indexOf(focused) : -1;
   patch(parent, h("", ...content));
+  if (rank >= 0) (alike()[rank] ?? alike()[0])?.focus({ preventScroll: true });
 }
+
+const identityOf = (element) =>
+  `${element.tagName} ${element.getAttribute("href") ?? element.dataset.label ?? ""}`;
 
 function patch(old, fresh) {
   const wanted = [...fresh.childNodes];
@@ -30,19 +40,44 @@ function patch(old, fresh) {
   while (old.childNodes.length > wanted.length) old.lastChild.remove();
 }
 
-export const route = (page, name) => `#/${page}/${encodeURIComponent(name.toWellFormed())}`;
+export function route(page, name, query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  const parameters = String(new URLSearchParams(given)).replaceAll("%3A", ":");
+  const path = name == null ? "" : `/${encodeURIComponent(name.toWellFormed())}`;
+  return `#/${page}${path}${parameters && "?"}${parameters}`;
+}
+
+export const recordsRoute = (topic, query) => route("records", topic, query);
 export const link = (page, name) => h("a", { href: route(page, name) }, visible(name));
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 export const muted = (text) => h("span.muted", text);
 export const card = (title, ...content) => h("section.card", title && h("h2", title), content);
+export const notice = (...content) => h("p.notice", content);
+export const heading = (title, tools) => h(".heading", h("h1", title), h(".tools", tools));
+
+// The label tells `fill` one button from another, though a count in it may change.
+export function button(label, onclick) {
+  const element = h("button", { type: "button", onclick }, label);
+  element.dataset.label = label.replace(/[\d,]/g, "");
+  return element;
+}
+
+// A command that works as it stands, once a secured broker's client settings are named.
+export function hint({ address, user }, command) {
+  const brokers = address.startsWith("[") ? `'${address}'` : address;
+  return h("code.hint", `${command} -b ${brokers}${user ? " --command-config FILE" : ""}`);
+}
+
 export const stat = (label, value, tone = "plain") =>
   h(`.stat.${tone}`, h(".value", value), h(".label", label));
 
-// A heading that ends in > is that of a column of numbers.
+// A heading with > is that of a column of numbers, and one with ? is left out on a phone.
 export function table(headings, rows, ifEmpty) {
   if (!rows.length) return h("p.empty", ifEmpty);
-  const kinds = headings.map((heading) => (heading.endsWith(">") ? ".number" : ""));
-  const head = headings.map((heading, at) => h(`th${kinds[at]}`, heading.replace(">", "")));
+  const kind = (text) =>
+    `${text.includes(">") ? ".number" : ""}${text.includes("?") ? ".wide" : ""}`;
+  const kinds = headings.map(kind);
+  const head = headings.map((text, at) => h(`th${kinds[at]}`, text.replace(/[>?]/g, "")));
   const body = rows.slice(0, MAX_ROWS).map((cells) =>
     h(
       "tr",

@@ -1,16 +1,23 @@
-// Picks the page and keeps it fresh. A page is `(main, session, name, refreshNow) => refresh`.
+// Picks the page and keeps it fresh.
+//
+// A page is a function of { main, session, name, parameters, refreshNow } that returns `refresh`.
+// That may return how many milliseconds to wait until its next call. If it has a `follow`, that
+// gets the new parameters when only those change.
 
 import { call, forget, get } from "./api.js";
-import { clusterPage, topicPage, topicsPage } from "./cluster.js";
+import { clusterPage } from "./cluster.js";
 import { card, h, muted, visible } from "./dom.js";
 import { groupPage, groupsPage } from "./groups.js";
 import { recordsPage } from "./records.js";
+import { topicPage, topicsPage } from "./topics.js";
+import { transactionsPage } from "./transactions.js";
 import { treePage } from "./tree.js";
 
 const REFRESH_MS = 2000;
 const LISTS = new Map([
   ["topics", topicsPage],
   ["groups", groupsPage],
+  ["transactions", transactionsPage],
   ["tree", treePage],
 ]);
 const ITEMS = new Map([
@@ -21,6 +28,7 @@ const ITEMS = new Map([
 ]);
 const [problem, corner] = ["problem", "session"].map((id) => document.getElementById(id));
 let wake = () => {};
+let current = {};
 
 function tell(message) {
   problem.textContent = visible(message);
@@ -32,41 +40,60 @@ function newMain() {
   const main = h("main");
   document.querySelector("main").replaceWith(main);
   tell("");
+  current = {};
+  for (const each of document.querySelectorAll("dialog")) each.close();
   return main;
 }
 
 function whereAreWe() {
-  const [, section = "", encoded] = location.hash.split("/");
+  const [, path, query] = location.hash.match(/^([^?]*)\??(.*)/s);
+  const [, section = "", ...rest] = path.split("/");
   const tab = section === "records" ? "topics" : section;
   for (const each of document.querySelectorAll("nav a"))
     each.classList.toggle("current", each.hash === `#/${tab}`);
-  const name = encoded && new URLSearchParams(`name=${encoded}`).get("name");
+  const encoded = rest.join("/").replace(/[+&]/g, encodeURIComponent);
+  const name = new URLSearchParams(`name=${encoded}`).get("name") || undefined;
   document.title = [name && visible(name), "ottla"].filter(Boolean).join(" · ");
-  return [(name ? ITEMS : LISTS).get(section) ?? clusterPage, name || undefined];
+  const page = (name ? ITEMS : LISTS).get(section) ?? clusterPage;
+  return { path, page, name, parameters: new URLSearchParams(query) };
+}
+
+function moved() {
+  const { path, parameters } = whereAreWe();
+  if (path === current.path && current.follow) current.follow(parameters);
+  else visit();
 }
 
 async function visit() {
   const main = newMain();
-  const [page, name] = whereAreWe();
-  let [refresh, isDue, resume] = [null, true, () => {}];
+  const { path, page, name, parameters } = whereAreWe();
+  let [refresh, isDue, resume, heardAt] = [null, true, () => {}, null];
   const refreshNow = (wake = () => {
     isDue = true;
     resume();
   });
   while (main.isConnected) {
+    let pauseMs = REFRESH_MS;
     try {
       if (isDue || !document.hidden) {
-        isDue = false;
-        refresh ??= page(main, await greet(), name, refreshNow);
-        await refresh();
+        refresh ??= page({ main, session: await greet(), name, parameters, refreshNow });
+        if (!main.isConnected) return;
+        [current, isDue] = [{ path, follow: refresh.follow }, false];
+        pauseMs = (await refresh()) ?? REFRESH_MS;
+        heardAt = new Date().toISOString().slice(11, 19);
+        main.classList.remove("stale");
         if (main.isConnected) tell("");
       }
     } catch (error) {
       if (!main.isConnected) return;
       if (error.status === 401) return askForLogin();
-      tell(error.message);
+      // What is on the page must not pass for the present.
+      tell(heardAt ? `${error.message} The last answer came at ${heardAt} UTC.` : error.message);
+      main.classList.toggle("stale", Boolean(heardAt));
+      isDue = false;
     }
-    if (!isDue) await new Promise((resolve) => setTimeout((resume = resolve), REFRESH_MS));
+    isDue ||= pauseMs === 0;
+    if (!isDue) await new Promise((resolve) => setTimeout((resume = resolve), pauseMs));
   }
 }
 
@@ -108,6 +135,6 @@ function askForLogin() {
   user.focus();
 }
 
-addEventListener("hashchange", visit);
+addEventListener("hashchange", moved);
 document.addEventListener("visibilitychange", () => document.hidden || wake());
 visit();

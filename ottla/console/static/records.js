@@ -1,159 +1,97 @@
-// The message browser: newest first, with search and live tail.
+// The record browser. The address holds the search and the open record, and the page follows it.
 
-import { get } from "./api.js";
-import { topicHeading } from "./cluster.js";
-import { inBrief, inFull } from "./content.js";
-import { bytes, card, count, h, muted } from "./dom.js";
+import { writeRecord } from "./actions.js";
+import { button, card, fill, h, hint, recordsRoute, visible } from "./dom.js";
+import { fetchRecord, recordRow } from "./record.js";
+import { Results } from "./results.js";
+import { searchForm, searchIn } from "./search.js";
+import { topicHeading } from "./topics.js";
+import { holdNotices, readHolds } from "./transactions.js";
 
-const MAX_TAILED_ROWS = 500;
-const ENOUGH = 20;
-const PAGES_PER_SEARCH = 20;
-const cursor = (offsets) =>
-  Object.entries(offsets)
-    .map((pair) => pair.join(":"))
-    .join();
+const HOLDS_EVERY_MS = 2000;
+const TAIL_EVERY_MS = 500;
 
-function time(timestamp) {
-  const date = new Date(timestamp);
-  return timestamp < 0 || isNaN(date) ? "–" : date.toISOString().replace("T", " ").slice(0, -1);
-}
+export function recordsPage({ main, session, name: topic, parameters, refreshNow }) {
+  const [holds, linked, list] = [h(".notices"), h(".linked"), h(".results")];
+  let [search, results, openPlace, isLinkDue, holdsReadAt] = [null, null, null, false, 0];
 
-function row(record) {
-  const cells = [
-    time(record.timestamp),
-    record.partition,
-    record.offset,
-    inBrief(record.key),
-    inBrief(record.value),
-  ];
-  const details = h(
-    "details.record",
-    h(
-      "summary",
-      cells.map((cell) => h("span", [cell])),
-    ),
-  );
-  const part = (title, content) => [
-    h("h3", title, content && muted(` ${bytes(content.size)}`)),
-    inFull(content),
-  ];
-  const open = () => {
-    const headers = record.headers.map(([name, value]) => [
-      h("span.name", inBrief(name)),
-      ": ",
-      inBrief(value),
-      "\n",
-    ]);
-    const title = h("h3", "Headers ", muted(record.header_count));
-    details.append(
-      h(
-        ".body",
-        record.key && part("Key", record.key),
-        part("Value", record.value),
-        headers.length > 0 && [title, h("pre", headers)],
-      ),
-    );
-  };
-  details.addEventListener("toggle", open, { once: true });
-  return details;
-}
+  // This raises no event, so the caller makes the page match.
+  function go(query) {
+    const address = recordsRoute(topic, query);
+    if (address !== location.hash) history.pushState(null, "", address);
+  }
 
-export function recordsPage(main, _, topic, refreshNow) {
-  const text = h("input", {
-    type: "search",
-    placeholder: "Search keys, values and headers",
-    ariaLabel: "Search",
+  const { form, show } = searchForm((wanted) => {
+    go(wanted);
+    restart(wanted, null);
   });
-  const partition = h("input.short", { type: "number", min: 0, placeholder: "all" });
-  const until = h("input", { type: "datetime-local", step: 1 });
-  const live = h("input", { type: "checkbox", name: "live" });
-  const more = h("button", { hidden: true }, "Older");
-  const [list, status] = [h(".records"), muted("")];
-  let search = null;
-  let wantsOlder = true;
 
-  function restart(event) {
-    event.preventDefault();
-    [search, wantsOlder] = [null, true];
+  const context = {
+    session,
+    topic,
+    ifEmpty: () => ["No records. Try ", hint(session, `echo hello | ottla produce ${topic}`)],
+    onToggle(place, isOpen) {
+      if (isOpen || place === openPlace)
+        go({ ...search, record: (openPlace = isOpen ? place : null) });
+      setTimeout(refreshNow);
+    },
+    onWritten: () => search.live || openPlace || restart(search, null),
+  };
+
+  function restart(wanted, place) {
+    [search, openPlace, isLinkDue] = [wanted, place, Boolean(place)];
+    context.uncommitted = search.uncommitted ?? "";
+    results = new Results(search, { ...context }, refreshNow);
+    show(search);
+    linked.replaceChildren();
+    list.replaceChildren(results.element);
     refreshNow();
   }
 
-  async function loadOlder() {
-    const end = until.value && Math.max(Date.parse(`${until.value}Z`), 0);
-    const own = (search ??= {
-      query: { topic, text: text.value, partition: partition.value },
-      searched: 0,
-    });
-    for (let pages = 0, found = 0; pages < PAGES_PER_SEARCH && found < ENOUGH; pages++) {
-      const page = await get("records", {
-        ...own.query,
-        ...(own.older ? { before: cursor(own.older) } : { until: end }),
-      });
-      if (own !== search || !main.isConnected) return;
-      if (!own.older) list.replaceChildren();
-      list.append(...page.records.map(row));
-      found += page.records.length;
-      Object.assign(own, {
-        older: page.older,
-        newer: own.newer ?? page.newer,
-        searched: own.searched + page.searched,
-      });
-      more.hidden = !cursor(page.older);
-      status.textContent = [
-        `${count(list.children.length)} shown, from ${count(own.searched)} offsets.`,
-        more.hidden ? "There is nothing older." : "",
-        page.unavailable.length
-          ? `Partitions without a leader: ${page.unavailable.join(", ")}.`
-          : "",
-      ].join(" ");
-      if (more.hidden) break;
-    }
-    wantsOlder = false;
-  }
-
-  async function loadNewer() {
-    const own = search;
-    const page = await get("records", { ...own.query, after: cursor(own.newer) });
-    if (own !== search) return;
-    own.newer = page.newer;
-    if (page.skipped)
-      list.prepend(h("p.gap", `${count(page.skipped)} offsets came too fast to show`));
-    list.prepend(...page.records.map(row));
-    while (list.children.length > MAX_TAILED_ROWS) {
-      list.lastChild.remove();
-      more.hidden = true;
-    }
-    status.textContent = "Following new records.";
-  }
-
-  more.onclick = () => {
-    wantsOlder = true;
+  function follow(parameters) {
+    const [wanted, place] = [searchIn(parameters), parameters.get("record")];
+    const isSame = JSON.stringify(wanted) === JSON.stringify(search);
+    if (!isSame || (place && !results.row(place))) return restart(wanted, place);
+    linked.replaceChildren();
+    for (const row of list.querySelectorAll(".record[open]")) row.open = false;
+    [openPlace, isLinkDue] = [place, Boolean(place)];
     refreshNow();
-  };
-  live.onchange = (event) => {
-    until.disabled = live.checked;
-    if (!live.checked) return void (status.textContent = "Paused.");
-    until.value = "";
-    restart(event);
-  };
-  const headings = ["Time (UTC)", "Partition", "Offset", "Key", "Value"].map((each) =>
-    h("span", each),
-  );
-  main.append(
-    ...topicHeading(topic, "records"),
-    h(
-      "form.toolbar",
-      { onsubmit: restart },
-      text,
-      h("label", "Partition", partition),
-      h("label", "Before (UTC)", until),
-      h("button.primary", "Search"),
-      h("label", live, "Live tail"),
-    ),
-    card(null, h(".scroll", h(".headings", headings), list), h(".footer", status, more)),
-  );
-  return async () => {
-    if (wantsOlder) await loadOlder();
-    else if (live.checked) await loadNewer();
-  };
+  }
+
+  // The record of the address opens in its place, or above the list if the first page lacks it.
+  async function openLinked() {
+    const [place, own] = [openPlace, results];
+    let row = results.row(place);
+    if (!row) {
+      const content = await fetchRecord(context, place).then(
+        ({ brief }) => (row = recordRow(brief, { ...context })),
+        (error) => h("p.problem", visible(error.message)),
+      );
+      if (own !== results || place !== openPlace) return;
+      linked.replaceChildren(card("The linked record", content));
+    }
+    if (row) row.open = true;
+    row?.scrollIntoView({ block: "center" });
+  }
+
+  const write = () => writeRecord(topic, () => search.live || form.requestSubmit());
+  const tools = session.has_actions && button("Write a record…", write);
+  main.append(...topicHeading(topic, "records", tools), form, holds, linked, list);
+  follow(parameters);
+
+  async function refresh() {
+    const own = results;
+    const isBusy = await own.advance();
+    if (own !== results) return 0;
+    if (isLinkDue) {
+      isLinkDue = false;
+      await openLinked();
+    }
+    if (!isBusy && Date.now() - holdsReadAt >= HOLDS_EVERY_MS) {
+      holdsReadAt = Date.now();
+      fill(holds, holdNotices(await readHolds(!search.uncommitted, { topic })));
+    }
+    return isBusy ? 0 : search.live ? TAIL_EVERY_MS : undefined;
+  }
+  return Object.assign(refresh, { follow });
 }

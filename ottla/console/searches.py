@@ -1,0 +1,115 @@
+"""A search for records, from the parameters of a request."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ottla._client import matching
+from ottla._client.client import Client, TopicPartition
+from ottla._client.errors import ClientError, UnavailableError
+from ottla._client.offsets import EARLIEST, LATEST, offsets_at
+from ottla._client.places import BEGINNING, END, Place, is_reversed, parse_place
+
+Query = Mapping[str, str]
+Ranges = dict[TopicPartition, range]
+
+
+class Search(NamedTuple):
+    topic: str
+    topic_id: str
+    partitions: list[TopicPartition]
+    wanted: list[matching.Condition]
+    start: Place
+    until: Place
+    committed: bool
+    is_backward: bool
+
+    def ranges(self, client: Client) -> Ranges:
+        """The offsets that may hold matches, of those partitions that are available."""
+        starts = offsets_at(client, self.partitions, EARLIEST, partial=True)
+        ends = offsets_at(client, starts, LATEST, committed=self.committed, partial=True)
+        if (from_ms := self.start.time_ms) is not None and from_ms >= 0:
+            firsts = offsets_at(client, ends, from_ms, committed=self.committed, partial=True)
+            starts = {each: ends[each] if at < 0 else at for each, at in firsts.items()}
+        elif self.start == END:
+            starts = ends
+        before = 0 if self.until == BEGINNING else self.until.offset
+        return {
+            each: range(
+                max(starts[each], self.start.offset), end if before < 0 else min(end, before)
+            )
+            for each, end in ends.items()
+            if each in starts
+        }
+
+    def all_ranges(self, client: Client) -> Ranges:
+        ranges = self.ranges(client)
+        if missing := [each for each in self.partitions if each not in ranges]:
+            raise UnavailableError(
+                f"{missing[0]} is unavailable. Choose another partition, or wait."
+            )
+        return ranges
+
+
+def read_search(client: Client, query: Query) -> Search:
+    topic = query.get("topic", "")
+    only = [number(query["partition"])] if query.get("partition") else None
+    start, until = place(query.get("from"), BEGINNING), place(query.get("before"), END)
+    if is_reversed(start, until):
+        raise ClientError("From is later than Before. Swap them.")
+    wanted = _conditions(query, start, until)
+    if query.get("offset"):
+        offset = number(query["offset"])
+        start = Place(max(offset, start.offset))
+        until = Place(offset + 1 if until.offset < 0 else min(offset + 1, until.offset))
+    partitions = client.partitions(topic, only)
+    topic_id = client.topics([topic])[0].topic_id.hex()
+    committed, is_backward = not query.get("uncommitted"), query.get("order") != "oldest"
+    return Search(topic, topic_id, partitions, wanted, start, until, committed, is_backward)
+
+
+def _conditions(query: Query, start: Place, until: Place) -> list[matching.Condition]:
+    """The cheapest first."""
+    wanted = matching.period(start.time_ms, until.time_ms)
+    if key := query.get("key"):
+        wanted.append(matching.Key(key.encode()))
+    if header := query.get("header"):
+        name, value = _pair(header)
+        wanted.append(matching.Header(name.encode(), None if value is None else value.encode()))
+    if text := query.get("text"):
+        wanted.append(matching.Text(text))
+    if field := query.get("field"):
+        wanted.append(matching.Field(*_pair(field)))
+    return wanted
+
+
+def _pair(text: str) -> tuple[str, str | None]:
+    name, equals, value = text.partition("=")
+    return name.strip(), value.strip() if equals else None
+
+
+def place(text: str | None, default: Place) -> Place:
+    try:
+        return parse_place(text) if text and text.strip() else default
+    except ValueError as error:
+        raise ClientError(f"{error}.") from None
+
+
+def number(text: str) -> int:
+    text = text.strip()
+    if not (text.isascii() and text.isdecimal() and len(text) < 19):
+        raise ClientError(f"{text!r} is not a number.")
+    return int(text)
+
+
+def read_cursor(topic: str, text: str) -> Ranges:
+    """From PARTITION:START-END,..."""
+    ranges = {}
+    for entry in filter(None, text.split(",")):
+        index, _, offsets = entry.partition(":")
+        start, _, end = offsets.partition("-")
+        ranges[TopicPartition(topic, number(index))] = range(number(start), number(end))
+    return ranges
+
+
+def cursor(ranges: Ranges) -> str:
+    return ",".join(f"{each.partition}:{own.start}-{own.stop}" for each, own in ranges.items())
