@@ -23,10 +23,12 @@ _SECURED_HINT = "If it is secured, pass its client settings with --command-confi
 _MISMATCH_HINT = "Check security.protocol and the ssl settings."
 # Outside these, a request has another shape or meaning than the one that this client uses.
 _USABLE_VERSIONS = {
+    "AddPartitionsToTxnRequest": range(4),
     "ApiVersionsRequest": range(1),
     "DeleteTopicsRequest": range(6),
     "DescribeConfigsRequest": range(1, 5),
     "DescribeGroupsRequest": range(6),
+    "EndTxnRequest": range(5),
     "FetchRequest": range(4, 13),
     "FindCoordinatorRequest": range(4),
     "ListOffsetsRequest": range(2, 8),

@@ -6,10 +6,10 @@ import os
 import signal
 import sys
 
-from ottla.cli.pipeline import replay, sink, sql, verify
+from ottla.cli.pipeline import load, replay, sink, sql, verify
 from ottla.cli.pipeline.arguments import Add, pair
 
-_JOBS = {"sink": sink, "sql": sql, "replay": replay, "verify": verify}
+_JOBS = {"sink": sink, "sql": sql, "load": load, "replay": replay, "verify": verify}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             epilog=f"Example: {job.EXAMPLE}",
         )
         job.add_arguments(command.add_argument)
-        _add_connection(command.add_argument_group("connection").add_argument)
+        connection = command.add_argument_group("connection")
+        _add_connection(connection.add_argument, has_spark=job is not load)
         command.set_defaults(job=job.run)
 
 
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-def _add_connection(add: Add) -> None:
+def _add_connection(add: Add, has_spark: bool) -> None:
     add(
         "-b",
         "--bootstrap-server",
@@ -59,8 +60,9 @@ def _add_connection(add: Add) -> None:
         metavar="key=value",
         help="a setting of Kafka's Java client",
     )
-    add("--master", metavar="URL", help="where Spark runs (default: local[*])")
-    add("--conf", action="append", type=pair, metavar="key=value", help="a setting of Spark")
+    if has_spark:
+        add("--master", metavar="URL", help="where Spark runs (default: local[*])")
+        add("--conf", action="append", type=pair, metavar="key=value", help="a setting of Spark")
     add("-q", "--quiet", action="store_true", help="print warnings, but no progress")
 
 

@@ -1,0 +1,1 @@
+"""Files as JSON records, and their way into a topic. None of it needs Spark."""

@@ -1,0 +1,181 @@
+"""What the cells of a CSV column are: numbers, truth values, dates or text.
+
+A column has a type only if every cell has it. Where a cell could be read in two ways, the other
+cells decide, or else the user has to.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from ottla.pipeline.connection import logger
+from ottla.pipeline.errors import PipelineError
+from ottla.pipeline.loading.rows import Reading, quote
+
+Parse = Callable[[str], str | None]
+"""From a cell to JSON, or None if it is no such value."""
+
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBERS = {
+    mark: re.compile(
+        r"(?P<minus>[-\N{MINUS SIGN}])?"
+        rf"(?P<whole>0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:[{other}'\xa0\u202f][0-9]{{3}})+|(?=[{mark}]))"
+        rf"(?:[{mark}](?P<fraction>[0-9]+))?(?P<exponent>[eE][-+]?[0-9]+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelling: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for spelling in (name, name[:3])
+}
+_DATE = re.compile(
+    r"(?P<a>\d{4}|\d\d?|[a-z]{3,9})(?P<between>[-/. ])(?P<b>\d\d?|[a-z]{3,9}),?(?P=between)"
+    r"(?P<c>\d{4}|\d\d?)(?:,?[ T](?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?P<rest>\.\d+)?)?"
+    r" ?(?P<half>[ap]m)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?",
+    re.IGNORECASE | re.ASCII,
+)
+_DRESSED_NUMBER = re.compile(r"[-(]?[$€£¥]?\s?\d[\d.,]*\s?[$€£¥%]?[-)]?")
+_WHICH_MARK = "--decimal . or --decimal , to name the decimal mark"
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def number(cell: str, mark: str = ".") -> str | None:
+    """Its digits stay as they are. With a leading zero or a plus it is a code, and no number."""
+    if (mark == "." or "." not in cell) and _PLAIN_NUMBER.fullmatch(cell):
+        return cell
+    if not (parts := _NUMBERS[mark].fullmatch(cell)):
+        return None
+    sign, whole = "-" if parts["minus"] else "", re.sub(r"\D", "", parts["whole"]) or "0"
+    return (
+        sign
+        + whole
+        + (f".{parts['fraction']}" if parts["fraction"] else "")
+        + (parts["exponent"] or "")
+    )
+
+
+def truth(cell: str) -> str | None:
+    return cell.lower() if cell.lower() in ("true", "false") else None
+
+
+def date(cell: str, order: str = "dmy") -> str | None:
+    """In ISO 8601. `order` counts only where the spelling leaves it open."""
+    if not (parts := _DATE.fullmatch(cell)):
+        return None
+    if _ISO_DATE.match(cell):
+        return quote(cell)
+    a, b, c = parts["a"], parts["b"], parts["c"]
+    if a.isdigit() and len(a) == 4:
+        year, month, day = a, b, c
+    elif a.isalpha() or (order == "mdy" and b.isdigit() and parts["between"] != "."):
+        year, month, day = c, a, b
+    else:
+        year, month, day = c, b, a
+    hour = int(parts["h"] or 0)
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
+    try:
+        days = int(year), _MONTH_NUMBERS.get(month.lower()) or int(month), int(day)
+        moment = datetime(*days, hour, int(parts["m"] or 0), int(parts["s"] or 0))
+    except ValueError:
+        return None
+    if len(year) != 4:
+        return None
+    if not parts["h"]:
+        return quote(moment.date().isoformat())
+    return quote(moment.isoformat() + (parts["rest"] or "") + (parts["zone"] or ""))
+
+
+def is_numeric(cell: str) -> bool:
+    return bool(number(cell, ".") or number(cell, ","))
+
+
+_READINGS: dict[str, Parse] = {
+    ".": number,
+    ",": partial(number, mark=","),
+    "truth": truth,
+    "dmy": date,
+    "mdy": partial(date, order="mdy"),
+}
+
+
+class Column:
+    """Sees each cell that is not empty, and keeps the readings that fit them all."""
+
+    def __init__(self, name: str, is_text: bool) -> None:
+        self.name = name
+        self.is_text = is_text
+        self.readings = {} if is_text else dict(_READINGS)
+        self.doubt: tuple[int, str] | None = None
+        """The line and the cell of the first that its readings do not agree on."""
+        self.comma: tuple[int, str] | None = None
+        self.stray: tuple[int, str] | None = None
+        """The first that is no number."""
+        self.lead_of_numbers = 0
+
+    def see(self, line: int, cell: str) -> None:
+        if self.readings:
+            values = {name: parse(cell) for name, parse in self.readings.items()}
+            if None in values.values():
+                self.readings = {k: parse for k, parse in self.readings.items() if values[k]}
+            if not self.doubt and len({*values.values()} - {None}) > 1:
+                self.doubt = line, cell
+            if not self.comma and "," in cell:
+                self.comma = line, cell
+        if cell.isdigit() or is_numeric(cell):
+            self.lead_of_numbers += 1
+        else:
+            self.lead_of_numbers += 1 if _DRESSED_NUMBER.fullmatch(cell) else -1
+            self.stray = self.stray or (line, cell)
+
+
+def parsers(columns: list[Column], path: Path, separator: str, reading: Reading) -> list[Parse]:
+    """For each column, once it has seen all its cells."""
+
+    def ambiguous(column: Column, example: tuple[int, str], advice: str) -> PipelineError:
+        return PipelineError(
+            f"{path}, line {example[0]}: {example[1]!r} in the column {column.name} can be read in "
+            f"two ways. Pass {advice}, or --text {column.name!r} to keep it as it is."
+        )
+
+    def parser(column: Column) -> Parse:
+        fitting = column.readings
+        if "truth" in fitting:
+            return truth
+        if "dmy" in fitting or "mdy" in fitting:
+            known = [reading.dates] if reading.dates else orders
+            if len(fitting) == 1 or not column.doubt:
+                return next(iter(fitting.values()))
+            if len(known) != 1:
+                raise ambiguous(column, column.doubt, "--dates dmy or --dates mdy")
+            return fitting[known[0]]
+        if mark := reading.decimal or file_mark:
+            if mark in fitting:
+                return fitting[mark]
+            if fitting and column.comma and not reading.decimal:
+                raise ambiguous(column, column.comma, _WHICH_MARK)
+        elif list(fitting) == [","]:
+            # Between commas it may be a list. Without a comma it is more likely an address.
+            if column.comma:
+                raise ambiguous(column, column.comma, _WHICH_MARK)
+        elif fitting:
+            if column.doubt and (column.comma or separator == ";"):
+                raise ambiguous(column, column.doubt, _WHICH_MARK)
+            return number
+        if column.stray and column.lead_of_numbers > 0 and not column.is_text:
+            logger.warning(
+                "%s: the column %s is text, since %r in line %d is not a number.",
+                *(path, column.name, column.stray[1], column.stray[0]),
+            )
+        return quote
+
+    certain = [(next(iter(each.readings)), each) for each in columns if len(each.readings) == 1]
+    orders = [order for order in ("dmy", "mdy") if any(order == only for only, _ in certain)]
+    has_point = any(only == "." for only, _ in certain)
+    has_comma = separator != "," and any(only == "," and each.comma for only, each in certain)
+    file_mark = "." if has_point else "," if has_comma else None
+    return [parser(column) for column in columns]

@@ -1,0 +1,66 @@
+"""A file's records, set aside on disk.
+
+So nothing is sent unless all of it can be read, and a file that changes meanwhile does no harm.
+"""
+
+import hashlib
+import marshal
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from ottla.pipeline.errors import PipelineError
+from ottla.pipeline.loading.rows import Row
+
+Entry = tuple[int, bytes | None, bytes, bytes]
+"""A row's number, key and value, and a digest of it and all rows before it."""
+
+_CHUNK_BYTES, _BYTES_PER_RECORD = 2 << 20, 30
+_MAX_RECORD_BYTES = 64 << 20
+
+
+class Spool:
+    def __init__(self, path: Path, rows: Iterable[Row], store: IO[bytes]) -> None:
+        """`store` may be shared with other spools."""
+        self.path = path
+        self.count = 0
+        self.digest = b""
+        self._store = store
+        self._extents: list[tuple[int, int]] = []
+        chunk: list[Entry] = []
+        size = 0
+        for row in rows:
+            chunk.append(self._entry(row))
+            size += len(row.value) + _BYTES_PER_RECORD
+            if size >= _CHUNK_BYTES:
+                self._put(chunk)
+                chunk, size = [], 0
+        self._put(chunk)
+
+    def chunks(self, skip: int = 0) -> Iterator[list[Entry]]:
+        for position, size in self._extents:
+            self._store.seek(position)
+            chunk = marshal.loads(self._store.read(size))
+            if rest := chunk[skip:]:
+                yield rest
+            skip = max(skip - len(chunk), 0)
+
+    def count_up_to(self, digests: Collection[bytes]) -> int:
+        """The length of the longest start of the file that has one of these digests."""
+        entries = (entry for chunk in self.chunks() for entry in chunk) if digests else ()
+        return max((n for n, entry in enumerate(entries, 1) if entry[3] in digests), default=0)
+
+    def _entry(self, row: Row) -> Entry:
+        try:
+            key, value = None if row.key is None else row.key.encode(), row.value.encode()
+        except UnicodeError:
+            raise PipelineError(f"{self.path}, row {row.number}, has half a character.") from None
+        if len(value) > _MAX_RECORD_BYTES:
+            raise PipelineError(f"{self.path}, row {row.number}, is larger than 64 MiB.")
+        self.count += 1
+        self.digest = hashlib.blake2b(self.digest + row.source.encode(), digest_size=16).digest()
+        return row.number, key, value, self.digest
+
+    def _put(self, chunk: list[Entry]) -> None:
+        position = self._store.seek(0, 2)
+        self._extents.append((position, self._store.write(marshal.dumps(chunk))))
