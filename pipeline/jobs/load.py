@@ -16,7 +16,7 @@ from ottla.pipeline.spark.session import Value, as_text
 
 File = str | os.PathLike[str]
 
-_USED_SETTINGS = ("security.", "ssl.", "sasl.", "enable.ssl.", "client.id")
+_USED_SETTINGS = ("security.", "ssl.", "sasl.", "enable.ssl.", "client.id", "bootstrap.servers")
 
 
 class LoadResult(NamedTuple):
@@ -40,7 +40,7 @@ def load(
     decimal: Literal[".", ","] | None = None,
     dates: Literal["dmy", "mdy"] | None = None,
     text: Collection[str] = (),
-    bootstrap_servers: str = DEFAULT_SERVERS,
+    bootstrap_servers: str | None = None,
     client_settings: Mapping[str, Value] | None = None,
 ) -> LoadResult:
     """Writes each row of these CSV, JSON Lines or Parquet files to the topic `to`, once.
@@ -64,10 +64,11 @@ def load(
                 f"-X {name} would have no effect. `load` takes client.id, security.protocol, "
                 "and the ssl and sasl settings."
             )
+    servers = bootstrap_servers or settings.get("bootstrap.servers", DEFAULT_SERVERS)
     try:
         security, client_id = client_security(settings), settings.get("client.id", "ottla")
         with (
-            Client(bootstrap_servers, security, client_id=client_id) as client,
+            Client(servers, security, client_id=client_id) as client,
             tempfile.TemporaryFile(prefix="ottla-") as store,
         ):
             client.metadata([])  # A wrong address should not wait for a large file.
