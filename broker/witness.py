@@ -139,19 +139,22 @@ class Witness:
                 )
 
     def _check_id(self, change: TopicChange, snapshot: MetadataUpdate) -> None:
-        for index, state in change.partitions.items():
-            log, _ = self._logs.logs.get((change.name, index), (None, None))
-            if log is None or log.topic_id == change.topic_id or not log.is_on_disk:
-                continue
+        view, logs = self._memory.view, self._logs.logs
+        known = view.topics.get(change.name) if view else None
+        held = {
+            found[0].topic_id
+            for index in change.partitions
+            if (found := logs.get((change.name, index))) and found[0].is_on_disk
+        }
+        for topic_id in (held | ({known.topic_id} if known else set())) - {change.topic_id}:
             # A folder without a memory may be from before deletions were recorded.
-            is_explained = self._memory.view is None or self._folder.node_id not in state.replicas
-            if are_alike(log.topic_id, change.topic_id) or not (
-                is_explained or log.topic_id in snapshot.tombstones
-            ):
+            is_unexplained = view and topic_id in held and topic_id not in snapshot.tombstones
+            if is_unexplained or are_alike(topic_id, change.topic_id):
                 raise DataFolderError(
-                    f"{log.folder.path} holds topic id {format_id(log.topic_id)}, but "
-                    f"{self._store_name} gives {change.name} the id {format_id(change.topic_id)} "
-                    f"and has no record of a deletion. Run {self._folder.repair_command}."
+                    f"{change.name} has the topic id {format_id(topic_id)} in "
+                    f"{self._folder.path}, but {format_id(change.topic_id)} in "
+                    f"{self._store_name}, which has no record of a deletion. "
+                    f"Nothing was deleted. Run {self._folder.repair_command}."
                 )
 
     async def _skip_producer_ids_in_logs(self, store: Store) -> None:

@@ -22,7 +22,7 @@ class Holding(NamedTuple):
         with contextlib.suppress(FileNotFoundError, checkpoint.UnreadableCheckpointError):
             stored = checkpoint.decode_checkpoint((self.path / checkpoint.FILE_NAME).read_bytes())
             epochs += [epoch for epoch, _ in stored.epochs]
-        filled = [path for path in sorted(self.path.glob("*.log")) if path.stat().st_size]
+        filled = [path for path in _segments(self.path) if path.stat().st_size]
         return max(epochs + [_last_epoch_in(segment) for segment in filled[-1:]])
 
 
@@ -44,12 +44,12 @@ class Holdings:
             and (name := stored.name or folder_names.name_before(folder))
         ]
         self.roster.find_losses(
-            {(each.topic_id, each.name[1]) for each in self.live.values() if _has_log(each.path)}
+            {(each.topic_id, each.name[1]) for each in self.live.values() if _segments(each.path)}
         )
 
 
-def _has_log(folder: Path) -> bool:
-    return any(path.suffix == ".log" for path in folder.iterdir())
+def _segments(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix == ".log")
 
 
 def _last_epoch_in(segment: Path) -> int:

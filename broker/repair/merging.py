@@ -43,7 +43,8 @@ def _merged(
         return stored  # It was repaired, and has a leader again.
     elif (stored.leader_epoch, stored.partition_epoch) > (seen.leader_epoch, seen.partition_epoch):
         # The broker may lag, or the store may have been in use since it was put back.
-        return _suspended(_with_replicas_of(stored, seen), 0)._replace(last_known=())
+        either = stored.last_known + seen.isr + seen.eligible + seen.last_known
+        return _suspended(_with_replicas_of(stored, seen)._replace(last_known=either), 0)
     return _suspended(_with_replicas_of(seen, stored), stored.leader_epoch)
 
 

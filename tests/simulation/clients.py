@@ -13,7 +13,7 @@ from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages import delete_records
 from ottla.protocol.messages.init_producer_id import InitProducerIdRequest
 
-LEDGER, TABLE, BRIEF = "ledger", "table", "brief"
+LEDGER, TABLE, BRIEF, SCRATCH = "ledger", "table", "brief", "scratch"
 GROUPS = OFFSETS_TOPIC, 0
 PASSING = {
     ErrorCode.CONCURRENT_TRANSACTIONS,
@@ -161,7 +161,8 @@ class Client:
 
     def _epoch_at(self, node_id, partition):
         state = self.world.machines[node_id].broker.metadata.partition(*partition)
-        return (state or self.world.oracle.states[partition]).leader_epoch
+        state = state or self.world.oracle.states.get(partition)
+        return state.leader_epoch if state else -1
 
 
 class Writer(Client):

@@ -94,6 +94,9 @@ class Disk:
         if has_failed:
             raise error(errno.EIO)
 
+    def commit_names(self):
+        self._journal.clear()
+
     def drop_cache(self, file):
         self.has_dropped_writes |= file.data != file.if_synced()
         file.data = bytearray(file.if_synced())

@@ -6,10 +6,11 @@ import trio
 
 from ottla.protocol.messages import alter_partition_reassignments as reassignments
 from ottla.protocol.messages.elect_leaders import ElectLeadersRequest
+from tests.simulation.accidents import Accidents
 from tests.simulation.network import CLIENTS, STORE
 
 
-class Faults:
+class Faults(Accidents):
     def __init__(self, world):
         self._world, self._plan, self._random = world, world.plan, world.random
         self._network = world.network
@@ -34,6 +35,10 @@ class Faults:
             self.failing_sync: 1,
             self.reassignment: 3 if self._plan.broker_count > 3 else 0.3,
             self.preferred_election: 1,
+            self.lost_folder: 1,
+            self.flipped_identity: 1.5,
+            self.rolled_back_store: 2,
+            self.flipped_topic_id: 0.7,
         }
         # Leaving some kinds out makes runs in which the others meet more often.
         kinds = {kind: weight * choose.choice([0.05, 1, 1]) for kind, weight in weights.items()}
@@ -48,6 +53,7 @@ class Faults:
     async def _run(self, kind, machine, seconds):
         self._world.note(f"FAULT: {kind.__name__}, broker {machine.node_id}, {seconds:.2f} s.")
         await kind(machine, seconds)
+        self._world.store.back_up()
 
     def _choose_victim(self):
         leaders = [state.leader for state in self._world.oracle.states.values()]
@@ -185,5 +191,6 @@ class Faults:
             return False
         states = self._world.oracle.states
         return all(
-            machine.node_id in states[name].isr for name in machine.broker.replicas.partitions
+            machine.node_id in states.get(name, partition.state).isr
+            for name, partition in machine.broker.replicas.partitions.items()
         )

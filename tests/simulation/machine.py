@@ -4,11 +4,14 @@ import errno
 
 import trio
 
+from ottla.broker import memory
 from ottla.broker.data_folder import DataFolderError
 from ottla.broker.log.files import SyncFailedError
+from ottla.broker.repair.site import Site
+from ottla.broker.repair.survey import survey
 from ottla.broker.server import run_broker
 from ottla.broker.settings import BrokerSettings
-from ottla.controller.store.interface import SessionLostError, StoreUnavailableError
+from ottla.controller.store.interface import RefusedError, SessionLostError, StoreUnavailableError
 from tests.simulation import kernel
 from tests.simulation.disk import Disk
 from tests.simulation.system_calls import ROOT
@@ -27,6 +30,10 @@ class Machine:
             "listeners": f"PLAINTEXT://127.0.0.1:{node_id}",
         }
         self._settings = BrokerSettings({key: str(text) for key, text in (settings | own).items()})
+        # With ZooKeeper named, a repair reads the simulated store and looks for no file.
+        on_zookeeper = settings | own | {"zookeeper.connect": "127.0.0.1:1"}
+        self._repair_settings = BrokerSettings({k: str(text) for k, text in on_zookeeper.items()})
+        self.needs_repair = False
         self.boot_count = 0
         self.process = self.stop = None
         self.broker = None
@@ -42,6 +49,26 @@ class Machine:
     def is_serving(self):
         return self.connections is not None
 
+    @property
+    def data_folder(self):
+        return self.disk.root.get(_DATA_FOLDER, {})
+
+    @property
+    def saved_mark(self):
+        """The one that a power cut would leave."""
+        file = self.data_folder.get(memory.FILE_NAME)
+        return int(file.stored.split()[1], 16) if file and not self._world.is_store_harmed else 0
+
+    @property
+    def knows_every_topic(self):
+        file = self.data_folder.get(memory.FILE_NAME)
+        return file and all(name.encode() in file.stored for name, _ in self._world.oracle.states)
+
+    def remove_folder(self, name):
+        """For good: no power cut brings it back."""
+        self.disk.commit_names()
+        return self.data_folder.pop(name, None) is not None
+
     def segments(self, partition):
         folder = self.disk.root[_DATA_FOLDER].get("{}-{}".format(*partition), {})
         return [folder[name] for name in sorted(folder) if name.endswith(".log")]
@@ -52,8 +79,17 @@ class Machine:
             world.note(f"Broker {self.node_id} starts.")
             self.disk.has_dropped_writes = False
             self.process, self.stop = world.kernel.new_process(self), trio.Event()
-            running = run_broker(self._settings, self.stop, self._on_started)
-            world.kernel.spawn(running, self.process, None, self._on_exit)
+            world.kernel.spawn(self._run(self.stop), self.process, None, self._on_exit)
+
+    async def _run(self, stop):
+        while self.needs_repair:
+            findings = await survey(Site(self._repair_settings))
+            for finding in findings:
+                self._world.note(f"Broker {self.node_id} is repaired: {finding.description}")
+                self._world.reach("repair")
+                await finding.fix()
+            self.needs_repair = bool(findings)
+        await run_broker(self._settings, stop, self._on_started)
 
     def kill(self, down_s):
         world = self._world
@@ -98,6 +134,11 @@ class Machine:
         self.kill(self._world.random.uniform(0.1, 1))
 
     def _is_excusable(self, error):
+        if self._world.needs_operator and "`ottla repair" in str(error):
+            self.needs_repair = True
+            return True
+        if self.needs_repair and isinstance(error, RefusedError):
+            return True  # Another broker's repair has taken the controller's place.
         if isinstance(error, DataFolderError):
             return "Stopped without a checkpoint" in str(error)
         is_running = self.broker is not None and self.broker.host.nursery.process is self.process

@@ -9,8 +9,14 @@ from collections import defaultdict
 from ottla.controller import znodes
 from ottla.controller.metadata import NO_LEADER
 from ottla.protocol.records.batch import split_batches
+from tests.simulation.clients import SCRATCH
 
 _STATE_PATH = re.compile(r"/brokers/topics/([^/]+)/partitions/(\d+)/state")
+
+
+def _age(state):
+    """A repaired store starts the partition epoch anew, under a higher leader epoch."""
+    return state.leader_epoch, state.partition_epoch
 
 
 class Oracle:
@@ -22,12 +28,21 @@ class Oracle:
         self._committed = defaultdict(list)
         """The epoch of each offset that was ever below a high watermark."""
         self._seen = {}
+        self._producer_ids = set()
+
+    def has_commits(self, name):
+        return bool(self._committed[name])
+
+    def on_producer_id(self, producer_id):
+        assert producer_id not in self._producer_ids, f"Producer id {producer_id} is issued twice."
+        self._producer_ids.add(producer_id)
+        return producer_id
 
     def on_stored(self, paths):
         for path in paths:
             if path == znodes.CONTROLLER_EPOCH and self.states:
                 self._world.reach("new controller epoch")
-            elif found := _STATE_PATH.fullmatch(path):
+            elif (found := _STATE_PATH.fullmatch(path)) and found[1] != SCRATCH:
                 name = found[1], int(found[2])
                 [node] = self._world.store.tree.get_many([path])
                 self._on_state(name, znodes.decode_state(*name, node, ()))
@@ -40,7 +55,7 @@ class Oracle:
             log = partition.log
             marks = log, log.high_watermark, log.end_offset, partition.state, partition.followers
             before = self._seen.get((machine, name))
-            if marks != before:
+            if marks != before and name[0] != SCRATCH:
                 self._seen[machine, name] = marks
                 checked_offset = before[1] if before and before[0] is log else 0
                 self._check_replica(machine.node_id, name, partition, checked_offset)
@@ -63,7 +78,7 @@ class Oracle:
 
     def _check_replica(self, node_id, name, partition, checked_offset):
         log, committed, who = partition.log, self._committed[name], f"{name} on broker {node_id}"
-        is_stored = partition.state.partition_epoch <= self.states[name].partition_epoch
+        is_stored = _age(partition.state) <= _age(self.states[name])
         assert is_stored, f"{who} knows a state that is not stored."
         if partition.is_leader:
             assert self._leaders[name, partition.leader_epoch] == node_id, f"{who} usurps."

@@ -2,10 +2,12 @@
 
 import contextlib
 import sqlite3
+from typing import NamedTuple
 
 import trio
 
 from ottla.broker.groups.reply import Reply
+from ottla.controller import znodes
 from ottla.controller.store import sqlite_file
 from ottla.controller.store.interface import (
     Check,
@@ -22,6 +24,11 @@ from tests.simulation.network import STORE
 _BEATS_PER_TIMEOUT = 3
 
 
+class Backup(NamedTuple):
+    content: bytes
+    marks: dict
+
+
 class StoreServer:
     def __init__(self, world, timeout_s):
         self.world, self.timeout_s = world, timeout_s
@@ -31,6 +38,23 @@ class StoreServer:
         self.tree = SqliteTree(self.connection)
         self.sessions = []
         self.loss_share = 0
+        self.backups = []
+        self.back_up()
+
+    def back_up(self):
+        node_ids = list(map(int, self.tree.children(znodes.MARKS) or ()))
+        nodes = self.tree.get_many(list(map(znodes.mark_path, node_ids)))
+        marks = {n: znodes.decode_mark(n, node) for n, node in zip(node_ids, nodes, strict=True)}
+        self.connection.commit()
+        self.backups.append(Backup(self.connection.serialize(), marks))
+
+    def restore(self, backup):
+        """No session survives, though its broker takes a while to notice."""
+        self.sessions.clear()
+        self.connection.commit()
+        self.connection.deserialize(backup.content)
+        for session_id in self.tree.sessions():
+            self.change(lambda owner=session_id: self.tree.remove_session(owner))
 
     @contextlib.asynccontextmanager
     async def open(self):

@@ -14,10 +14,11 @@ from ottla.broker.api import delete_records
 from ottla.broker.cleaning.rewrite import Round
 from ottla.broker.cleaning.worker import RoundFailedError, Worker
 from ottla.broker.log.log import Log
-from ottla.broker.membership import Membership
 from ottla.broker.network.peer import Peer
+from ottla.broker.producer_ids import ProducerIds
 from ottla.broker.replication import fetcher, following
 from ottla.broker.replication.partition import Partition
+from ottla.broker.store_location import StoreLocation
 from tests.simulation import system_calls, tasking
 
 _WALL_START_S = 1_800_000_000
@@ -45,7 +46,9 @@ def substituted(world):
         patch.setattr(server, "bind_listeners", lambda *_: contextlib.nullcontext([]))
         patch.setattr(server, "accept_connections", lambda *_: machine().accept_connections())
         patch.setattr(Peer, "_exchange", exchange)
-        patch.setattr(Membership, "_open_store", lambda _: world.store.open())
+        patch.setattr(StoreLocation, "open", lambda _: world.store.open())
+        take_id, issued = ProducerIds.take_now, world.oracle.on_producer_id
+        patch.setattr(ProducerIds, "take_now", lambda ids: issued(take_id(ids)))
         patch.setattr(Worker, "run", _compact)
         # One for all brokers, so it must not make one wait for another.
         patch.setattr(delete_records, "_checkpoints", trio.CapacityLimiter(1000))

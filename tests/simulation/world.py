@@ -15,8 +15,20 @@ from compat_tests.wire.client import creatable
 from ottla.controller.metadata import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from ottla.protocol.messages.create_topics import CreateTopicsRequest
 from ottla.protocol.messages.find_coordinator import FindCoordinatorRequest
+from ottla.protocol.messages.init_producer_id import InitProducerIdRequest
 from tests.simulation import members
-from tests.simulation.clients import BRIEF, LEDGER, TABLE, Client, Reader, Trimmer, Writer, label
+from tests.simulation.churn import Churner
+from tests.simulation.clients import (
+    BRIEF,
+    LEDGER,
+    SCRATCH,
+    TABLE,
+    Client,
+    Reader,
+    Trimmer,
+    Writer,
+    label,
+)
 from tests.simulation.faults import Faults
 from tests.simulation.kernel import Kernel
 from tests.simulation.machine import Machine
@@ -43,6 +55,7 @@ class Plan(NamedTuple):
     load: str
     has_table: bool
     compacts_internal_topics: bool
+    has_churn: bool
 
     @classmethod
     def chosen(cls, choose):
@@ -59,6 +72,7 @@ class Plan(NamedTuple):
             choose.randint(2, 6),
             load,
             load in ("writes", "transactions") and choose.random() < 0.4,
+            choose.random() < 0.25,
             choose.random() < 0.25,
         )
 
@@ -111,6 +125,10 @@ class World:
         self.machines = {node_id: Machine(self, node_id, settings) for node_id in node_ids}
         self.machine_list = list(self.machines.values())
         self.is_calm = self.is_settled = False
+        self.needs_operator = self.accepts_losses = self.expects_strays = False
+        self.is_store_harmed = self.plan.has_churn
+        """Or must not be: the churner takes the store's word for which topic is there."""
+        self._churner = None
         self.reached, self.notes = set(), []
         self.topic_ids, self.ledger_indexes = {}, range(0)
         self._outcome, self._logged_faults = None, []
@@ -142,6 +160,11 @@ class World:
             self.note(f"Broker {process.machine.node_id} logs: {text}")
             if text.startswith("Cut a torn tail"):
                 self.reach("torn tail")
+            if self.accepts_losses and f"{SCRATCH}-0" in text and "is missing from" in text:
+                process.machine.needs_repair = True
+                process.machine.stop.set()
+            if " aside as " in text and not (self.expects_strays and SCRATCH in text):
+                self._logged_faults.append(checker.Violation("logged", text))
             # Between a failed sync and its exit, a broker's log may really be damaged.
             is_excused = process.machine.disk.has_dropped_writes and "is damaged" in text
             if record.exc_info or (_LOGGED_FAULT.search(text) and not is_excused):
@@ -151,7 +174,9 @@ class World:
         for machine in self.machine_list:
             machine.start()
         await self._until(self._is_formed, "the cluster to form", 0.02)
+        self.store.back_up()
         partitions = await self._create_topics()
+        self.store.back_up()
         kept = [each for each in partitions if each[0] != BRIEF]
         readers = {each: Reader(self, f"reader-{label(each)}") for each in kept}
         group_positions = Counter()
@@ -179,6 +204,11 @@ class World:
             asker = Client(self, "asker")
             offsets = {name: await asker.fetch_offset(name, 0, name) for name in transactors}
         await self._until(self._has_settled, "every replica to be in sync and stable")
+        if self._churner:
+            await self._until(self._churner.is_settled, "the churner's topic to settle")
+            self._churner.check()
+        for node_id in self.machines if self.needs_operator else ():
+            await self.network.call(node_id, InitProducerIdRequest(transactional_id=None), 4)
         replicas = {label(name): self._stored_batches(name) for name in self.oracle.states}
         compacted = {name for name in replicas if not name.startswith((LEDGER, BRIEF))}
         read = [(readers[each].name if readers else members.GROUP, label(each)) for each in kept]
@@ -223,7 +253,11 @@ class World:
                         partition = partitions[number % len(partitions)]
                         kind = Trimmer if self.plan.load == "trims" else Writer
                         nursery.start_soon(kind(self, f"writer-{number}").run, partition)
-                await Faults(self).inflict()
+                faults = Faults(self)
+                if self.plan.has_churn:
+                    self._churner = Churner(self, faults)
+                    nursery.start_soon(self._churner.run)
+                await faults.inflict()
                 self.note("The faults are over.")
                 self.is_calm = True
                 self.kernel.call_at(self.kernel.now + _RECOVERY_S, writing.cancel)
@@ -241,6 +275,7 @@ class World:
             machine.is_serving
             and not machine.stop.is_set()
             and machine.broker.replicas.is_current
+            and machine.broker.store in self.store.sessions
             and len(machine.broker.metadata.usable_brokers) == len(self.machines)
             for machine in self.machine_list
         )
