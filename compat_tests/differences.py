@@ -115,6 +115,20 @@ DIFFERENCES = [
         "Offsets stay in order",
     ),
     Difference(
+        "A batch that Java or librdkafka cannot read: several gzip members or LZ4 frames, an LZ4 "
+        "dictionary id or empty block, zstd before 0.8, a length below -1 or of over 32 bits, or a "
+        "record with over 100,000 headers",
+        "INVALID_RECORD",
+        "Stored, if Java can read it",
+        "Those consumers would be stuck at it, or lose its headers",
+    ),
+    Difference(
+        "A zstd batch that inflates beyond 100 MB",
+        "MESSAGE_TOO_LARGE. From 33 MB, one that does not state its size is compressed anew",
+        "Stored",
+        "librdkafka cannot read it with its default settings",
+    ),
+    Difference(
         "A batch that inflates beyond 128 MiB",
         "Refused",
         "No limit",

@@ -209,9 +209,9 @@ def test_a_header_key_need_not_be_utf8(client, topic, codec):
     assert stored.records[0].headers == [(b"\xff\xfe", b"v")]
 
 
-def test_a_gzip_stream_may_have_several_members(client, topic):
+@pytest.mark.differs("Kafka stores it, and librdkafka cannot read it")
+def test_a_gzip_stream_of_several_members_is_refused(refusal):
     def in_two(plain):
         return gzip.compress(plain[:7]) + gzip.compress(plain[7:])
 
-    client.append(topic, build(b"first", b"second", codec="gzip", packer=in_two))
-    assert client.values(topic) == [b"first", b"second"]
+    assert refusal(build(b"first", b"second", codec="gzip", packer=in_two)) == INVALID

@@ -9,6 +9,8 @@
 
 /* Below this size, handing over the GIL costs more than the scan. */
 #define RELEASE_GIL_BYTES (2 << 20)
+/* librdkafka shows none of a record's headers if it has more. */
+#define MAX_HEADERS 100000
 
 typedef const uint8_t *cursor;
 
@@ -45,22 +47,36 @@ static inline int skip_bytes(cursor *at, cursor end, int32_t *length) {
     return 1;
 }
 
+/* Java drops a varint's bits above 32, and takes any negative length for null. librdkafka does
+ * neither, so new records are held to more than the stored ones that compaction reads. */
+static inline int read_exact_varint(cursor *at, cursor end, int32_t *out) {
+    cursor start = *at;
+    return read_varint(at, end, out) && (*at - start < 5 || start[4] < 0x10);
+}
+
+static inline int skip_exact_bytes(cursor *at, cursor end, int32_t *length) {
+    if (!read_exact_varint(at, end, length) || *length < -1 || *length > end - *at) return 0;
+    if (*length > 0) *at += *length;
+    return 1;
+}
+
 static inline int scan_record(cursor at, cursor end, int32_t index, int64_t base, summary *found) {
     uint64_t zigzag;
     int32_t offset_delta, length, headers;
     at++; /* attributes */
-    if (!read_unsigned(&at, end, 10, &zigzag) || !read_varint(&at, end, &offset_delta)) return 0;
+    if (!read_unsigned(&at, end, 10, &zigzag)) return 0;
+    if (!read_exact_varint(&at, end, &offset_delta)) return 0;
     int64_t timestamp = (int64_t)((uint64_t)base + ((zigzag >> 1) ^ (0 - (zigzag & 1))));
     if (timestamp < found->min_timestamp) found->min_timestamp = timestamp;
     if (timestamp > found->max_timestamp) found->max_timestamp = timestamp;
     found->misnumbered |= offset_delta != index;
-    if (!skip_bytes(&at, end, &length)) return 0;
+    if (!skip_exact_bytes(&at, end, &length)) return 0;
     found->keyless |= length < 0;
-    if (!skip_bytes(&at, end, &length)) return 0;
-    if (!read_varint(&at, end, &headers) || headers < 0) return 0;
+    if (!skip_exact_bytes(&at, end, &length)) return 0;
+    if (!read_exact_varint(&at, end, &headers) || headers < 0 || headers > MAX_HEADERS) return 0;
     for (; headers > 0; headers--) {
-        if (!skip_bytes(&at, end, &length) || length < 0) return 0;
-        if (!skip_bytes(&at, end, &length)) return 0;
+        if (!skip_exact_bytes(&at, end, &length) || length < 0) return 0;
+        if (!skip_exact_bytes(&at, end, &length)) return 0;
     }
     return at == end;
 }
@@ -70,7 +86,7 @@ static int32_t scan_records(cursor at, cursor end, int32_t count, int64_t base, 
     summary found = *out;
     for (int32_t index = 0; index < count; index++) {
         int32_t size;
-        if (!read_varint(&at, end, &size) || size < 1 || size > end - at) return index;
+        if (!read_exact_varint(&at, end, &size) || size < 1 || size > end - at) return index;
         if (!scan_record(at, at + size, index, base, &found)) return index;
         at += size;
     }

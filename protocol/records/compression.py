@@ -21,6 +21,7 @@ _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _LZ4_INDEPENDENT_BLOCKS = 0x20
+_ZSTD_4_BYTE_SIZE = 0x80
 _PIECE_BYTES = 4 << 20
 
 # cramjam's stubs are narrower than the buffers that it takes.
@@ -83,13 +84,26 @@ def _deflate(codec: int, data: memoryview, level: int | None) -> Iterator[bytes 
     elif codec != LZ4 and len(data) <= _PIECE_BYTES:
         yield bytes(_STREAMS[codec].compress(data, level=level))
     else:
-        options = {"content_checksum": False, "block_linked": False} if codec == LZ4 else {}
-        compressor = _STREAMS[codec].Compressor(level=level, **options)
-        for start in range(0, len(data), _PIECE_BYTES):
-            if start:
-                yield bytes(compressor.flush())
-            compressor.compress(bytes(data[start : start + _PIECE_BYTES]))
-        yield bytes(compressor.finish())
+        pieces = _deflate_in_pieces(codec, data, level)
+        if codec == ZSTD:
+            yield _with_content_size(next(pieces), len(data))
+        yield from pieces
+
+
+def _deflate_in_pieces(codec: int, data: memoryview, level: int | None) -> Iterator[bytes]:
+    options = {"content_checksum": False, "block_linked": False} if codec == LZ4 else {}
+    compressor = _STREAMS[codec].Compressor(level=level, **options)
+    for start in range(0, len(data), _PIECE_BYTES):
+        if start:
+            yield bytes(compressor.flush())
+        compressor.compress(bytes(data[start : start + _PIECE_BYTES]))
+    yield bytes(compressor.finish())
+
+
+def _with_content_size(start: bytes, size: int) -> bytes:
+    """A streamed zstd frame's header ends with its window. librdkafka needs a large one's size."""
+    magic, flags, window, blocks = start[:4], start[4], start[5:6], start[6:]
+    return magic + bytes([flags | _ZSTD_4_BYTE_SIZE]) + window + size.to_bytes(4, "little") + blocks
 
 
 def _output_buffer(limit: int) -> memoryview:

@@ -49,10 +49,10 @@ def skim_records(
     end = 0
     for index in range(count):
         try:
-            size, at = _read_varint(data, end)
+            size, at = read_varint(data, end)
             end = at + size
-            time_delta, at = _read_varint(data, at + 1, 64)
-            offset_delta, at = _read_varint(data, at)
+            time_delta, at = read_varint(data, at + 1, 64)
+            offset_delta, at = read_varint(data, at)
             key, at = _read_bytes(data, at)
             value, at = _read_bytes(data, at)
         except (IndexError, ValueError):
@@ -77,7 +77,7 @@ def parse_records(
 
 def read_headers(packed: Bytes, record_index: int) -> Iterator[tuple[bytes, bytes | None]]:
     try:
-        count, at = _read_varint(packed, 0)
+        count, at = read_varint(packed, 0)
         for _ in range(count):
             name, at = _read_bytes(packed, at)
             value, at = _read_bytes(packed, at)
@@ -121,9 +121,9 @@ def renumbered(data: Bytes, count: int) -> bytearray:
     """Well-formed records, with their offset deltas counted from 0."""
     data, out, at = memoryview(data), bytearray(), 0
     for index in range(count):
-        size, start = _read_varint(data, at)
-        _, delta_at = _read_varint(data, start + 1, 64)
-        _, rest = _read_varint(data, delta_at)
+        size, start = read_varint(data, at)
+        _, delta_at = read_varint(data, start + 1, 64)
+        _, rest = read_varint(data, delta_at)
         head, at = bytearray(data[start:delta_at]), start + size
         _write_varint(head, index)
         _write_varint(out, len(head) + at - rest)
@@ -132,7 +132,7 @@ def renumbered(data: Bytes, count: int) -> bytearray:
     return out
 
 
-def _read_varint(data: Bytes, at: int, bits: int = 32) -> tuple[int, int]:
+def read_varint(data: Bytes, at: int, bits: int = 32) -> tuple[int, int]:
     value = data[at]
     at += 1
     if value >= 0x80:
@@ -150,7 +150,7 @@ def _read_varint(data: Bytes, at: int, bits: int = 32) -> tuple[int, int]:
 
 
 def _read_bytes(data: Bytes, at: int) -> tuple[Bytes | None, int]:
-    length, at = _read_varint(data, at)
+    length, at = read_varint(data, at)
     if length < 0:
         return None, at
     return data[at : at + length], at + length

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ottla.protocol.errors import ErrorCode, KafkaError
-from ottla.protocol.records import compression
+from ottla.protocol.records import compression, portability
 from ottla.protocol.records.batch import (
     CODEC_MASK,
     CONTROL,
@@ -20,7 +20,7 @@ from ottla.protocol.records.batch import (
     write_header,
 )
 from ottla.protocol.records.record import renumbered, skim_records
-from ottla.protocol.records.scan import WELL_FORMED, scan
+from ottla.protocol.records.scan import MAX_HEADERS, WELL_FORMED, scan
 
 # The least that any message format has after its length field.
 _MIN_LENGTH = 14
@@ -100,7 +100,9 @@ def validate(
     if bad != WELL_FORMED:
         if bad == header.record_count:
             raise _invalid(f"The batch has bytes left over after its {bad} records.")
-        raise _invalid(f"Record {bad} of the batch is malformed.")
+        raise _invalid(
+            f"Record {bad} of the batch is malformed, or has over {MAX_HEADERS} headers."
+        )
 
     if rules.uses_log_append_time:
         suspect = bool(attributes & LOG_APPEND_TIME)
@@ -113,10 +115,18 @@ def validate(
     suspect = suspect or (keyless and rules.requires_keys)
     target_codec = codec if rules.codec is None else rules.codec
     rewrite = misnumbered or target_codec != codec
+    if codec == compression.ZSTD and portability.needs_stated_size(batch[HEADER_BYTES:], len(body)):
+        rewrite = True
     if (suspect or rewrite) and not may_block:
         raise TooSlowForLoopError
     if suspect:
         _check_each_record(body, header, rules, now_ms)
+    if target_codec == compression.ZSTD and len(body) > portability.MAX_ZSTD_BYTES:
+        raise KafkaError(
+            ErrorCode.MESSAGE_TOO_LARGE,
+            f"The batch inflates to {len(body)} bytes, and librdkafka reads zstd only up to "
+            f"{portability.MAX_ZSTD_BYTES}. Send smaller batches, or use another codec.",
+        )
 
     if rules.uses_log_append_time:
         attributes, greatest = attributes | LOG_APPEND_TIME, now_ms
@@ -175,14 +185,16 @@ def _inflate(codec: int, body: memoryview, rules: BatchRules, may_block: bool) -
         raise KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR, f"Unknown compression type {codec}.")
     limit = rules.max_inflated_bytes if may_block else compression.SMALL_INFLATED_BYTES
     try:
-        return compression.decompress(codec, body, limit)
+        inflated = compression.decompress(codec, body, limit)
+        portability.check_stream(codec, body, len(inflated))
     except compression.InflatedTooLargeError:
         if not may_block:
             raise TooSlowForLoopError from None
         raise InflatesTooFarError(limit) from None
     except compression.CorruptStreamError as error:
         name = compression.CODEC_NAMES[codec]
-        raise _invalid(f"The batch's {name} stream is broken: {error}.") from None
+        raise _invalid(f"The batch's {name} stream cannot be stored: {error}.") from None
+    return inflated
 
 
 def _check_each_record(

@@ -1,0 +1,1 @@
+"""Whatever ottla stores, the Java client and librdkafka can read."""

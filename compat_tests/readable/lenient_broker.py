@@ -1,0 +1,10 @@
+"""Runs an ottla that stores any batch, so that clients can be asked what they make of it."""
+
+import sys
+
+from ottla.broker.api import write
+from ottla.cli.main import main
+
+if __name__ == "__main__":
+    write.validate = lambda records, header, *_: (records, header)
+    sys.exit(main())
