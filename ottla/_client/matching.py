@@ -30,14 +30,16 @@ class Condition(Protocol):
 
 
 class Key:
-    def __init__(self, key: bytes) -> None:
-        self._key = key
+    """Any one of these."""
+
+    def __init__(self, *keys: bytes) -> None:
+        self._keys = keys
 
     def may_be_in(self, header: BatchHeader, body: bytes) -> bool:
-        return self._key in body
+        return any(key in body for key in self._keys)
 
     def matches(self, record: Record) -> bool:
-        return record.key == self._key
+        return record.key in self._keys
 
 
 class Header:

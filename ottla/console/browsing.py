@@ -6,6 +6,7 @@ from ottla._client import reading
 from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import NotFoundError
 from ottla._client.offsets import EARLIEST, LATEST, offsets_at
+from ottla._client.places import BEGINNING, END
 from ottla.console.scanning import Page, find_page
 from ottla.console.searches import Query, Ranges, Search, cursor, read_cursor
 from ottla.protocol.records.record import Record
@@ -44,7 +45,8 @@ def tail(client: Client, search: Search, query: Query) -> dict[str, Any]:
     """What has arrived after `seen`, oldest first."""
     is_anew = query.get("id", search.topic_id) != search.topic_id
     seen = {} if is_anew else read_cursor(search.topic, query.get("seen", ""))
-    ranges = search.ranges(client)
+    # `seen` has where the end was when the tail began.
+    ranges = (search._replace(start=BEGINNING) if search.start == END else search).ranges(client)
     for each, offsets in ranges.items():
         start = max(seen[each].stop, offsets.start) if each in seen else offsets.start
         ranges[each] = range(min(start, offsets.stop), offsets.stop)

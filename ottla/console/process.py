@@ -7,8 +7,8 @@ import sys
 import threading
 
 _NICENESS = 5
-# The message browser sends an offset for each partition in the URL.
-_MAX_HEAD_BYTES = 256 << 10
+# The message browser sends two offsets for each partition in the URL.
+_MAX_HEAD_BYTES = 1 << 20
 
 
 def _end_with_the_broker() -> None:

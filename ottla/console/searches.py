@@ -1,16 +1,21 @@
 """A search for records, from the parameters of a request."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ottla._client import matching
 from ottla._client.client import Client, TopicPartition
+from ottla._client.cluster import partitions_of
 from ottla._client.errors import ClientError, UnavailableError
 from ottla._client.offsets import EARLIEST, LATEST, offsets_at
 from ottla._client.places import BEGINNING, END, Place, is_reversed, parse_place
 
 Query = Mapping[str, str]
 Ranges = dict[TopicPartition, range]
+
+_HEX = re.compile(r"0x((?:[0-9a-fA-F]{2})+)")
+_LIKELY_A_TIME = 10**9
 
 
 class Search(NamedTuple):
@@ -27,6 +32,11 @@ class Search(NamedTuple):
         """The offsets that may hold matches, of those partitions that are available."""
         starts = offsets_at(client, self.partitions, EARLIEST, partial=True)
         ends = offsets_at(client, starts, LATEST, committed=self.committed, partial=True)
+        offset = max(self.start.offset, self.until.offset)
+        if offset > max([_LIKELY_A_TIME, *ends.values()]):
+            raise ClientError(
+                f"Offset {offset} is past the end. For a time, write a date or an age."
+            )
         if (from_ms := self.start.time_ms) is not None and from_ms >= 0:
             firsts = offsets_at(client, ends, from_ms, committed=self.committed, partial=True)
             starts = {each: ends[each] if at < 0 else at for each, at in firsts.items()}
@@ -61,8 +71,10 @@ def read_search(client: Client, query: Query) -> Search:
         offset = number(query["offset"])
         start = Place(max(offset, start.offset))
         until = Place(offset + 1 if until.offset < 0 else min(offset + 1, until.offset))
-    partitions = client.partitions(topic, only)
-    topic_id = client.topics([topic])[0].topic_id.hex()
+    [found] = client.topics([topic])
+    topic_id, partitions = found.topic_id.hex(), [each.name for each in partitions_of(found)]
+    if only:
+        partitions = client.partitions(topic, only)
     committed, is_backward = not query.get("uncommitted"), query.get("order") != "oldest"
     return Search(topic, topic_id, partitions, wanted, start, until, committed, is_backward)
 
@@ -71,7 +83,8 @@ def _conditions(query: Query, start: Place, until: Place) -> list[matching.Condi
     """The cheapest first."""
     wanted = matching.period(start.time_ms, until.time_ms)
     if key := query.get("key"):
-        wanted.append(matching.Key(key.encode()))
+        binary = [bytes.fromhex(digits[1])] if (digits := _HEX.fullmatch(key)) else []
+        wanted.append(matching.Key(key.encode(), *binary))
     if header := query.get("header"):
         name, value = _pair(header)
         wanted.append(matching.Header(name.encode(), None if value is None else value.encode()))

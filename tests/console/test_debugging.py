@@ -87,6 +87,8 @@ def test_before_finds_every_earlier_record_when_one_is_stamped_late(page, ottla)
     see_offsets(page, [n for n in range(119, -1, -1) if n != 5])
     page.type("[name=from]", "soon\n")
     page.see("'soon' is not")
+    page.type("[name=from]", f"{NOON_MS}\n")
+    page.see("For a time, write a date")
 
 
 def test_large_value_and_long_headers_are_shown_whole_and_saved(page, ottla, tmp_path):

@@ -1,6 +1,8 @@
 """Searches, exports and actions, without a browser."""
 
+import contextlib
 import csv
+import http.client
 import io
 import json
 import random
@@ -8,7 +10,7 @@ import random
 import pytest
 
 from compat_tests.commands.runner import Ottla
-from compat_tests.harness.brokers import OttlaBroker
+from compat_tests.harness.brokers import HOST, OttlaBroker
 from compat_tests.harness.topics import committed_offsets
 from tests.console.rig import Site
 
@@ -43,6 +45,7 @@ def site(tmp_path_factory):
         ({}, lambda n: True),
         ({"text": ": 7"}, lambda n: str(n).startswith("7")),
         ({"key": "k3", "partition": 1}, lambda n: n % 10 == 3 and n % 3 == 1),
+        ({"key": "0x6b34"}, lambda n: n % 10 == 4),
         ({"header": "tens=6"}, lambda n: n // 10 == 6),
         ({"field": "odd=true", "before": 100}, lambda n: n % 2 and n < 300),
         ({"offset": 5}, lambda n: n // 3 == 5),
@@ -80,6 +83,8 @@ def test_tail_that_is_far_behind_says_how_much_it_skips(site):
     site.ottla("produce", "torrent", stdin=b"x\n" * 11_000)
     tail = site.view("tail", topic="torrent", seen="0:10-10")
     assert tail["skipped"] + len(tail["records"]) == 10_990 and tail["seen"] == "0:11000-11000"
+    tail = site.view("tail", topic="torrent", seen="0:10998-10998", **{"from": "end"})
+    assert [record["offset"] for record in tail["records"]] == [10_998, 10_999]
 
 
 def test_export_has_every_match_and_can_be_written_again(site):
@@ -87,6 +92,16 @@ def test_export_has_every_match_and_can_be_written_again(site):
     assert answer.headers["content-disposition"] == 'attachment; filename="paged.jsonl"'
     lines = sorted(map(json.loads, answer.text.splitlines()), key=lambda each: each["partition"])
     assert lines == [each for each in site.ottla.records("paged") if "true" in each["value"]]
+
+
+def test_export_that_fails_halfway_does_not_end_like_a_whole_one(site):
+    site.ottla("produce", "doomed", stdin=(b"x" * 400_000 + b"\n") * 100)
+    with contextlib.closing(http.client.HTTPConnection(HOST, site.port, timeout=60)) as link:
+        link.request("GET", "/_console/export?topic=doomed&format=jsonl")
+        response = link.getresponse()
+        site.ottla("topics", "delete", "doomed", "--yes")
+        with pytest.raises(http.client.IncompleteRead):
+            response.read()
 
 
 def test_csv_export_stays_text(site):
@@ -133,6 +148,7 @@ def test_what_destroys_needs_a_second_yes(site):
         assert site.ottla.json("topics", "describe", "kept") == before
         assert site.act(action, topic="kept", confirmed=True, **fields).status == 200
     assert "kept" not in site.ottla("topics", "list").text
+    assert "Console action delete_topic on 'kept'" in site.broker.output()
 
 
 def test_group_that_moved_after_the_preview_is_left_alone(site):

@@ -158,7 +158,7 @@ export function moveGroup({ name: group, partitions }, done) {
   const topics = [...new Set(partitions.map((each) => each.topic))];
   const options = [h("option", { value: "" }, "all"), topics.map((name) => h("option", name))];
   const preview = h(".preview");
-  const help = "beginning, end, an offset, a time in UTC such as 2026-01-31T12:00, or an age: 15m.";
+  const help = "beginning, end, an offset, a UTC time like 2026-01-31 12:00, or an age like 15m";
   const controls = [
     field("To", input("to", { required: true }), help),
     h(

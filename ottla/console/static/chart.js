@@ -12,7 +12,7 @@ function svg(tag, attributes, ...children) {
   return element;
 }
 
-// The next round number, in steps of `base`: 1000, or 1024 for bytes.
+// The next round number, in steps of `base`: 1000, 1024 for bytes, or 60 for times.
 function ceiling(value, base) {
   const unit = base ** Math.floor(Math.log(Math.max(value, 1)) / Math.log(base));
   return unit * [2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600, base].find((n) => n * unit >= value);
@@ -42,7 +42,8 @@ export function chart(title, series, format, base = 1000) {
       const area = `${x(known[0][0])},100 ${line} ${x(known.at(-1)[0])},100`;
       return [
         svg("polygon", { class: `series-${index}`, points: area }),
-        svg("polyline", { class: `series-${index}`, points: line }),
+        // With its first point twice, a line of one point shows as a dot.
+        svg("polyline", { class: `series-${index}`, points: `${line.split(" ")[0]} ${line}` }),
       ];
     }),
   );

@@ -70,7 +70,7 @@ export function groupPage({ main, session, name, refreshNow }) {
     if (!group) throw new Refusal(404, `There is no group ${name}.`);
     const { holds, transactions } = await readHolds(group.lag !== 0);
     const isAt = (hold) => (each) =>
-      each.topic === hold.topic && each.partition === hold.partition && each.offset >= hold.offset;
+      each.topic === hold.topic && each.partition === hold.partition && each.lag !== 0;
     const ages = levels(answer.history, (all) => find(all)?.lag_seconds);
     fill(
       main,
@@ -91,7 +91,7 @@ export function groupPage({ main, session, name, refreshNow }) {
       h(
         ".row",
         chart("Lag", [lagSeries(answer.history, partitionsOf)], compact),
-        chart("Age of the oldest unread record", [{ name: "", points: ages }], duration),
+        chart("Age of the oldest unread record", [{ name: "", points: ages }], duration, 60),
       ),
       card("Offsets", offsetTable(group.partitions)),
       card("Members", memberTable(group.members)),

@@ -60,19 +60,26 @@ function details(record, { session, topic, uncommitted, onWritten }) {
   const fileName = `${topic}-${partition}-${offset}`;
   const resend = () => resendRecord(topic, record, Boolean(uncommitted), onWritten);
   const link = (label, query) => h("a", { href: recordsRoute(topic, query) }, label);
-  const key = record.brief.key;
+  const { text, hex, cut } = record.brief.key ?? {};
+  const key = !cut && (hex ? `0x${hex}` : text);
   const flags = `-p ${partition} --from ${offset} -n 1${uncommitted ? " --uncommitted" : ""}`;
   return [
-    record.key != null && inFull("Key", fromBase64(record.key), `${fileName}-key`),
-    inFull("Value", fromBase64(record.value), fileName),
-    headersInFull(record.headers, fileName),
+    h(
+      ".parts",
+      inFull("Value", fromBase64(record.value), fileName),
+      h(
+        ".aside",
+        record.key != null && inFull("Key", fromBase64(record.key), `${fileName}-key`),
+        headersInFull(record.headers, fileName),
+      ),
+    ),
     h(
       ".links",
       session.has_actions && button("Send again…", resend),
       link("Link to this record", { record: placeOf(record), uncommitted }),
-      key?.text && !key.cut ? link("All with this key", { key: key.text, uncommitted }) : null,
+      key ? link("All with this key", { key, uncommitted }) : null,
       link("What follows", { partition, from: offset, order: "oldest", uncommitted }),
       muted(hint(session, `ottla consume ${topic} ${flags}`)),
     ),
-  ].filter(Boolean);
+  ];
 }

@@ -71,7 +71,9 @@ export function recordsPage({ main, session, name: topic, parameters, refreshNow
       linked.replaceChildren(card("The linked record", content));
     }
     if (row) row.open = true;
-    row?.scrollIntoView({ block: "center" });
+    row?.scrollIntoView({
+      block: row.getBoundingClientRect().top > innerHeight * 0.7 ? "start" : "nearest",
+    });
   }
 
   const write = () => writeRecord(topic, () => search.live || form.requestSubmit());

@@ -129,7 +129,8 @@ export class Results {
     this.wake();
   };
 
-  #stop = () => {
+  #stopOrGoOn = () => {
+    if (!this.isSearching) return this.#goOn();
     this.#isStopped = true;
     this.#draw();
   };
@@ -144,13 +145,15 @@ export class Results {
     const isDone = this.#page && !remaining;
     const total = this.#searched + remaining;
     const waiting = this.#waiting.filter((each) => each.matches(".record")).length;
-    const canGoOn = !this.isSearching && !this.#isTrimmed && !this.#failure && remaining > 0;
+    const canGoOn = !this.#isTrimmed && !this.#failure && (remaining > 0 || !this.#page);
+    // One button under two names, so that it keeps the focus.
+    const toggle = button(this.isSearching ? "Stop" : "Go on", this.#stopOrGoOn);
+    toggle.dataset.label = "Stop or go on";
     fill(
       this.#status,
       h("span", { role: "status" }, this.#summary(total, isDone && !problems.length)),
       this.isSearching && h("progress", total ? { max: total, value: this.#searched } : {}),
-      this.isSearching && button("Stop", this.#stop),
-      canGoOn && this.#isStopped && button("Go on", this.#goOn),
+      canGoOn && (this.isSearching || this.#isStopped) && toggle,
       waiting > 0 && button(`Show ${count(waiting)} new`, this.#closeAll),
       !this.#failure && this.#exports(),
     );
@@ -162,7 +165,7 @@ export class Results {
     const further = this.isBackward ? "older" : "newer";
     fill(
       this.#footer,
-      canGoOn && button(this.isBackward ? "Older" : "Newer", this.#goOn),
+      canGoOn && this.#page && button(this.isBackward ? "Older" : "Newer", this.#goOn),
       this.#isTrimmed && muted(`A live tail keeps the newest ${count(MAX_TAILED_ROWS)} records.`),
       isDone && !this.#isTrimmed && !problems.length && this.#ending(further),
     );
@@ -176,8 +179,9 @@ export class Results {
       const behind = this.#tail.remaining ? `, ${count(this.#tail.remaining)} offsets behind` : "";
       return [h("span.pulse"), `${shown}. Following new records${behind}`];
     }
-    const part = isWhole ? "all" : `${count(this.#searched)} of`;
-    return `${this.#isStopped ? "Stopped. " : ""}${shown}, from ${part} ${count(total)} offsets`;
+    const part = isWhole ? (total > 1 ? "all " : "") : `${count(this.#searched)} of `;
+    const offsets = `${part}${count(total)} ${total === 1 ? "offset" : "offsets"}`;
+    return `${this.#isStopped && !isWhole ? "Stopped. " : ""}${shown}, from ${offsets}`;
   }
 
   #ending(further) {

@@ -2,9 +2,9 @@
 
 import { h, muted } from "./dom.js";
 
-const PLACE = "time, age or offset";
+const PLACE = "time or offset";
 const FILTERS = [
-  ["key", "Key, exactly", ""],
+  ["key", "Key, exactly", "text, or 0x00ff"],
   ["header", "Header", "name=value"],
   ["field", "JSON field", "customer.id=42"],
   ["from", "From (UTC)", PLACE],
@@ -41,7 +41,7 @@ export function searchForm(onSearch) {
     h(
       ".options",
       check("uncommitted", "Also open and aborted transactions", submit),
-      muted("Write a time like 2026-01-31 12:00, and an age like 15m."),
+      muted("A time is like 2026-01-31 12:00, or 15m for an age."),
     ),
   );
   const form = h(
