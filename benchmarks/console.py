@@ -39,7 +39,7 @@ _SEARCHED = [
 
 
 def measure_search(run):
-    """The key is that of the oldest record, which the console comes to last."""
+    """The key is that of the second record, and a ninth of the others start like it."""
     count, port, rows = run.scaled(SEARCHED_RECORDS), reserve_port(), []
     broker = systems.new_broker("ottla", run.folder)
     broker.flags = ["--http", f"{HOST}:{port}"]
@@ -74,7 +74,7 @@ def _fill(broker, topic, count, settings):
 
 
 def _search(port, topic, count):
-    query, found, searched = {"topic": topic, "key": "customer-0"}, 0, 0
+    query, found, searched = {"topic": topic, "key": "customer-1"}, 0, 0
     while query.get("left") != "":
         page = json.loads(_get(port, [f"/_console/records?{urlencode(query)}"]))
         found, searched = found + len(page["records"]), searched + page["searched"]

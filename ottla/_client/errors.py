@@ -73,6 +73,7 @@ _FIXES: dict[int, str] = {
         "The broker's log names the missing permission. "
         "One of its super.users can allow it with `ottla acls add`.",
     ),
+    ErrorCode.CORRUPT_MESSAGE: "The broker's log names the damaged file. See `ottla repair`.",
     ErrorCode.KAFKA_STORAGE_ERROR: "The broker's log names the full disk or the damaged file.",
     ErrorCode.INVALID_REPLICATION_FACTOR: "`ottla brokers list` shows how many there are.",
     ErrorCode.MESSAGE_TOO_LARGE: "Raise the topic's max.message.bytes with `ottla configs set`.",

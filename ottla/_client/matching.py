@@ -19,6 +19,7 @@ from ottla.protocol.records.scan import IS_NATIVE, WELL_FORMED, scan
 _ESCAPES = re.compile(rb'\\(?:u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*|["\\/bfnrt])')
 _STARTS_LIKE_JSON = re.compile(rb'\s*[{\["]')
 _NUMBER = re.compile(r"-?([0-9]+(?:\.[0-9]+)?)(?:[eE][-+]?[0-9]{1,9})?")
+_ONE_BYTE_LENGTHS = 64
 _LITERALS = {True: "true", False: "false", None: "null"}
 
 
@@ -29,6 +30,11 @@ class Condition(Protocol):
     def matches(self, record: Record) -> bool: ...
 
 
+def _as_stored(data: bytes) -> bytes:
+    """With the length that precedes it, so that a search for 42 decodes no batch for its 142."""
+    return bytes([2 * len(data)]) + data if len(data) < _ONE_BYTE_LENGTHS else data
+
+
 class Key:
     """Any one of these."""
 
@@ -36,7 +42,7 @@ class Key:
         self._keys = keys
 
     def may_be_in(self, header: BatchHeader, body: bytes) -> bool:
-        return any(key in body for key in self._keys)
+        return any(_as_stored(key) in body for key in self._keys)
 
     def matches(self, record: Record) -> bool:
         return record.key in self._keys
@@ -50,7 +56,7 @@ class Header:
         self._value = value
 
     def may_be_in(self, header: BatchHeader, body: bytes) -> bool:
-        return (self._value or b"") in body and self._name in body
+        return all(_as_stored(part) in body for part in (self._value, self._name) if part)
 
     def matches(self, record: Record) -> bool:
         return any(n == self._name and self._value in (None, v) for n, v in record.headers)
@@ -83,7 +89,10 @@ class Text:
         self._ascii = text.lower().encode() if text.isascii() else None
 
     def may_be_in(self, header: BatchHeader, body: bytes) -> bool:
-        return self._is_in(body) or self._is_escaped_in(body)
+        return self.is_anywhere_in(body)
+
+    def is_anywhere_in(self, data: bytes) -> bool:
+        return self._is_in(data) or self._is_escaped_in(data)
 
     def matches(self, record: Record) -> bool:
         parts = filter(None, itertools.chain((record.value, record.key), *record.headers))
@@ -126,13 +135,18 @@ class Field:
         self._clue = Text(self._value or ("" if name.isdecimal() else name))
 
     def may_be_in(self, header: BatchHeader, body: bytes) -> bool:
-        if self._number is not None and self._digits in body.replace(b".", b""):
+        return self._has_clue(body)
+
+    def _has_clue(self, data: bytes) -> bool:
+        if self._number is not None and self._digits in data.replace(b".", b""):
             return True
-        return self._clue.may_be_in(header, body)
+        return self._clue.is_anywhere_in(data)
 
     def matches(self, record: Record) -> bool:
+        if not record.value or not self._has_clue(record.value):
+            return False
         try:
-            document = json.loads(record.value or b"", parse_float=Decimal, parse_int=Decimal)
+            document = json.loads(record.value, parse_float=Decimal, parse_int=Decimal)
             return any(map(self._is_wanted, _values_at(document, self._path)))
         except (ValueError, ArithmeticError, RecursionError):
             return False

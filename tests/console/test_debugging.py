@@ -135,9 +135,9 @@ def test_address_holds_the_search_and_the_record(page, ottla):
 
 def test_search_shows_its_progress_and_can_be_stopped(page, site, ottla):
     def takes_several_requests():
-        ottla("produce", "hay", stdin=b'{"b":[%s1]}\n' % (b"2," * 200) * 5000)
+        ottla("produce", "hay", stdin=b'{"b":[%s1]}\n' % (b"2," * 200) * 15_000)
         first = site.view("records", topic="hay", field="b.a=1")
-        return first["remaining"] > 3 * first["searched"] and first["remaining"] + first["searched"]
+        return first["remaining"] > 2 * first["searched"] and first["remaining"] + first["searched"]
 
     total = f"{wait_until(takes_several_requests, 'enough records', 120):,}"
     page.go("records/hay?offset=0")

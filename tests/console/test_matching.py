@@ -65,6 +65,12 @@ def test_text_is_found_however_json_escapes_it(before, text, after, is_escaped):
     assert found(Field("a", f'"{before}{text}{after}"'), wrapped) == [wrapped]
 
 
+@given(st.binary(min_size=1, max_size=130) | st.sampled_from([b"k" * 63, b"k" * 64]))
+def test_key_and_header_of_any_length_are_found(data):
+    record = Record(0, 0, data, None, ((data, data),))
+    assert found(Key(data), record) == found(Header(data, data), record) == [record]
+
+
 def test_keys_headers_and_times_are_matched_exactly():
     records = [
         Record(0, 10, b"ann", b"bob", ((b"a", b"1"), (b"b", None))),

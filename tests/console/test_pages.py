@@ -157,9 +157,10 @@ def test_dead_brokers_are_never_shown_as_up_or_left_out(browser, tmp_path):
         browser.see("2 of 2")
 
         cluster.brokers[1].kill()
-        browser.see("does not answer")
-        assert [row[2] for row in browser.rows("Brokers")] == ["no answer", "unknown"]
+        states = ["no answer", "unknown"]
+        browser.wait(lambda: [row[2] for row in browser.rows("Brokers")] == states, "silence")
+        assert "does not answer" in browser.text("#problem")
         assert browser.text(".stat .value") == "unknown"
         cluster.start()
         browser.see("3 of 3")
-        assert browser.text("#problem:not([hidden])") == "" and browser.faults() == []
+        assert "does not answer" not in browser.text() and browser.faults() == []

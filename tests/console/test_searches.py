@@ -12,6 +12,7 @@ import pytest
 from compat_tests.commands.runner import Ottla
 from compat_tests.harness.brokers import HOST, OttlaBroker
 from compat_tests.harness.topics import committed_offsets
+from compat_tests.harness.waiting import wait_until
 from tests.console.rig import Site
 
 pytestmark = pytest.mark.xdist_group("http")
@@ -71,6 +72,28 @@ def test_search_passes_from_small_records_to_large_ones(site):
     site.ottla("produce", "uneven", "-K", ":", "-p", 0, stdin=b"\n".join(lines))
     site.ottla("produce", "uneven", "-K", ":", stdin=b"\n".join(b"%d:" % n for n in range(99)))
     assert [r["offset"] for r in site.search("uneven", key="big1")] == list(range(15, 0, -2))
+
+
+def test_damaged_partition_is_named_and_the_others_are_searched(tmp_path):
+    site = Site(OttlaBroker(tmp_path))
+    with site.broker as broker:
+        ottla = Ottla("-b", broker.bootstrap_servers)
+        ottla("topics", "create", "t", "-p", 2)
+        ottla.write("t", [{"partition": n, "value": "sound"} for n in (0, 1)])
+        broker.stop()
+        [segment] = broker.data_dir.glob("t-0/*.log")
+        segment.write_bytes(segment.read_bytes().replace(b"sound", b"wrong"))
+        broker.start()
+
+        def page_with_the_sound_one():
+            answer = site.request("/_console/records?topic=t")
+            return answer.status == 200 and (page := json.loads(answer.text))["records"] and page
+
+        page = wait_until(page_with_the_sound_one, "partition 1")
+        assert [(each["partition"], each["value"]["text"]) for each in page["records"]] == [
+            (1, "sound")
+        ]
+        assert list(page["problems"]) == ["0"] and page["left"] == ""
 
 
 def test_page_from_before_a_topic_was_made_anew_waits_for_nothing(site):

@@ -12,22 +12,27 @@ export class Refusal extends Error {
   }
 }
 
+// Returns the answer's text.
 export async function call(path, options) {
-  const signal = AbortSignal.timeout(PATIENCE_MS);
-  const response = await fetch(`_console/${path}`, { signal, ...options }).catch(() => {
+  let response, text;
+  try {
+    const signal = AbortSignal.timeout(PATIENCE_MS);
+    response = await fetch(`_console/${path}`, { signal, ...options });
+    text = await response.text();
+  } catch {
     throw new Refusal(0, "The broker does not answer.");
-  });
-  if (!response.ok) throw new Refusal(response.status, (await response.text()).trim());
-  return response;
+  }
+  if (!response.ok) throw new Refusal(response.status, text.trim());
+  return text;
 }
 
 export const get = async (view, query = {}) =>
-  (await call(`${view}?${new URLSearchParams(query)}`)).json();
+  JSON.parse(await call(`${view}?${new URLSearchParams(query)}`));
 
 export async function act(name, fields) {
   const headers = { "content-type": "application/json" };
   const options = { method: "POST", headers, body: JSON.stringify(fields) };
-  return (await call(`actions/${name}`, options)).json();
+  return JSON.parse(await call(`actions/${name}`, options));
 }
 
 // Returns the recent answers, oldest first. All but the last hold only what `keep` takes of them.
