@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Protocol, TypedDict
 
 from ottla.pipeline.errors import explaining
 from ottla.pipeline.kafka import DEFAULT_SERVERS, Kafka, require_reachable
-from ottla.pipeline.spark.session import Value, as_text, open_session
+from ottla.pipeline.spark.session import SESSION_PREFIXES, Value, as_text, open_session
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -25,7 +25,15 @@ _PREFERRED = {
     # Without these writers, each batch is sorted by topic and date first.
     "spark.sql.maxConcurrentOutputFileWriters": "4",
     "parquet.block.size": str(32 << 20),
+    # Executors would load the connector's and the table format's classes anew for each job.
+    "spark.sql.artifact.isolation.enabled": "false",
 }
+# Reading Delta's log would take 50 tasks, and listing its files 10,000.
+_SPREAD_OVER_CORES = (
+    "spark.databricks.delta.snapshotPartitions",
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism",
+)
+_HADOOP = "spark.hadoop."
 
 
 class Connection(TypedDict, total=False):
@@ -37,29 +45,51 @@ class Connection(TypedDict, total=False):
     conf: Mapping[str, Value]
 
 
+class Need(Protocol):
+    def prepare(self, spark: SparkSession) -> SparkSession:
+        """Returns this session, or a new one if it takes an extension that this one lacks."""
+
+
 @contextmanager
-def connect(job: str, connection: Connection) -> Iterator[tuple[SparkSession, Kafka]]:
+def connect(
+    job: str, connection: Connection, need: Need | None = None
+) -> Iterator[tuple[SparkSession, Kafka]]:
     if unknown := set(connection) - set(Connection.__annotations__):
         raise TypeError(f"{job}() got an unexpected keyword argument {unknown.pop()!r}")
     servers = connection.get("bootstrap_servers", DEFAULT_SERVERS)
     settings = {key: as_text(value) for key, value in connection.get("client_settings", {}).items()}
     require_reachable(servers)
     conf = {key: as_text(value) for key, value in connection.get("conf", {}).items()}
-    defaults = _QUIET | {"spark.app.name": f"ottla {job}"}
+    # Given to the job's session, these count in a Spark that is already running too.
+    hadoop = {key: conf.pop(key) for key in list(conf) if key.startswith(_HADOOP)}
+    defaults = _QUIET | {"spark.app.name": f"ottla {job}"} | hadoop
     shared = open_session(None, connection.get("master"), conf, defaults)
     with _without_stack_traces(), explaining():
         # A session of its own, so that the caller's keeps its settings and views.
-        spark = shared.newSession()
-        context, preferred = spark.sparkContext, dict(_PREFERRED)
-        if str(context.master).startswith("local"):
-            preferred["spark.sql.shuffle.partitions"] = str(context.defaultParallelism)
-        started_with = dict(context.getConf().getAll())
-        for key, value in (preferred | conf).items():
-            is_wanted = spark.conf.isModifiable(key) if key in conf else key not in started_with
-            if is_wanted:
-                spark.conf.set(key, value)
+        spark = _configured(shared.newSession(), shared, conf | hadoop)
+        if need and (extended := need.prepare(spark)) is not spark:
+            spark = _configured(extended, shared, conf | hadoop)
         with closing(Kafka(spark, servers, settings)) as kafka:
             yield spark, kafka
+
+
+def _configured(spark: SparkSession, shared: SparkSession, conf: dict[str, str]) -> SparkSession:
+    context, preferred = spark.sparkContext, dict(_PREFERRED)
+    if str(context.master).startswith("local"):
+        preferred["spark.sql.shuffle.partitions"] = str(context.defaultParallelism)
+    for key in _SPREAD_OVER_CORES:
+        preferred[key] = str(context.defaultParallelism)
+    started_with = dict(context.getConf().getAll())
+    wanted = {key: value for key, value in preferred.items() if key not in started_with}
+    wanted |= {k: v for k, v in shared.conf.getAll.items() if k.startswith(SESSION_PREFIXES)}
+    for key, value in conf.items():
+        if key.startswith(_HADOOP):
+            wanted[key.removeprefix(_HADOOP)] = value
+        elif key in preferred or spark.conf.isModifiable(key):
+            wanted[key] = value
+    for key, value in wanted.items():
+        spark.conf.set(key, value)
+    return spark
 
 
 @contextmanager

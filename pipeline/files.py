@@ -5,26 +5,31 @@ import fcntl
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ottla import _disk
 from ottla.pipeline.errors import PipelineError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 differs only in what it lacks."""
+LOCK_FILE = "_lock"
 PathLike = str | os.PathLike[str]
 _GLOB = re.compile(r"[][{}*?\\]")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS gives its RENAME_SWAP the same value.
 
 
+def is_url(location: PathLike) -> bool:
+    """Of a file system other than this machine's."""
+    return bool(re.match(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]*://", os.fspath(location)))
+
+
 def local_path(path: PathLike) -> Path:
-    text = os.fspath(path).removeprefix("file://")
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", text):
-        raise PipelineError(
-            f"{text} is not a folder on this machine. Jobs rely on atomic renames, so they need "
-            "a local or mounted file system."
-        )
+    text = re.sub(r"^file:(//)?(?=/)|^file://", "", os.fspath(path))
+    if is_url(text):
+        raise PipelineError(f"{text} is not a folder on this machine.")
     resolved = Path(text).resolve()
     if ":" in str(resolved) and _GLOB.search(str(resolved)):
         raise PipelineError(
@@ -45,39 +50,62 @@ def for_reading(path: Path) -> str:
 def sync(path: Path) -> None:
     handle = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(handle)
+        _disk.sync(handle)
     finally:
         os.close(handle)
 
 
-def read_state(path: Path) -> dict[str, Any] | None:
+def sync_new(paths: Sequence[Path]) -> None:
+    """With their folders, which may be new too."""
+    for each in {*paths, *(folder for path in paths for folder in path.parents[:2])}:
+        sync(each)
+
+
+def parse_state(text: str | bytes, origin: object) -> dict[str, Any]:
     try:
-        state = json.loads(path.read_bytes())
+        state = json.loads(text)
         version = state.pop("version")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise PipelineError(f"{path} is damaged. Restore it from a copy.") from None
-    if version != FORMAT_VERSION:
-        raise PipelineError(f"{path} has version {version}, which needs a newer ottla.")
+        raise PipelineError(f"{origin} is damaged. Restore it from a copy.") from None
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise PipelineError(f"{origin} has version {version}, which needs a newer ottla.")
     return dict(state)
 
 
+def state_text(state: Mapping[str, Any], indent: int | None = None) -> str:
+    return json.dumps({"version": FORMAT_VERSION, **state}, indent=indent)
+
+
+def read_state(path: Path) -> dict[str, Any] | None:
+    try:
+        return parse_state(path.read_bytes(), path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
+    replace(path, state_text(state, indent=1))
+
+
+def replace(path: Path, text: str) -> None:
     draft = path.with_name(f"{path.name}.tmp")
-    draft.write_text(json.dumps({"version": FORMAT_VERSION, **state}, indent=1))
+    draft.write_text(text)
     sync(draft)
     draft.replace(path)
     sync(path.parent)
 
 
+def in_use(what: object) -> PipelineError:
+    return PipelineError(f"Another job is using {what}. Stop that one first.")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    with open(folder / "_lock", "a") as lock:
+    with open(folder / LOCK_FILE, "a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise PipelineError(f"Another job is using {folder}. Stop that one first.") from None
+            raise in_use(folder) from None
         yield
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from ottla.pipeline import checkpoint as checkpoints
 from ottla.pipeline import decoding, files, positions, views
 from ottla.pipeline.connection import logger
 from ottla.pipeline.errors import PipelineError, first_line
 from ottla.pipeline.kafka import Kafka, Offsets, parse_offsets
+from ottla.pipeline.tables import former as checkpoints
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -7,6 +7,7 @@ from threading import Event
 import pytest
 
 from compat_tests.harness.processes import spawn
+from compat_tests.pipeline.object_store import running_store
 from compat_tests.test_spark import PATIENCE_S, spark
 from compat_tests.wire.client import Client
 from tests.pipeline.spark_conf import write_spark_conf
@@ -29,6 +30,12 @@ def client(broker):
 @pytest.fixture
 def table(tmp_path):
     return tmp_path / "table"
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with running_store(tmp_path_factory.mktemp("s3")) as running:
+        yield running
 
 
 @pytest.fixture

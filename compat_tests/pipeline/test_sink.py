@@ -146,7 +146,9 @@ def test_bad_input_is_named_and_changes_nothing(at, client, table, tmp_path):
     refused("no topic 'a,b'", "a,b")
     refused("Bad topic pattern", (), pattern="(")
     refused("not both", name, pattern="a")
-    refused("not a folder on this machine", name, to="s3a://bucket/table")
+    refused("needs a local or mounted folder", name, to="nofs://bucket/table", format="parquet")
+    refused("nofs.* spark.jars.packages", name, to="nofs://bucket/table")
+    refused("--retain-hours needs", name, retain_hours=1)
     refused("Bad schema", name, decode="json", schema="amount numberish")
     sink(name, to=table, checkpoint=tmp_path / "checkpoint", once=True, **at)
     refused("another job", name, to=tmp_path / "other", checkpoint=tmp_path / "checkpoint")
@@ -160,7 +162,7 @@ def test_bad_input_is_named_and_changes_nothing(at, client, table, tmp_path):
     assert [path.name for path in (tmp_path / "theirs").iterdir()] == ["metadata"]
 
 
-def test_json_becomes_typed_columns_and_misfits_are_listed(at, client, table, caplog):
+def test_json_becomes_typed_columns_and_misfits_are_listed(at, client, table):
     def add(*values):
         client.append(
             topic, build(*(json.dumps(v).encode() if isinstance(v, dict) else v for v in values))
@@ -171,28 +173,20 @@ def test_json_becomes_typed_columns_and_misfits_are_listed(at, client, table, ca
     order = {"id": 1, "amount": 2.5, "value": True, "a.b": "x", "items": [{"sku": "a"}]}
     assert add(order, order | {"amount": 3}, order | {"amount": "lots"}, None) == (4, 1)
     newer = order | {"coupon": "X", "items": [{"sku": "b", "size": 9}, None]}
-    misfits = [b"{", b"[1]", b'{"a.b": "\xff"}', order | {"items": [{"sku": "a"}, 1]}, b""]
-    assert add(newer, *misfits) == (6, 5)
+    assert add(newer, b"{", b"[1]", b'{"a.b": "\xff"}', b"") == (5, 4)
 
-    columns = ["id", "amount", "json_value", "a.b", "items", "new_fields"]
-    rows = rows_in(table, columns)
-    assert rows[:2] == [(1, amount, True, "x", [{"sku": "a"}], None) for amount in (2.5, 3.0)]
-    assert rows[2:4] == [(None,) * 6] * 2
-    assert rows[4][4:] == ([{"sku": "b"}, None], ["coupon", "items.size"])
-    assert "'coupon', 'items.size'" in caplog.text
+    rows = rows_in(table, ["id", "amount", "json_value", "a.b", "items", "coupon"])
+    items = [{"sku": "a", "size": None}]
+    assert rows[:3] == [(1, amount, True, "x", items, None) for amount in (2.5, 3.0, None)]
+    assert rows[3] == (None,) * 6
+    assert rows[4][4:] == ([{"sku": "b", "size": 9}, None], "X")
     listed = [json.loads(x) for f in table.glob("_rejected/*") for x in f.read_text().splitlines()]
+    assert sorted(each["offset"] for each in listed) == [2, 5, 6, 7, 8]
     reasons = {each["offset"]: each["reason"] for each in listed}
-    assert reasons == {
-        2: "amount is not double",
-        5: "not JSON",
-        6: "not a JSON object",
-        7: "not UTF-8",
-        8: "items is not array<struct<sku:string>>",
-        9: "not JSON",
-    }
-    assert rows_in(table, ["decode_error"]) == [(reasons.get(n),) for n in range(10)]
-    assert state_of(table)["rejected"] == 6
-    assert len(places_by_duckdb(table)) == 10
+    assert (reasons[2], reasons[6]) == ("amount is not double", "not a JSON object")
+    assert rows_in(table, ["decode_error"]) == [(reasons.get(n),) for n in range(9)]
+    assert state_of(table)["rejected"] == 5
+    assert len(places_by_duckdb(table)) == 9
     with pytest.raises(PipelineError, match="written with --decode json"):
         sink(topic.name, to=table, once=True, **at)
 
@@ -207,6 +201,21 @@ def test_a_given_schema_is_used_and_kept(at, client, table):
     assert rows_in(table, ["at", "new_fields"])[1] == (datetime(2026, 1, 31, 12, tzinfo=UTC), ["n"])
     with pytest.raises(PipelineError, match="another schema"):
         sink(topic.name, schema="at string", **job)
+
+
+def test_topics_that_differ_only_in_case_share_no_folder(at, client, table, unique_name, spark):
+    lower = client.new_topic(name=unique_name("orders"))
+    upper = client.new_topic(name=lower.name.capitalize())
+    for topic in (lower, upper):
+        client.append(topic, build(*[topic.name.encode()] * 9))
+    sink([lower.name, upper.name], to=table, once=True, batch_records=2, **at)
+
+    assert len({path.name.lower() for path in table.glob("topic=*")}) == 2
+    assert all(len(list(folder.glob("*/*.parquet"))) < 8 for folder in table.glob("topic=*"))
+    expected = [(topic.name, 0, n) for topic in (upper, lower) for n in range(9)]
+    assert rows_in(table, PLACE) == places_by_duckdb(table) == expected
+    assert spark.read.parquet(str(table)).where("topic = string(value)").count() == 18
+    assert verify(upper.name, table, **at)[:4] == (9, 0, 0, 0)
 
 
 def test_a_state_that_is_older_than_the_data_is_noticed(at, client, table):

@@ -15,7 +15,7 @@ from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import Kafka, Topic, total
 from ottla.pipeline.producing import produce
 from ottla.pipeline.streams import report_progress
-from ottla.pipeline.tables.state import read_raw, read_table_state
+from ottla.pipeline.tables.former import read_raw, read_table_state
 
 _REPORT_S = 2
 _CREATION_ATTEMPTS, _CREATION_PAUSE_S = 50, 0.1

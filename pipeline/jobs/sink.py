@@ -1,38 +1,37 @@
-"""Topics to a Parquet table.
+"""Topics to a table.
 
-The table's state file says how far it reaches, and each start makes Spark's checkpoint anew from
+The table's own commit says how far it reaches, and each start makes Spark's checkpoint anew from
 that. So there is one truth, and a checkpoint that is lost or stale cannot skip or repeat a record.
 """
 
 from __future__ import annotations
 
 import json
-import shutil
+import tempfile
 import threading
-import uuid
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack
 
-from ottla.pipeline import checkpoint as checkpoints
-from ottla.pipeline import decoding, files, positions
+from ottla.pipeline import files, positions
+from ottla.pipeline.checkpoint import Checkpoint, open_checkpoint
 from ottla.pipeline.connection import Connection, connect, logger
-from ottla.pipeline.decoding import ERROR_COLUMN, NEW_FIELDS_COLUMN
+from ottla.pipeline.decoding import ERROR_COLUMN, NEW_FIELDS_COLUMN, Change, Schema, change
 from ottla.pipeline.errors import PipelineError
-from ottla.pipeline.kafka import Kafka, Offsets
+from ottla.pipeline.kafka import Kafka, Offsets, total
+from ottla.pipeline.sinking.landing import Landing
+from ottla.pipeline.sinking.rows import as_rows
+from ottla.pipeline.storage import open_folder
 from ottla.pipeline.streams import Stream
-from ottla.pipeline.tables import staging
-from ottla.pipeline.tables.merging import merge_small_files
-from ottla.pipeline.tables.output import (
-    CHECKPOINT_FOLDER,
-    STATE_FILE,
-    Output,
-    open_output,
-    require_hidden,
-    written_files,
-)
-from ottla.pipeline.tables.state import FOLDER_COLUMNS, TableState, read_raw
+from ottla.pipeline.tables.formats import open_table
+from ottla.pipeline.tables.lake import LakeTable
+from ottla.pipeline.tables.output import CHECKPOINT_FOLDER, STATE_FILE
+from ottla.pipeline.tables.parquet import ParquetTable, no_records
+from ottla.pipeline.tables.places import Place
+from ottla.pipeline.tables.state import TableState
+from ottla.pipeline.tables.table import Table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -40,15 +39,18 @@ if TYPE_CHECKING:
 
 BATCH_RECORDS = 5_000_000
 EVERY_S = 5
-_MAX_NEW_FIELDS = 100
-_ROWS_OF_A_LARGE_FILE = 100_000
-# Whatever the time zone of the session.
-_UTC_DATE = "date_from_unix_date(int(floor(unix_millis(timestamp) / 86400000)))"
+_NOTICES = {
+    "rejected": f"did not fit the schema, and {ERROR_COLUMN} says why",
+    "keyless": "had no key, and were left out",
+    "untimed": "had no timestamp, and lie in the day 1969-12-31",
+    "retimed": "had a timestamp that is not in milliseconds. The header ottla.timestamp has it",
+    "unplaced": f"had fields without a column, which {NEW_FIELDS_COLUMN} names",
+}
 
 
 class SinkResult(NamedTuple):
     records: int
-    """How many this run added."""
+    """How many this run added, or with `upsert` applied."""
     rejected: int
     """How many of those did not fit the schema."""
 
@@ -57,11 +59,15 @@ def sink(
     topics: str | Sequence[str] = (),
     *,
     to: files.PathLike,
+    format: Literal["parquet", "delta", "iceberg"] | None = None,
     pattern: str | None = None,
     once: bool = False,
     checkpoint: files.PathLike | None = None,
     decode: Literal["json"] | None = None,
     schema: str | None = None,
+    upsert: bool = False,
+    envelope: Literal["debezium"] | None = None,
+    retain_hours: float | None = None,
     group: str | None = None,
     skip_lost: bool = False,
     every_s: float = EVERY_S,
@@ -69,63 +75,113 @@ def sink(
     stop: threading.Event | None = None,
     **connection: Unpack[Connection],
 ) -> SinkResult:
-    """Adds each committed record of the topics to the Parquet table in `to`, exactly once.
+    """Adds each committed record of the topics to the table `to`, exactly once.
 
     Runs until `stop` is set, or with `once` until it has what the topics hold now.
     """
     names = list(dict.fromkeys([topics] if isinstance(topics, str) else topics))
     if bool(names) == bool(pattern):
         raise PipelineError("Name the topics or give a pattern, but not both.")
-    if decode not in (None, "json") or (schema and not decode):
+    if envelope not in (None, "debezium"):
+        raise PipelineError("The only envelope is debezium.")
+    if decode not in (None, "json") or (schema and not (decode or envelope)):
         raise PipelineError("The only decoding is json, and a schema needs it: pass --decode json.")
-    path = files.local_path(to)
-    checkpoint_path = files.local_path(checkpoint or path / CHECKPOINT_FOLDER)
-    require_hidden(checkpoint_path, path)
-    # The table may move with a checkpoint that is inside it.
-    job = {"kind": "sink", "table": "." if checkpoint_path.parent == path else str(path)}
-    with (
-        open_output(path, TableState(decode=decode).stored()) as output,
-        checkpoints.open_checkpoint(checkpoint_path, job) as claimed,
-        connect("sink", connection) as (spark, kafka),
-    ):
-        _require_same_decoding(output, decode, schema)
-        _require_all_rows_known(spark, output)
+    if retain_hours is not None and not retain_hours > 0:
+        raise PipelineError("--retain-hours must be above 0.")
+    place = Place(to, format)
+    wanted = TableState(decode="json" if envelope else decode, envelope=envelope, is_upsert=upsert)
+    with connect("sink", connection, place) as (spark, kafka), ExitStack() as stack:
+        if retain_hours and place.format == "parquet":
+            raise PipelineError("--retain-hours needs --format delta or iceberg.")
+        wanted.schema = Schema.given(schema).stored() if schema else None
+        kafka.describe(names)
+        if checkpoint:
+            place.require_apart(open_folder(spark, checkpoint))
+        table = stack.enter_context(
+            open_table(spark, place, wanted.stored(), [] if upsert else ["date"])
+        )
+        claimed = _claim_checkpoint(stack, spark, place, checkpoint)
+        _settle_table(spark, place, table, wanted)
+        if retain_hours and isinstance(table, LakeTable):
+            table.retain(max(round(retain_hours * 3600), 1))
         claimed.save()
-        before, stream = TableState.parse(output.state), Stream(once, every_s, stop)
-        group = group or f"ottla-sink-{path.name}"
-        run = _Sink(spark, kafka, output, checkpoint_path / "spark", names, pattern, group)
-        stream.run(lambda: run.start(stream, skip_lost, batch_records))
-        after = TableState.parse(output.state)
-    added = sum(after.records.values()) - sum(before.records.values())
-    return SinkResult(added, after.rejected - before.rejected)
+        run = _Sink(kafka, table, claimed, names, pattern, group or f"ottla-sink-{place.name}")
+        before, stream = run.state, Stream(once, every_s, stop)
+        try:
+            stream.run(lambda: run.start(stream, skip_lost, batch_records))
+        finally:
+            after = run.state
+            run.noticed["rejected"] = after.rejected - before.rejected
+            run.noticed["keyless"] = after.keyless - before.keyless
+            for kind, count in (+run.noticed).items():
+                logger.warning("In all, %s record(s) %s.", f"{count:,}", _NOTICES[kind])
+    added = sum(after.records.values()) - sum(before.records.values()) - run.noticed["keyless"]
+    return SinkResult(added, run.noticed["rejected"])
 
 
-def _require_same_decoding(output: Output, decode: str | None, schema: str | None) -> None:
-    """All files have the same columns, as plain readers need."""
-    state, given = TableState.parse(output.state), schema and decoding.parse_schema(schema)
+def _claim_checkpoint(
+    stack: ExitStack, spark: SparkSession, place: Place, location: files.PathLike | None
+) -> Checkpoint:
+    if not location and place.folder:
+        location = f"{place.folder}/{CHECKPOINT_FOLDER}"
+    elif not location:
+        temporary = tempfile.TemporaryDirectory(prefix="ottla-", ignore_cleanup_errors=True)
+        location = stack.enter_context(temporary)
+    within = place.folder and place.folder.path_to(open_folder(spark, location))
+    # The table may move with a checkpoint that is inside it.
+    job = {"kind": "sink", "table": "." if within and "/" not in within else str(place)}
+    return stack.enter_context(open_checkpoint(spark, location, job))
+
+
+def _settle_table(spark: SparkSession, place: Place, table: Table, wanted: TableState) -> None:
+    """Creates it, or makes sure that it goes on as it began."""
+    schema = Schema.parse(wanted.schema) if wanted.schema else None
+    if schema and (names := _unfit_names(schema, table.forbidden_in_names)):
+        raise PipelineError(
+            f"A {place.format} table cannot have a column named {names[0]!r}. Leave out --schema, "
+            "and its column gets a name that it can have."
+        )
+    if table.state is None:
+        table.create(wanted.stored(), as_rows(no_records(spark), schema, wanted.envelope).schema)
+        return
+    state = TableState.parse(table.state)
     if not any(state.records.values()):
-        state.decode, state.schema = decode, given
-        output.state = state.stored()
-    elif state.decode != decode:
-        raise PipelineError(
-            f"{output.path} was written {'with' if state.decode else 'without'} --decode json. "
-            "Do the same now, or write to a new folder."
-        )
-    elif given and json.loads(given) != json.loads(state.schema or "null"):
-        raise PipelineError(
-            f"{output.path} has another schema. Leave out --schema, or write to a new folder."
-        )
+        state.decode, state.envelope, state.schema = wanted.decode, wanted.envelope, wanted.schema
+    for option, stored, given in [
+        ("--upsert", state.is_upsert, wanted.is_upsert),
+        ("--envelope debezium", state.envelope, wanted.envelope),
+        ("--decode json", state.decode, wanted.decode),
+    ]:
+        if stored != given:
+            raise PipelineError(
+                f"{place} was written {'with' if stored else 'without'} {option}. "
+                "Do the same now, or write to a new table."
+            )
+    if schema:
+        if not state.schema or change(Schema.parse(state.schema), schema) is not Change.NONE:
+            raise PipelineError(
+                f"{place} has another schema. Leave out --schema, or write to a new table."
+            )
+        state.schema = wanted.schema
+    if isinstance(table, ParquetTable):
+        _require_all_rows_known(table, state)
+    if state != TableState.parse(table.state):
+        table.commit(state.stored())
 
 
-def _require_all_rows_known(spark: SparkSession, output: Output) -> None:
+def _unfit_names(schema: Schema, forbidden: str) -> list[str]:
+    names: list[str] = []
+    json.loads(schema.struct().json(), object_hook=lambda each: names.append(each.get("name", "")))
+    return [name for name in names if set(name) & set(forbidden)]
+
+
+def _require_all_rows_known(table: ParquetTable, state: TableState) -> None:
     """An old state file, as from a backup, would have records added again.
 
     Fewer rows are the user's right, such as after removing old days. This reads only footers.
     """
-    state = TableState.parse(output.state)
-    for folder in sorted(output.path.glob("topic=*")):
-        name = folder.name.removeprefix("topic=")
-        found, known = read_raw(spark, output.path, name).count(), state.records.get(name, 0)
+    for name, folder in table.topic_folders().items():
+        found, known = table.records(name).count(), state.records.get(name, 0)
         if found > known:
             raise PipelineError(
                 f"{folder} has {found:,} rows, but {STATE_FILE} knows of {known:,}. "
@@ -135,20 +191,22 @@ def _require_all_rows_known(spark: SparkSession, output: Output) -> None:
 
 @dataclass
 class _Sink:
-    spark: SparkSession
     kafka: Kafka
-    output: Output
-    spark_folders: Path
+    table: Table
+    checkpoint: Checkpoint
     names: list[str]
     pattern: str | None
     group: str
+    noticed: Counter[str] = field(default_factory=Counter)
     _is_group_failing = False
+
+    @property
+    def state(self) -> TableState:
+        return TableState.parse(self.table.state or {})
 
     def start(self, stream: Stream, skip_lost: bool, batch_records: int) -> StreamingQuery:
         start = self._starting_offsets(skip_lost)
-        shutil.rmtree(self.spark_folders, ignore_errors=True)
-        # The JVM of a job that was just killed may still be writing to its own.
-        folder = self.spark_folders / uuid.uuid4().hex
+        self.checkpoint.start_anew()
         if self.pattern:
             subscription = {"subscribePattern": self.pattern}
         else:
@@ -158,15 +216,13 @@ class _Sink:
             startingOffsets=json.dumps(start) if start else "earliest",
             maxOffsetsPerTrigger=str(batch_records),
         )
-        writer = stream.writer(
-            frame, lambda batch, number: self._add(batch, checkpoints.end_offsets(folder, number))
-        )
-        return writer.option("checkpointLocation", files.for_writing(folder)).start()
+        writer = stream.writer(frame, self._add)
+        return writer.option("checkpointLocation", self.checkpoint.spark_location).start()
 
     def _starting_offsets(self, skip_lost: bool) -> Offsets:
         kafka, names = self.kafka, self.names
-        self.output.finish_commit()
-        state, gaps = TableState.parse(self.output.state), []
+        self.table.refresh()
+        state, gaps = self.state, []
         if self.pattern:
             names = kafka.matching(self.pattern, kafka.topic_names())
             if not names:
@@ -188,72 +244,36 @@ class _Sink:
             state.topic_ids[name] = topics[name].topic_id
             state.first_offsets.setdefault(name, earliest)
             state.next_offsets[name] = earliest | state.next_offsets.get(name, {})
-        self.output.commit(state.stored())
+        if state != self.state:
+            self.table.commit(state.stored())
         start = {name: state.next_offsets[name] for name in names}
         self._commit_to_group(start)
         return start
 
-    def _add(self, batch: DataFrame, end: Offsets) -> None:
-        from pyspark.sql import functions as f
-
-        state = TableState.parse(self.output.state)
-        if state.decode and not state.schema:
-            start = {name: state.next_offsets.get(name, {}) for name in end}
-            state.schema = decoding.sample_schema(self.kafka, start, end, min_share=0)
-            if not state.schema and not batch.isEmpty():
-                raise PipelineError(
-                    "The first records hold no JSON object to infer a schema from. "
-                    "Pass --schema, or leave out --decode."
-                )
-        rows = decoding.decode_json(batch, state.schema) if state.schema else batch
-        rows = rows.withColumn("date", f.expr(_UTC_DATE))
-        with self.output.scratch() as staged, self.output.scratch() as aside:
-            counts, added = staging.write_checked(rows, staged, FOLDER_COLUMNS), {}
-            if count := sum(counts.values()):
-                for file, records in counts.items():
-                    name = file.parts[0].removeprefix("topic=")
-                    state.records[name] = state.records.get(name, 0) + records
-                added = written_files(staged)
-                if state.schema:
-                    written = staging.read_back(self.spark, rows, staged)
-                    added |= self._note_misfits(written, state, aside)
-            # The same offsets of a namesake would pass for these.
-            topics = self.kafka.describe(list(end))
-            positions.require_same_topics(state.topic_ids, topics)
-            state.topic_ids |= {name: topic.topic_id for name, topic in topics.items()}
-            state.next_offsets |= end
-            self.output.commit(state.stored(), added)
+    def _add(self, batch: DataFrame, batch_id: int) -> None:
+        end = self.checkpoint.end_offsets(batch_id)
+        self.table.refresh()
+        self._admit_new_topics(end)
+        state = self.state
+        if total(end) == total({name: state.next_offsets[name] for name in end}):
+            return
+        if state.is_upsert:
+            batch.persist()
+        try:
+            Landing(self.kafka, self.table, end, self.noticed).add(batch)
+        finally:
+            batch.unpersist()
         self._commit_to_group(end)
-        days = [name.parent for name in added if name.suffix == ".parquet"]
-        # Large batches mean a backlog, which rewriting them would slow down several times.
-        if count < len(days) * _ROWS_OF_A_LARGE_FILE:
-            merge_small_files(self.spark, self.output, rows.schema, set(days))
+        self.table.tidy()
 
-    def _note_misfits(self, written: DataFrame, state: TableState, aside: Path) -> dict[Path, Path]:
-        """Returns the files that list the rejected records."""
-        from pyspark.sql import functions as f
-
-        fields = written.select(f.explode(NEW_FIELDS_COLUMN)).distinct().take(_MAX_NEW_FIELDS)
-        fresh = sorted({row[0] for row in fields} - set(state.new_fields))
-        if fresh := fresh[: max(_MAX_NEW_FIELDS - len(state.new_fields), 0)]:
-            state.new_fields += fresh
-            logger.warning(
-                "These fields have no column: %s. They are kept in value, and named in %s.",
-                *(", ".join(map(repr, fresh)), NEW_FIELDS_COLUMN),
-            )
-        rejected = written.where(f.col(ERROR_COLUMN).isNotNull())
-        if not (count := rejected.count()):
-            return {}
-        state.rejected += count
-        logger.warning(
-            "%s records do not fit the schema. They are listed in %s.",
-            *(f"{count:,}", self.output.path / "_rejected"),
-        )
-        value = f.make_valid_utf8(f.col("value").cast("string")).alias("value")
-        reason = f.col(ERROR_COLUMN).alias("reason")
-        listed = rejected.select("topic", "partition", "offset", reason, value)
-        listed.coalesce(1).write.json(files.for_writing(aside))
-        return {"_rejected" / name: path for name, path in written_files(aside, ".json").items()}
+    def _admit_new_topics(self, end: Offsets) -> None:
+        """Those that came to match the pattern. Their folders depend on the names before them."""
+        state = self.state
+        if new := self.kafka.describe([name for name in end if name not in state.topic_ids]):
+            for name, topic in new.items():
+                state.topic_ids[name] = topic.topic_id
+                state.next_offsets[name] = dict.fromkeys(end[name], 0)
+            self.table.commit(state.stored())
 
     def _commit_to_group(self, offsets: Offsets) -> None:
         """It is only for show, so a failure does not stop the job."""

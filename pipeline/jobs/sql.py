@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from ottla.pipeline import decoding, files, targets, views
-from ottla.pipeline.checkpoint import open_checkpoint
 from ottla.pipeline.connection import Connection, connect
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.following import Following, Watermark
 from ottla.pipeline.printing import FORMATS
 from ottla.pipeline.streams import Stream
-from ottla.pipeline.tables.output import CHECKPOINT_FOLDER, open_output, require_hidden
+from ottla.pipeline.tables.former import open_checkpoint, require_hidden
+from ottla.pipeline.tables.output import CHECKPOINT_FOLDER, open_output
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from ottla.pipeline import files, positions
 from ottla.pipeline.connection import Connection, connect, logger
 from ottla.pipeline.errors import PipelineError, SparkFailedError, explaining
-from ottla.pipeline.kafka import Kafka, total
-from ottla.pipeline.tables.state import committed_reach, read_raw, read_table_state, stray_files
+from ottla.pipeline.kafka import HAS_REPLACED_TIMESTAMP, Kafka, total
+from ottla.pipeline.sinking import upserts
+from ottla.pipeline.tables.formats import read_table
+from ottla.pipeline.tables.parquet import ParquetTable
+from ottla.pipeline.tables.places import Place
+from ottla.pipeline.tables.state import TableState
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 KINDS = ("missing", "repeated", "differing")
 _NAMED_RANGES = 100
 _ATTEMPTS = 3
+_PLACE = ["partition", "offset"]
 
 
 class OffsetRange(NamedTuple):
@@ -49,26 +53,27 @@ class Verdict(NamedTuple):
 
 def verify(topic: str, table: files.PathLike, **connection: Unpack[Connection]) -> Verdict:
     """Compares each record's key, value, headers and timestamp with its row."""
-    path = files.local_path(table)
-    read_table_state(path, [topic])
-    if stray := next(stray_files(path), None):
-        raise PipelineError(
-            f"{stray} is not in a topic's day, so readers find rows that are not checked."
-        )
-    with connect("verify", connection) as (spark, kafka):
+    place = Place(table)
+    with connect("verify", connection, place) as (spark, kafka):
         for _ in range(_ATTEMPTS - 1):
             try:
                 with explaining():
-                    return _compare(spark, kafka, topic, path)
+                    return _compare(spark, kafka, topic, place)
             except SparkFailedError:
                 pass  # A running sink merges files, and retention removes records.
-        return _compare(spark, kafka, topic, path)
+        return _compare(spark, kafka, topic, place)
 
 
-def _compare(spark: SparkSession, kafka: Kafka, topic: str, path: Path) -> Verdict:
+def _compare(spark: SparkSession, kafka: Kafka, topic: str, place: Place) -> Verdict:
     from pyspark.sql import functions as f
 
-    state, topics = read_table_state(path), kafka.describe([topic])
+    sunk = read_table(spark, place, [topic])
+    if isinstance(sunk.table, ParquetTable) and (stray := next(sunk.table.stray_files(), None)):
+        raise PipelineError(
+            f"{stray} is not in a topic's day, so readers find rows that are not checked."
+        )
+    stored = sunk.raw(topic)
+    state, topics = sunk.state, kafka.describe([topic])
     positions.require_same_topics(state.topic_ids, topics)
     reach, earliest = state.next_offsets[topic], kafka.earliest(topics)[topic]
     latest, first = kafka.latest(topics)[topic], state.first_offsets.get(topic, {})
@@ -76,18 +81,25 @@ def _compare(spark: SparkSession, kafka: Kafka, topic: str, path: Path) -> Verdi
     start = {p: min(max(earliest[p], first.get(p, 0)), end[p]) for p in end}
     logger.info("Comparing %s offsets.", f"{total({topic: end}) - total({topic: start}):,}")
 
-    sides = _digests(read_raw(spark, path, topic), "row").unionByName(
-        _digests(kafka.read({topic: start}, {topic: end}), "record"), allowMissingColumns=True
-    )
+    records, outdated = kafka.read({topic: start}, {topic: end}), stored.limit(0)
+    if state.is_upsert:
+        # With the rows, since the topic may no longer have the records that they came from.
+        latest_ones = upserts.current(stored.unionByName(records), state.envelope)
+        outdated = stored.join(latest_ones, _PLACE, "left_anti")
+        records = records.join(latest_ones, _PLACE, "left_semi")
+    sides = _digests(stored, "row").unionByName(_digests(records, "record"), True)
+    sides = sides.unionByName(outdated.select(*_PLACE, f.lit(True).alias("is_outdated")), True)
     offsets = sides.groupBy("partition", "offset").agg(
         f.count("row").alias("rows"),
         f.min("row").alias("low"),
         f.max("row").alias("high"),
         f.max("record").alias("record"),
+        (f.count("is_outdated") > 0).alias("is_outdated"),
     )
     offset, rows, record = f.col("offset"), f.col("rows"), f.col("record")
     # A running sink may have added rows since, but none beyond what it has committed by now.
-    is_unknown = offset >= _of_partition(committed_reach(path, topic))
+    newest = TableState.parse(sunk.table.latest_state() or {})
+    is_unknown = offset >= _of_partition(newest.next_offsets[topic])
     is_covered = offset < _of_partition(reach)
     is_absent = is_covered & record.isNull()
     is_compacted = "compact" in kafka.topic_setting(topic, "cleanup.policy")
@@ -96,15 +108,16 @@ def _compare(spark: SparkSession, kafka: Kafka, topic: str, path: Path) -> Verdi
     flags = {
         "missing": rows == 0,
         "repeated": rows > 1,
-        "differing": is_unlike | is_unknown | (is_absent & ~is_removed),
+        "differing": is_unlike | is_unknown | f.col("is_outdated") | (is_absent & ~is_removed),
         "records": is_covered & (rows > 0),
-        "not_compared": is_absent & is_removed,
+        "not_compared": is_absent & is_removed & ~f.col("is_outdated"),
     }
     counts = offsets.agg(*(f.count_if(flag).alias(name) for name, flag in flags.items())).collect()
     found = counts[0].asDict()
     ranges = [each for k in KINDS if found[k] for each in _ranges(offsets.where(flags[k]), k)]
-    # Where the topic no longer has the records, only the count shows that rows are gone.
-    found["missing"] = max(found["missing"], state.records.get(topic, 0) - found["records"])
+    if not state.is_upsert:
+        # Where the topic no longer has the records, only the count shows that rows are gone.
+        found["missing"] = max(found["missing"], state.records.get(topic, 0) - found["records"])
     lag = sum(max(offset - reach.get(p, 0), 0) for p, offset in latest.items())
     gaps = [gap for gap in state.gaps if gap.topic == topic]
     return Verdict(**found, ranges=ranges, lag=lag, gaps=gaps)
@@ -117,8 +130,15 @@ def _digests(frame: DataFrame, name: str) -> DataFrame:
     def sized(column: Column) -> Column:
         return f.struct(f.coalesce(f.length(column), f.lit(-1)), column)
 
-    headers = f.transform("headers", lambda h: f.struct(sized(h["key"]), sized(h["value"])))
-    digest = f.xxhash64("timestamp", sized(f.col("key")), sized(f.col("value")), headers)
+    # As sent: tables of version 1 have a timestamp that is out of range in its own column.
+    is_replaced = f.expr(HAS_REPLACED_TIMESTAMP)
+    sent_ms = f.when(is_replaced, f.expr("try_cast(string(element_at(headers, -1).value) AS long)"))
+    own = f.when(is_replaced, f.expr("slice(headers, 1, size(headers) - 1)"))
+    headers = f.transform(
+        f.coalesce(own, "headers"), lambda h: f.struct(sized(h["key"]), sized(h["value"]))
+    )
+    timestamp = f.coalesce(sent_ms, f.unix_millis("timestamp"))
+    digest = f.xxhash64(timestamp, sized(f.col("key")), sized(f.col("value")), headers)
     return frame.select("partition", "offset", digest.alias(name))
 
 

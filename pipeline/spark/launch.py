@@ -94,20 +94,25 @@ class _HeldOutput:
         os.close(source)
 
 
-def _explain(output: str) -> SparkSetupError:
+def download_error(output: str) -> SparkSetupError | None:
+    """If Ivy's output tells of jars that it could not get."""
     missing = re.findall(r"(?:unresolved dependency|download failed): ([^\s:!\]]+)", output)
-    if missing:
-        names = ", ".join(dict.fromkeys(re.sub("[#;]", ":", name) for name in missing))
-        message = (
-            f"Spark could not download {names}. Check the name and the network, or name a Maven "
-            "mirror in the Spark setting spark.jars.repositories. To work offline, run once on a "
-            "machine that is online, and copy its ~/.ivy2* folder to this one."
-        )
-    elif "UnsupportedClassVersionError" in output:
+    if not missing:
+        return None
+    names = ", ".join(dict.fromkeys(re.sub("[#;]", ":", name) for name in missing))
+    return SparkSetupError(
+        f"Spark could not download {names}. Check the name and the network, or name a Maven "
+        "mirror in the Spark setting spark.jars.repositories. To work offline, run once on a "
+        "machine that is online, and copy its ~/.ivy2* folder to this one."
+    )
+
+
+def _explain(output: str) -> SparkSetupError:
+    if "UnsupportedClassVersionError" in output:
         message = "This Java is too old for Spark. Point JAVA_HOME at Java 17 or later."
     else:
         message = "Spark's JVM ended while starting. Check the Java installation and the settings."
-    error = SparkSetupError(message)
+    error = download_error(output) or SparkSetupError(message)
     lines = [line for line in output.splitlines() if line.strip() and not line.startswith("\tat ")]
     error.add_note("\n".join(["Spark's last output:", *lines[-20:]]))
     return error

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Value = str | int | float | bool
 
+SESSION_PREFIXES = ("spark.sql.catalog.", "spark.sql.iceberg.", "spark.databricks.delta.")
+"""Of settings that a running session takes, although Spark does not list them as such."""
 _CONNECTOR_CLASS_FILE = "org/apache/spark/sql/kafka010/KafkaSourceProvider.class"
 
 _DEFAULTS = {
@@ -30,6 +32,18 @@ _DEFAULTS = {
     "spark.log.level": "ERROR",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
+    # Kafka consumers, with the records that they fetched, would outlive a job by five minutes.
+    "spark.kafka.consumer.cache.timeout": "10s",
+    "spark.kafka.consumer.cache.evictorThreadRunInterval": "1s",
+    "spark.kafka.consumer.fetchedData.cache.timeout": "10s",
+    "spark.kafka.consumer.fetchedData.cache.evictorThreadRunInterval": "1s",
+}
+# Spark would keep a thousand of each for a UI that is off.
+_HEADLESS_DEFAULTS = {
+    "spark.ui.retainedJobs": "20",
+    "spark.ui.retainedStages": "20",
+    "spark.sql.ui.retainedExecutions": "10",
+    "spark.sql.streaming.ui.retainedQueries": "10",
 }
 # Spark would listen on the machine's public address, though no executor is out there.
 _LOCAL_DEFAULTS = {"spark.driver.host": "127.0.0.1"}
@@ -90,8 +104,11 @@ def launch_settings(
     chosen: Mapping[str, str], ambient: Mapping[str, str], connector: str
 ) -> dict[str, str]:
     """What to start Spark with: the caller's choices, and defaults for what nobody has set."""
-    master = {**_DEFAULTS, **ambient, **chosen}["spark.master"]
-    defaults = _DEFAULTS | (_LOCAL_DEFAULTS if master.partition("[")[0] == "local" else {})
+    settled, defaults = {**_DEFAULTS, **ambient, **chosen}, dict(_DEFAULTS)
+    if settled["spark.master"].partition("[")[0] == "local":
+        defaults |= _LOCAL_DEFAULTS
+    if settled["spark.ui.enabled"].lower() == "false":
+        defaults |= _HEADLESS_DEFAULTS
     packages = [*_packages_in(ambient), *_packages_in(chosen)]
     if not any(":spark-sql-kafka-0-10_" in package for package in packages):
         packages.append(connector)
@@ -127,6 +144,7 @@ def _warn_of_ignored(session: SparkSession, chosen: Mapping[str, str]) -> None:
         for key, value in chosen.items()
         if key != PACKAGES
         and key.startswith("spark.")
+        and not key.startswith(SESSION_PREFIXES)
         and started_with.get(key) != value
         and not session.conf.isModifiable(key)
     ]

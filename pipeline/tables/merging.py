@@ -6,18 +6,19 @@ import bisect
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from ottla.pipeline import files
 from ottla.pipeline.tables import staging
 from ottla.pipeline.tables.output import Output, written_files
-from ottla.pipeline.tables.state import FOLDER_COLUMNS
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
     from pyspark.sql.types import StructType
 
+FOLDER_COLUMNS = ["topic", "date"]
 FILES_PER_MERGE = 8
-_SIZE_CLASSES = [256 << 10, 2 << 20, 16 << 20]
+SIZE_CLASSES = [256 << 10, 2 << 20, 16 << 20]
 """Upper bounds. A larger file is left alone."""
 _MAX_MERGED_BYTES = 256 << 20
 # Rewriting costs by the row too, however well the rows compress.
@@ -26,13 +27,13 @@ _MIN_BYTES_PER_ROW = 64
 
 def due_for_merging(folder: Path, rows_in: Callable[[Path], int] = staging.row_count) -> list[Path]:
     sizes = {path: path.stat().st_size for path in folder.glob("part-*.parquet")}
-    small = {path: size for path, size in sizes.items() if size < _SIZE_CLASSES[-1]}
+    small = {path: size for path, size in sizes.items() if size < SIZE_CLASSES[-1]}
     if len(small) < FILES_PER_MERGE:
         return []
-    classes: list[list[tuple[int, Path]]] = [[] for _ in range(len(_SIZE_CLASSES) + 1)]
+    classes: list[list[tuple[int, Path]]] = [[] for _ in range(len(SIZE_CLASSES) + 1)]
     for path, stored in small.items():
         size = max(stored, rows_in(path) * _MIN_BYTES_PER_ROW)
-        classes[bisect.bisect(_SIZE_CLASSES, size)].append((size, path))
+        classes[bisect.bisect(SIZE_CLASSES, size)].append((size, path))
     chosen, room = [], _MAX_MERGED_BYTES
     for alike in classes[:-1]:
         if len(alike) >= FILES_PER_MERGE:
@@ -47,8 +48,17 @@ def merge_small_files(
     spark: SparkSession, output: Output, schema: StructType, folders: Iterable[Path]
 ) -> None:
     due = {folder: paths for folder in folders if (paths := due_for_merging(output.path / folder))}
-    if not due:
-        return
+    # Spark would write the namesakes `orders` and `Orders` to one folder.
+    rounds: dict[str, dict[Path, list[Path]]] = {}
+    for folder, paths in due.items():
+        rounds.setdefault(folder.parts[0] if "%" in folder.parts[0] else "", {})[folder] = paths
+    for each in rounds.values():
+        _merge(spark, output, schema, each)
+
+
+def _merge(
+    spark: SparkSession, output: Output, schema: StructType, due: dict[Path, list[Path]]
+) -> None:
     reader = spark.read.schema(schema).option("basePath", files.for_writing(output.path))
     # With either, rows would be left out, and then the files that hold them removed.
     reader = reader.options(ignoreCorruptFiles=False, ignoreMissingFiles=False)
@@ -59,6 +69,7 @@ def merge_small_files(
         staging.write_checked(rows, staged, FOLDER_COLUMNS)
         merged = written_files(staged)
         for folder, paths in due.items():
+            plain = Path(unquote(folder.parts[0]), folder.name)
             # spark.sql.files.maxRecordsPerFile can split it again.
-            if len(results := [new for name, new in merged.items() if name.parent == folder]) == 1:
+            if len(results := [new for name, new in merged.items() if name.parent == plain]) == 1:
                 output.replace(paths, results[0])

@@ -55,9 +55,10 @@ class Output:
     ) -> None:
         """`added` maps paths within the table to the files that go there."""
         with self._writing():
-            if not added:
+            if not (added or removed):
                 self._store(state)
                 return
+            added = added or {}
             pending = self.path / _PENDING
             pending.mkdir(exist_ok=True)
             for number, source in enumerate(added.values()):
@@ -81,15 +82,36 @@ class Output:
             for source, target in moves:
                 if not (source.exists() or target.exists()):
                     raise PipelineError(f"{source} is gone, and with it rows that were committed.")
+            self._swap_topics(intent["remove"], moves)
             for name in intent["remove"]:
                 (self.path / name).unlink(missing_ok=True)
             for source, target in moves:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if source.exists():
                     source.replace(target)
-            for folder in {parent for name in intent["add"] for parent in Path(name).parents}:
-                files.sync(self.path / folder)
+            changed = {*intent["add"], *intent["remove"]}
+            for folder in {parent for name in changed for parent in Path(name).parents}:
+                if (self.path / folder).exists():
+                    files.sync(self.path / folder)
             self._store(intent["state"])
+
+    def _swap_topics(self, removed: Sequence[str], moves: Sequence[tuple[Path, Path]]) -> None:
+        """Where it can, changes a topic's folder in one step, so that readers miss no row."""
+        gone = {self.path / name for name in removed}
+        for top in {Path(name).parts[0] for name in removed if name.startswith("topic=")}:
+            folder = self.path / top
+            with self.scratch() as successor, suppress(OSError):
+                kept = {path: path for path in folder.rglob("*") if path.is_file()}
+                new = {to: source for source, to in moves if to.is_relative_to(folder)}
+                successor.mkdir()
+                for target, source in (new | kept).items():
+                    if target not in gone:
+                        link = successor / target.relative_to(folder)
+                        link.parent.mkdir(exist_ok=True)
+                        os.link(source, link)
+                for path in (*successor.iterdir(), successor):
+                    files.sync(path)
+                files.exchange(successor, folder)
 
     def replace(self, old: Sequence[Path], new: Path) -> None:
         """Puts one file in the place of several, which are in one folder of the table."""
@@ -159,12 +181,3 @@ def open_output(path: Path, first_state: dict[str, Any]) -> Iterator[Output]:
 def written_files(staged: Path, suffix: str = ".parquet") -> dict[Path, Path]:
     """What Spark wrote, by its path within that folder."""
     return {path.relative_to(staged): path for path in sorted(staged.rglob(f"part-*{suffix}"))}
-
-
-def require_hidden(checkpoint: Path, table: Path) -> None:
-    is_inside = checkpoint.is_relative_to(table)
-    if is_inside and not "/".join(checkpoint.relative_to(table).parts).startswith(("_", ".")):
-        raise PipelineError(
-            f"Parquet readers would take the checkpoint {checkpoint} for data. "
-            "Start its name with _, or put it outside the output."
-        )

@@ -101,7 +101,7 @@ def test_without_an_exchange_the_next_start_finishes_a_merge(tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("{", "damaged"), ("[]", "damaged"), ('{"version": 2}', "needs a newer ottla")],
+    [("{", "damaged"), ("[]", "damaged"), ('{"version": 3}', "needs a newer ottla")],
 )
 def test_a_state_that_cannot_be_read_is_refused(tmp_path, content, message):
     (tmp_path / "_table.json").write_text(content)

@@ -23,7 +23,8 @@ from compat_tests.wire.batches import CODECS, Record, parse
 from compat_tests.wire.client import Client, Topic
 from ottla.controller.store.interface import Create, Set
 from ottla.controller.store.zookeeper import open_zookeeper
-from ottla.pipeline.tables.state import read_table_state
+from ottla.pipeline.files import read_state
+from ottla.pipeline.tables.state import TableState
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.describe_configs import DescribeConfigsRequest, DescribeConfigsResource
 from ottla.protocol.security import sasl
@@ -151,5 +152,5 @@ def check_configs(client):
 
 @each_release
 def test_a_pipeline_tables_state_is_read(release):
-    state = read_table_state(release, ["events"])
+    state = TableState.parse(read_state(release / "_table.json"))
     assert (state.next_offsets, state.records) == ({"events": {0: 7}}, {"events": 6})

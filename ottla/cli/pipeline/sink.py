@@ -5,18 +5,36 @@ from typing import Any
 from ottla.cli.output import counted
 from ottla.cli.pipeline.arguments import Add, positive
 
-ABOUT = "add each record of some topics to a Parquet table, exactly once"
+ABOUT = "add each record of some topics to a Parquet, Delta or Iceberg table, exactly once"
 EXAMPLE = "ottla pipeline sink orders --to lake/orders --decode json"
 
 
 def add_arguments(add: Add) -> None:
     add("topics", nargs="*", metavar="TOPIC")
     add("--pattern", metavar="REGEX", help="in place of names: every topic that matches")
-    add("--to", required=True, metavar="DIR", help="the table's folder")
+    add(
+        "--to",
+        required=True,
+        metavar="TABLE",
+        help="a folder, a URL such as s3a://BUCKET/FOLDER, or an Iceberg CATALOG.NAMESPACE.NAME",
+    )
+    add(
+        "--format",
+        choices=["parquet", "delta", "iceberg"],
+        help="of a new table (default: parquet for a folder, delta for a URL)",
+    )
     add("--once", action="store_true", help="stop after what the topics hold now")
-    add("--checkpoint", metavar="DIR", help="Spark's working folder (default: DIR/_checkpoint)")
+    add("--checkpoint", metavar="DIR", help="Spark's working folder (default: TABLE/_checkpoint)")
     add("--decode", choices=["json"], help="add a typed column for each field of the value")
     add("--schema", metavar="'NAME TYPE, ...'", help="those fields (default: inferred)")
+    add("--upsert", action="store_true", help="keep each key's latest record; a null value deletes")
+    add("--envelope", choices=["debezium"], help="decode the row inside each change event")
+    add(
+        "--retain-hours",
+        type=positive(float),
+        metavar="HOURS",
+        help="how long old versions stay readable (default: 24 for Delta, 1 for Iceberg)",
+    )
     add("--group", help="the group that shows the progress (default: ottla-sink-FOLDER_NAME)")
     add("--skip-lost", action="store_true", help="record a gap that retention left, and go on")
     add(
@@ -39,5 +57,6 @@ def run(options: dict[str, Any]) -> int:
 
     result = sink(**options)
     rejected = f", of which {result.rejected:,} did not fit the schema" if result.rejected else ""
-    print(f"Added {counted(result.records, 'record')} to {options['to']}{rejected}.")
+    verb = "Applied" if options["upsert"] else "Added"
+    print(f"{verb} {counted(result.records, 'record')} to {options['to']}{rejected}.")
     return 0

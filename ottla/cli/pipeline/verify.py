@@ -11,7 +11,7 @@ EXAMPLE = "ottla pipeline verify orders lake/orders"
 
 def add_arguments(add: Add) -> None:
     add("topic", metavar="TOPIC")
-    add("table", metavar="DIR")
+    add("table", metavar="TABLE", help="a folder, a URL, or a name in an Iceberg catalog")
     add("--json", action="store_true", help="print the verdict as JSON")
 
 

@@ -1,0 +1,1 @@
+"""What the sink does with a batch: its columns, their growth, and upserts."""

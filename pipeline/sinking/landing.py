@@ -1,0 +1,171 @@
+"""Commits one batch with its end offsets, after widening the table's schema if it has to.
+
+A batch is first written with the schema that the table has, which fails at the first record that
+needs more. So only such a batch is read more than once.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from ottla.pipeline import positions
+from ottla.pipeline.connection import logger
+from ottla.pipeline.decoding import ERROR_COLUMN, NEW_FIELDS_COLUMN, Change, Schema, change
+from ottla.pipeline.errors import OutgrownError, PipelineError, explaining
+from ottla.pipeline.kafka import RAW_COLUMNS, Kafka, Offsets
+from ottla.pipeline.sinking import upserts
+from ottla.pipeline.sinking.allowance import Allowance
+from ottla.pipeline.sinking.rows import as_rows, grow
+from ottla.pipeline.tables.state import TableState
+from ottla.pipeline.tables.table import Table, Tally, tally
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_SAMPLED_OFFSETS = 20_000
+_MAX_NEW_FIELDS = 100
+
+
+class Landing:
+    """Of one batch. `noticed` counts what is worth a word at the end of the job."""
+
+    def __init__(self, kafka: Kafka, table: Table, end: Offsets, noticed: Counter[str]) -> None:
+        self._kafka = kafka
+        self._table = table
+        self._state = TableState.parse(table.state or {})
+        self._start = {name: self._state.next_offsets.get(name, {}) for name in end}
+        self._end = end
+        self._noticed = noticed
+        self._record_count = sum(self._state.records.values())
+
+    def add(self, batch: DataFrame) -> None:
+        state = self._state
+        if not state.decode:
+            self._write(batch, None)
+            return
+        schema = Schema.parse(state.schema) if state.schema else Schema()
+        if not (schema or self._record_count):
+            schema = self._grow(self._sample(), schema)
+        if schema.is_fixed or (state.is_schema_behind and not self._allowance().left):
+            self._write(batch, schema)
+        elif state.is_schema_behind or not self._write_if_it_fits(batch, schema):
+            self._write(batch, self._widen(schema))
+
+    def _write_if_it_fits(self, batch: DataFrame, schema: Schema) -> bool:
+        try:
+            with explaining():
+                self._write(batch, schema, or_outgrow=True)
+        except OutgrownError:
+            return False
+        return True
+
+    def _widen(self, schema: Schema) -> Schema:
+        """Returns the schema for the batch, which the stored rows then have too."""
+        state, table, records = self._state, self._table, self._kafka.read(self._start, self._end)
+        if not self._record_count:
+            return self._grow(records, Schema())
+        if not state.is_schema_behind:
+            wider = self._grow(records, schema)
+            most_in_place = Change.ADDS if table.adds_columns_in_place else Change.NONE
+            if change(schema, wider) <= most_in_place:
+                return wider
+        if not (allowance := self._allowance()).left:
+            state.is_schema_behind = True
+            logger.warning(
+                "The schema has changed too often to rewrite the table again now. Until it has "
+                "doubled, or for a day, rows name what has no column in %s and %s.",
+                *(NEW_FIELDS_COLUMN, ERROR_COLUMN),
+            )
+            return schema
+        stored = table.records().select(RAW_COLUMNS)
+        wider = self._grow(stored.unionByName(records), schema)
+        state.rewrites, state.is_schema_behind = allowance.spend(), False
+        if change(schema, wider) is not Change.NONE:
+            logger.info("The schema has grown. Decoding the table's rows again.")
+            state.schema, state.new_fields = wider.stored(), []
+            with table.stage(as_rows(stored, wider, state.envelope), replaces_all=True) as draft:
+                table.commit(state.stored(), draft)
+        return wider
+
+    def _write(self, batch: DataFrame, schema: Schema | None, or_outgrow: bool = False) -> None:
+        state, table = self._state, self._table
+        records, counts, keyless = batch, None, 0
+        removed: Collection[str] = ()
+        if state.is_upsert:
+            counts = tally(as_rows(batch, schema, state.envelope, or_outgrow), counts_keys=True)
+            keyless = counts.keyless and upserts.lacks_key(batch, state.envelope).count()
+            removed, records = upserts.replacement(
+                table.records(), batch, counts.rows, state.envelope
+            )
+        # Rows that an upsert only carries over have had their say.
+        rows = as_rows(records, schema, state.envelope, or_outgrow and not state.is_upsert)
+        with table.stage(rows) as draft:
+            counts = counts or draft.tally
+            if counts.rejected and not (schema or self._record_count):
+                what = "Debezium change event" if state.envelope else "JSON object"
+                raise PipelineError(
+                    f"The first records hold no {what} to infer a schema from. "
+                    f"Pass --schema, or leave out --{'envelope' if state.envelope else 'decode'}."
+                )
+            if counts.with_new_fields:
+                self._note_new_fields(draft.rows)
+            # The same offsets of a namesake would pass for these.
+            positions.require_same_topics(state.topic_ids, self._kafka.describe(list(self._end)))
+            self._advance(schema, counts, keyless)
+            table.commit(state.stored(), draft, removed)
+        self._report(counts, keyless)
+
+    def _advance(self, schema: Schema | None, counts: Tally, keyless: int) -> None:
+        state = self._state
+        state.schema = schema.stored() if schema else None
+        state.next_offsets |= self._end
+        for topic, count in counts.by_topic.items():
+            state.records[topic] = state.records.get(topic, 0) + count
+        state.rejected += counts.rejected
+        state.keyless += keyless
+
+    def _report(self, counts: Tally, keyless: int) -> None:
+        if counts.rejected:
+            logger.warning(
+                "%s record(s) do not fit the schema. %s says why.",
+                *(f"{counts.rejected:,}", ERROR_COLUMN),
+            )
+        if keyless:
+            logger.warning(
+                "%s record(s) have no key to upsert by, and are left out.", f"{keyless:,}"
+            )
+        self._noticed.update(
+            untimed=counts.untimed, retimed=counts.retimed, unplaced=counts.with_new_fields
+        )
+
+    def _note_new_fields(self, written: DataFrame) -> None:
+        from pyspark.sql import functions as f
+
+        known = self._state.new_fields
+        if len(known) >= _MAX_NEW_FIELDS:
+            return
+        fields = written.select(f.explode(NEW_FIELDS_COLUMN)).distinct().take(_MAX_NEW_FIELDS)
+        if fresh := sorted({row[0] for row in fields} - set(known))[: _MAX_NEW_FIELDS - len(known)]:
+            known += fresh
+            logger.warning(
+                "These fields have no column: %s. They are kept in value, and named in %s.",
+                *(", ".join(map(repr, fresh)), NEW_FIELDS_COLUMN),
+            )
+
+    def _sample(self) -> DataFrame:
+        """The start of each partition's share of the batch."""
+        each = _SAMPLED_OFFSETS // max(sum(map(len, self._end.values())), 1) + 1
+        end = {
+            topic: {p: min(at, self._start[topic].get(p, 0) + each) for p, at in partitions.items()}
+            for topic, partitions in self._end.items()
+        }
+        return self._kafka.read(self._start, end)
+
+    def _grow(self, records: DataFrame, schema: Schema) -> Schema:
+        return grow(records, schema, self._state.envelope, self._table.forbidden_in_names)
+
+    def _allowance(self) -> Allowance:
+        return Allowance(self._state.rewrites, self._record_count, time.time())

@@ -1,0 +1,108 @@
+"""The current state of each key: its latest record, unless that deletes it.
+
+Within a partition the latest record is the one with the highest offset. Between partitions, where a
+key is only after their number has changed, it is the one with the latest timestamp.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, NamedTuple
+
+from ottla.pipeline.kafka import RAW_COLUMNS
+from ottla.pipeline.sinking import debezium
+from ottla.pipeline.tables.table import FILE_COLUMN
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+
+_KEY = ["topic", "key"]
+_ROWS_PER_FILE = 500_000
+
+
+class Replacement(NamedTuple):
+    files: set[str]
+    records: DataFrame
+    """What takes the place of the rows in those files."""
+
+
+def replacement(
+    stored: DataFrame, batch: DataFrame, count: int, envelope: str | None
+) -> Replacement:
+    """For a batch of `count` records. Only files that hold one of its keys are written again."""
+    from pyspark.sql import functions as f
+
+    is_truncated = _is_truncated(batch, envelope)
+    keys = batch.select(*_KEY, f.lit(True).alias("is_changed")).distinct()
+    is_touched = f.col("is_changed").isNotNull() | is_truncated
+    by_file = stored.join(keys, _KEY, "left").groupBy(FILE_COLUMN)
+    counted = by_file.agg(f.count("*").alias("rows"), f.bool_or(is_touched).alias("is_touched"))
+    touched = {row[FILE_COLUMN]: row["rows"] for row in counted.where("is_touched").collect()}
+    records = batch.select(RAW_COLUMNS)
+    if touched:
+        records = records.unionByName(
+            stored.where(f.col(FILE_COLUMN).isin(*touched)).select(RAW_COLUMNS)
+        )
+    records = records.repartition((count + sum(touched.values())) // _ROWS_PER_FILE + 1, *_KEY)
+    return Replacement(set(touched), _current(records, envelope, is_truncated))
+
+
+def current(records: DataFrame, envelope: str | None) -> DataFrame:
+    return _current(records, envelope, _is_truncated(records, envelope))
+
+
+def lacks_key(records: DataFrame, envelope: str | None) -> DataFrame:
+    """The records that are left out for it. Debezium's events about a whole table need none."""
+    from pyspark.sql import functions as f
+
+    keyless = records.where(f.col("key").isNull())
+    if not envelope:
+        return keyless
+    is_of_table = f.col(debezium.OPERATION).eqNullSafe(debezium.TRUNCATE)
+    return debezium.unwrap(keyless).where(~is_of_table)
+
+
+def _current(records: DataFrame, envelope: str | None, is_truncated: Column) -> DataFrame:
+    from pyspark.sql import Window
+    from pyspark.sql import functions as f
+
+    latest = records.where(f.col("key").isNotNull() & ~is_truncated)
+    if envelope:
+        # A message from the database's log has a key, but says nothing of a row.
+        latest = debezium.unwrap(latest).where(~f.col(debezium.OPERATION).eqNullSafe("m"))
+        latest = latest.select(
+            *RAW_COLUMNS,
+            (
+                f.col(debezium.IS_TOMBSTONE)
+                | f.coalesce(
+                    f.col(debezium.OPERATION).isin(debezium.DELETE, debezium.TRUNCATE), f.lit(False)
+                )
+            ).alias("is_gone"),
+        )
+    else:
+        latest = latest.withColumn("is_gone", f.col("value").isNull())
+    for window in (
+        Window.partitionBy(*_KEY, "partition").orderBy(f.desc("offset")),
+        Window.partitionBy(*_KEY).orderBy(f.desc("timestamp"), f.desc("partition")),
+    ):
+        latest = latest.withColumn("rank", f.row_number().over(window)).where("rank = 1")
+    return latest.where(~f.col("is_gone")).select(RAW_COLUMNS)
+
+
+def _is_truncated(records: DataFrame, envelope: str | None) -> Column:
+    """Whether a row came before a TRUNCATE that is among these records."""
+    from pyspark.sql import functions as f
+
+    conditions = [f.lit(False)]
+    if envelope:
+        events = debezium.unwrap(records.where(f.col("key").isNull()))
+        truncations = events.where(f.col(debezium.OPERATION) == debezium.TRUNCATE)
+        last = f.max("offset"), f.max_by(f.unix_micros("timestamp"), "offset")
+        for topic, partition, offset, micros in (
+            truncations.groupBy("topic", "partition").agg(*last).collect()
+        ):
+            is_before = f.when(f.col("partition") == partition, f.col("offset") < offset)
+            is_before = is_before.otherwise(f.unix_micros("timestamp") < micros)
+            conditions.append((f.col("topic") == topic) & is_before)
+    return functools.reduce(operator.or_, conditions)

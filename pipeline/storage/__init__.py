@@ -1,0 +1,20 @@
+"""Folders on this machine or on any Hadoop file system, for tables and checkpoints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ottla.pipeline import files
+from ottla.pipeline.storage.folder import Folder, LocalFolder
+from ottla.pipeline.storage.hadoop import HadoopFolder
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+__all__ = ["Folder", "LocalFolder", "open_folder"]
+
+
+def open_folder(spark: SparkSession, location: files.PathLike) -> Folder:
+    if files.is_url(location):
+        return HadoopFolder(spark, str(location))
+    return LocalFolder(files.local_path(location))

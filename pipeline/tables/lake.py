@@ -1,0 +1,167 @@
+"""What Delta and Iceberg tables have in common: whose commit the last one was, and their upkeep.
+
+Each commit has a random id, and is made only on top of a version whose id this job knows. The
+formats' own commits are conditional, so of two jobs that start from one version, one is stopped.
+"""
+
+from __future__ import annotations
+
+import bisect
+import secrets
+import time
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ottla.pipeline.connection import logger
+from ottla.pipeline.errors import PipelineError, SparkFailedError, explaining
+from ottla.pipeline.kafka import RAW_COLUMNS
+from ottla.pipeline.tables.merging import FILES_PER_MERGE, SIZE_CLASSES
+from ottla.pipeline.tables.table import FILE_COLUMN, Draft, State, Table
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame, SparkSession
+    from pyspark.sql.types import StructType
+
+    from ottla.pipeline.tables.places import Place
+
+BOOKKEEPING = ("commit_id", "new_files", "expire_at_ms")
+_EXPIRIES_PER_RETENTION = 4
+
+
+class LakeTable(Table):
+    default_retention_s: int
+
+    def __init__(self, spark: SparkSession, place: Place, partition_by: Sequence[str]) -> None:
+        self._spark = spark
+        self._jvm: Any = spark._jvm
+        self._place = place
+        self._partition_by = list(partition_by)
+        self._books = dict.fromkeys(BOOKKEEPING, 0)
+        self._own_ids: set[int] | None = None
+        self._is_compaction_due = self._is_expiry_due = False
+
+    def refresh(self) -> None:
+        stored = self._load()
+        books = {name: (stored or {}).pop(name, 0) for name in BOOKKEEPING}
+        if self._own_ids is not None and books["commit_id"] not in self._own_ids:
+            raise PipelineError(
+                f"Another job has written to {self._place}, or it was rolled back or removed. "
+                "One job at a time can write to a table."
+            )
+        self.state, self._books = stored, books
+        # A commit that failed may still arrive, until a later one has.
+        if self._own_ids is None:
+            self._own_ids = {books["commit_id"]}
+
+    def create(self, state: State, schema: StructType) -> None:
+        books = self._next_books(0, _now_ms() + self._expiry_interval_ms(self.default_retention_s))
+        self._create(state | books, self._spark_schema(schema))
+        self._committed(books)
+
+    def records(self, topic: str | None = None) -> DataFrame:
+        from pyspark.sql import functions as f
+
+        rows, file = self._read()
+        rows = rows.select(*RAW_COLUMNS, file.alias(FILE_COLUMN))
+        return rows.where(f.col("topic") == topic) if topic else rows
+
+    def commit(
+        self, state: State, draft: Draft | None = None, removed: Collection[str] = ()
+    ) -> None:
+        new_files = self._books["new_files"] + (draft.file_count if draft else 0)
+        is_compaction_due = new_files >= FILES_PER_MERGE
+        interval_ms, expire_at_ms = self._expiry_interval_ms(), self._books["expire_at_ms"]
+        is_expiry_due = not _now_ms() < expire_at_ms <= _now_ms() + interval_ms
+        books = self._next_books(
+            0 if is_compaction_due else new_files,
+            _now_ms() + interval_ms if is_expiry_due else expire_at_ms,
+        )
+        self._commit(state | books, draft, removed)
+        self._committed(books)
+        self._is_compaction_due |= is_compaction_due
+        self._is_expiry_due |= is_expiry_due
+
+    def tidy(self) -> None:
+        is_compaction_due, is_expiry_due = self._is_compaction_due, self._is_expiry_due
+        self._is_compaction_due = self._is_expiry_due = False
+        try:
+            with explaining():
+                if is_compaction_due and (bound := compaction_bound(self._small_files())):
+                    self._compact(bound)
+                if is_expiry_due:
+                    self._expire()
+        except SparkFailedError as error:
+            logger.warning("The upkeep of %s is left for later. %s", self._place, error)
+
+    def retain(self, seconds: int) -> None:
+        """Sets how long old versions, and the files that only they have, are kept."""
+        if seconds != self._retention_s():
+            self._set_retention(seconds)
+            self.refresh()
+
+    def close(self) -> None:
+        """Frees what the JVM has cached."""
+
+    def _next_books(self, new_files: int, expire_at_ms: int) -> dict[str, int]:
+        commit_id = secrets.randbits(62) + 1
+        self._own_ids = {*(self._own_ids or ()), commit_id}
+        return {"commit_id": commit_id, "new_files": new_files, "expire_at_ms": expire_at_ms}
+
+    def _committed(self, books: dict[str, int]) -> None:
+        self._own_ids = {books["commit_id"]}
+        self.refresh()
+
+    def _expiry_interval_ms(self, retention_s: int | None = None) -> int:
+        return (retention_s or self._retention_s()) * 1000 // _EXPIRIES_PER_RETENTION
+
+    def _spark_schema(self, schema: StructType) -> Any:
+        return self._jvm.org.apache.spark.sql.types.DataType.fromJson(schema.json()).asNullable()
+
+    def _not_ours(self) -> PipelineError:
+        return PipelineError(
+            f"{self._place} is a table that ottla did not write, so it is not known what is in "
+            "it. Name a new table."
+        )
+
+    @abstractmethod
+    def _load(self) -> State | None:
+        """Moves to the newest version, and returns its state."""
+
+    @abstractmethod
+    def _create(self, state: State, spark_schema: Any) -> None: ...
+
+    @abstractmethod
+    def _read(self) -> tuple[DataFrame, Column]:
+        """The rows, and what names a row's file."""
+
+    @abstractmethod
+    def _commit(self, state: State, draft: Any, removed: Collection[str]) -> None: ...
+
+    @abstractmethod
+    def _small_files(self) -> Iterable[tuple[str, int]]:
+        """The partition and the size of each file below the largest size class."""
+
+    @abstractmethod
+    def _compact(self, below_bytes: int) -> None: ...
+
+    @abstractmethod
+    def _expire(self) -> None: ...
+
+    @abstractmethod
+    def _retention_s(self) -> int: ...
+
+    @abstractmethod
+    def _set_retention(self, seconds: int) -> None: ...
+
+
+def compaction_bound(small_files: Iterable[tuple[str, int]]) -> int | None:
+    """The top of the largest size class that is crowded, so that a row is rewritten few times."""
+    crowds = Counter((part, bisect.bisect(SIZE_CLASSES, size)) for part, size in small_files)
+    due = [SIZE_CLASSES[index] for (_, index), count in crowds.items() if count >= FILES_PER_MERGE]
+    return max(due, default=None)
+
+
+def _now_ms() -> int:
+    return int(time.time() * 1000)

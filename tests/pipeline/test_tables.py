@@ -1,0 +1,62 @@
+"""The rules of tables that need no Spark."""
+
+from urllib.parse import unquote
+
+import pytest
+
+from ottla.pipeline.errors import PipelineError, SparkSetupError
+from ottla.pipeline.sinking.allowance import Allowance
+from ottla.pipeline.spark import jars
+from ottla.pipeline.tables.lake import compaction_bound
+from ottla.pipeline.tables.parquet import folder_names
+from ottla.pipeline.tables.places import Place
+
+DAY_S = 86_400
+
+
+def test_ever_new_keys_cost_a_few_times_the_table():
+    stored, rewritten = {}, []
+    for rows in range(100, 1_000_001, 100):
+        if (allowance := Allowance(stored, rows, 0)).left:
+            stored = allowance.spend()
+            rewritten.append(rows)
+    assert rewritten[:5] == [100, 200, 300, 400, 500]
+    assert len(rewritten) < 20 and sum(rewritten) < 2 * rows
+
+
+def test_a_table_that_does_not_grow_earns_a_rewrite_a_day():
+    stored = {}
+    for _ in range(5):
+        stored = Allowance(stored, 10, 0).spend()
+    days = (-1, 0.9, 1, 2, 100)
+    assert [Allowance(stored, 10, day * DAY_S).left for day in days] == [0, 0, 1, 2, 5]
+
+
+def test_no_two_topics_folders_differ_only_in_case():
+    topics = ["Orders", "orders", "ORDERS", "oRders", "ORders", "1a", "1A", "other"]
+    names = folder_names(topics, {})
+    assert [unquote(names[topic]) for topic in topics] == topics
+    assert len({name.lower() for name in names.values()}) == len(topics)
+    assert (names["Orders"], names["other"]) == ("Orders", "other")
+
+
+def test_a_topic_keeps_the_folder_that_it_has():
+    released = {"orders": "orders", "Orders": "Orders"}
+    assert folder_names(["Orders", "orders"], released) == released
+
+
+def test_only_a_crowded_size_class_of_one_partition_is_compacted():
+    tiny, medium = [("monday", 1000)], [("monday", 1 << 20)]
+    assert compaction_bound(tiny * 7 + medium * 7 + [("tuesday", 1000)]) is None
+    assert compaction_bound(tiny * 8 + medium * 7) == 256 << 10
+    assert compaction_bound(tiny * 8 + medium * 8) == 2 << 20
+
+
+def test_another_spark_is_told_which_extra_to_install():
+    with pytest.raises(SparkSetupError, match=r"needs Spark 4\.1, .* 'ottla\[lake\]'"):
+        jars.require_release("4.3.0", jars.DELTA)
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(PipelineError, match="one of parquet, delta, iceberg"):
+        Place("table", "hudi")
