@@ -126,16 +126,18 @@ def test_lag_is_unknown_while_a_partition_is_offline(page, cluster, ottla):
     for topic, node_id in (("here", 1), ("there", 3)):
         cluster.create_topic(topic, assignment=[[node_id]])
         ottla("produce", topic, stdin=b"x\n" * 100)
-    group = next(f"g{n}" for n in range(99) if cluster.coordinator_id(f"g{n}") != 3)
+    group = next(f"g{n}" for n in range(99) if cluster.coordinator_id(f"g{n}") == 1)
     ottla("groups", "reset", group, "--topic", "here", "--topic", "there", "--to", 0)
     page.open(f"{cluster.site.url}/#/groups/{group}")
     page.see("200", ".latest")
+    lags = [("ottla_group_lag_records", group, topic) for topic in ("here", "there")]
     cluster.brokers[3].kill()
     try:
         page.see("unknown", ".latest")
         assert page.text(".stat .value") == "100+"
         drawn = "return [...document.querySelector('.chart').querySelectorAll('polyline')]"
         assert len(set(page.run(drawn + ".flatMap(line => [...line.points]).map(p => p.y)"))) == 1
+        wait_until(lambda: [*map(cluster.site.metrics().get, lags)] == [100, None], "the metrics")
         page.follow("Cluster")
         page.see("unknown", ".chart:last-child .latest")
         page.open(f"{cluster.site.url}/#/records/there")

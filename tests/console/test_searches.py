@@ -8,11 +8,15 @@ import json
 import random
 
 import pytest
+from confluent_kafka import Producer
 
 from compat_tests.commands.runner import Ottla
 from compat_tests.harness.brokers import HOST, OttlaBroker
 from compat_tests.harness.topics import committed_offsets
 from compat_tests.harness.waiting import wait_until
+from ottla._client.client import Client
+from ottla.console import scanning
+from ottla.console.searches import read_search
 from tests.console.rig import Site
 
 pytestmark = pytest.mark.xdist_group("http")
@@ -63,6 +67,40 @@ def test_pages_hold_each_match_once_and_in_order(site, order, query, is_wanted):
     for partition in range(3):
         own = [n for n in numbers if n % 3 == partition]
         assert own == sorted(own, reverse=not order)
+
+
+@pytest.mark.parametrize("page_s", [1e-9, 60])
+def test_search_finds_what_a_consumer_gets_however_it_is_cut_into_passes(site, monkeypatch, page_s):
+    topic, chance = f"cut-{page_s}", random.Random(1)
+    site.ottla("topics", "create", topic, "-p", 3)
+    producer = Producer(
+        {"bootstrap.servers": site.broker.bootstrap_servers, "transactional.id": topic}
+    )
+    producer.list_topics(topic, timeout=60)
+    producer.init_transactions(60)
+    for _ in range(15):
+        producer.begin_transaction()
+        size = chance.choice([0, 50, 3000])
+        for _ in range(chance.randrange(1, 60)):
+            producer.produce(topic, b"x" * size, chance.choice("ab"), chance.randrange(3))
+        assert producer.flush(60) == 0
+        chance.choice([producer.commit_transaction, producer.abort_transaction])(60)
+    site.ottla("topics", "trim", topic, "--before", 7, "--yes")
+    wanted = [(r["partition"], r["offset"]) for r in site.ottla.records(topic) if r["key"] == "a"]
+    for name in ("_FIRST_PASS_BYTES", "_SMALLEST_SHARE_BYTES", "_LARGEST_FETCH_BYTES"):
+        monkeypatch.setattr(scanning, name, 500)
+    monkeypatch.setattr(scanning, "_PAGE_S", page_s)
+    with Client(site.broker.bootstrap_servers) as client:
+        for order in ("newest", "oldest"):
+            search, found = read_search(client, {"topic": topic, "key": "a", "order": order}), []
+            # As if retention had removed the first offsets since the search began.
+            left = {each: range(own.stop) for each, own in search.ranges(client).items()}
+            while left:
+                records, left, problems = scanning.find_page(client, search, left, 7)
+                found += [(each["partition"], each["offset"]) for each in records]
+                assert not problems
+            # The batch that the log now starts in may still give those before its start.
+            assert sorted(each for each in found if each[1] >= 7) == wanted != []
 
 
 def test_search_passes_from_small_records_to_large_ones(site):

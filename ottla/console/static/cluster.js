@@ -50,7 +50,7 @@ export function clusterPage({ main, session, refreshNow }) {
     }
     const topics = cluster.topics.filter(isOwn);
     const busiest = withRates(cluster, topics).sort((a, b) => b.rate - a.rate);
-    const urgency = (group) => group.lag ?? Number.MAX_SAFE_INTEGER;
+    const urgency = (group) => group.lag ?? (group.partitions.length ? Number.MAX_SAFE_INTEGER : 0);
     const slowest = lag?.groups.toSorted((a, b) => urgency(b) - urgency(a)) ?? [];
     fill(
       main,
