@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ottla._client import json_lines
+from ottla._client.places import format_time
 from ottla._inert import inert
-from ottla.cli import record_json
 from ottla.cli.log_files import Batch, Damage, scan
 from ottla.cli.output import Progress, counted, in_bytes, note, print_json, say, write, write_line
 from ottla.cli.parser import Actions
-from ottla.cli.places import format_time
 from ottla.protocol.records import batch as batches
 from ottla.protocol.records.compression import CODEC_NAMES
 from ottla.protocol.records.markers import read_marker
@@ -65,9 +65,9 @@ def _dump(args: argparse.Namespace) -> int:
                 note(f"ottla: {found}")
                 status = 1
             elif args.json:
-                records = [record_json.as_object(each) for each in _records(found, args)]
+                records = [json_lines.as_object(each) for each in _records(found, args)]
                 extra = {"records": records} if args.records else {}
-                write(record_json.to_line({"file": str(found.file)} | _fields(found) | extra))
+                write(json_lines.to_line({"file": str(found.file)} | _fields(found) | extra))
             else:
                 lines = [str(found.file)] * (found.file != file) + [_describe(found)]
                 lines += [f"    {_describe_record(each)}" for each in _records(found, args)]

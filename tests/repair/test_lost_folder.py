@@ -1,0 +1,77 @@
+"""A partition whose only folder is gone waits for the operator, and never repeats an offset."""
+
+import shutil
+
+import pytest
+
+from compat_tests.harness.waiting import wait_until
+from compat_tests.wire.batches import build
+from ottla.protocol.errors import ErrorCode
+from tests.repair.operator import find, repair
+
+
+def check_offline(server, client, topic):
+    wait_until(lambda: f"{topic.name}-0" in server.stderr, "the loss to be logged")
+    assert "ERROR" in server.stderr and "`ottla repair`" in server.stderr
+    assert client.describe(topic.name).partitions[0].leader_id == -1
+    assert client.produce(topic, build()).error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER
+
+
+@pytest.mark.parametrize("caching", ["false", "true"])
+def test_partition_stays_offline_until_the_loss_is_accepted(serve, connect, data_dir, caching):
+    server = serve(write_caching=caching)
+    client = connect(server)
+    topic, other, unused = (client.new_topic(name=name) for name in ("lost", "other", "unused"))
+    last_offset = client.append(topic, build(b"a", b"b")) + 1
+    client.append(other, build(b"safe"))
+    for _ in range(2):
+        server.kill()
+        shutil.rmtree(data_dir / "lost-0")
+        for _ in range(2):
+            server = serve()
+            client = connect(server)
+            check_offline(server, client, topic)
+            assert client.values(find(client, "other")) == [b"safe"]
+            assert find(client, "unused") == unused
+            server.stop()
+        assert "lost-0 is missing" in repair(data_dir)
+        server = serve()
+        client = connect(server)
+        offset = client.append(find(client, "lost"), build(b"new"))
+        assert last_offset < offset < 2**53
+        assert client.fetch(topic, last_offset).error_code == ErrorCode.OFFSET_OUT_OF_RANGE
+        assert client.values(topic, client.start_offset(topic)) == [b"new"]
+        last_offset = offset
+
+
+def test_folder_that_is_put_back_needs_no_repair(serve, connect, data_dir, tmp_path):
+    server = serve()
+    client = connect(server)
+    topic = client.new_topic(name="t")
+    client.append(topic, build(b"a"))
+    server.stop()
+    (data_dir / "t-0").rename(tmp_path / "elsewhere")
+    server = serve()
+    check_offline(server, connect(server), topic)
+    server.stop()
+    (tmp_path / "elsewhere").rename(data_dir / "t-0")
+    client = connect(serve())
+    assert client.append(find(client, "t"), build(b"b")) == 1
+
+
+def test_new_disk_does_not_start_its_partitions_again_at_zero(serve, connect, data_dir, tmp_path):
+    elsewhere = {"metadata_store_path": tmp_path / "metadata.db"}
+    server = serve(**elsewhere)
+    client = connect(server)
+    topic = client.new_topic(name="t")
+    client.append(topic, build(b"a"))
+    server.stop()
+    shutil.rmtree(data_dir)
+    server = serve(**elsewhere)
+    client = connect(server)
+    check_offline(server, client, topic)
+    assert client.append(client.new_topic(), build()) == 0
+    server.stop()
+    repair(data_dir)
+    client = connect(serve(**elsewhere))
+    assert client.append(find(client, "t"), build()) > 0
