@@ -70,11 +70,8 @@ async def _restore(site: Site) -> None:
     """The mark comes last, so that the broker stays refused if this is cut short."""
     async with site.open_store() as store:
         await ensure_paths(store, znodes.PERMANENT_PATHS)
-        stored = Stored(store)
-        await stored.load(site.node_id)
         known_epoch = site.memory.view.position.controller_epoch if site.memory.view else 0
-        epoch = max(stored.controller_epoch, known_epoch) + EPOCH_JUMP
-        term = await _seize_term(store, site.node_id, epoch)
+        term = await _seize_term(store, site.node_id, known_epoch)
         # Until now a running controller could change it.
         stored = Stored(store)
         await stored.load(site.node_id)
@@ -101,10 +98,13 @@ async def _restore(site: Site) -> None:
         await _write(term, nodes)
 
 
-async def _seize_term(store: Store, node_id: int, epoch: int) -> Term:
+async def _seize_term(store: Store, node_id: int, known_epoch: int) -> Term:
     """Whoever is the controller resigns, and the next one reads everything again."""
     while True:
         holder, node = await store.get_many([znodes.CONTROLLER, znodes.CONTROLLER_EPOCH])
+        with contextlib.suppress(znodes.BadZnodeError):
+            known_epoch = max(known_epoch, znodes.decode_controller_epoch(node) if node else 0)
+        epoch = known_epoch + EPOCH_JUMP
         path, content = znodes.CONTROLLER_EPOCH, b"%d" % epoch
         operations: list[Operation] = [Delete(znodes.CONTROLLER)] if holder else []
         operations += [

@@ -23,9 +23,7 @@ class Stored:
     async def load(self, node_id: int) -> None:
         read = self._read
         self.cluster_id = await read(znodes.CLUSTER_ID, znodes.decode_cluster_id, "")
-        self.controller_epoch = await read(
-            znodes.CONTROLLER_EPOCH, znodes.decode_controller_epoch, 0
-        )
+        await read(znodes.CONTROLLER_EPOCH, znodes.decode_controller_epoch, 0)
         self.next_producer_id = await read(
             znodes.PRODUCER_ID_BLOCK, znodes.decode_next_producer_id, 0
         )

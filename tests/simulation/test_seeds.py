@@ -18,6 +18,7 @@ SEEDS = range(80)
 USUAL = {
     *("election", "new controller epoch", "ISR shrink", "ISR expansion", "truncation"),
     *("power cut", "full disk", "committed transaction", "rebalance", "compaction"),
+    *("rolled back store", "repair", "topic deleted and created again", "only folder lost"),
 }
 
 
