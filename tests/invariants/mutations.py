@@ -31,6 +31,9 @@ _FENCING = "tests/controller/test_fencing.py::test_"
 _SHARD = "tests/transactions/test_shard.py::test_"
 _DURABILITY = "tests/log/test_durability.py::test_"
 _MARKERS = "tests/replication/test_markers.py::test_"
+_RECORDS = "tests/repair/test_records.py::test_"
+_OLDER_STORE = "tests/repair/test_older_store.py::test_"
+_LOST_FOLDER = "tests/repair/test_lost_folder.py::test_"
 
 MUTATIONS = [
     Mutation(
@@ -389,5 +392,68 @@ MUTATIONS = [
         "raise SyncFailedError(self._log.folder.path, error) from error",
         "pass",
         _DURABILITY + "failed_sync_is_fatal_and_vouches_for_nothing",
+    ),
+    Mutation(
+        "22a",
+        "broker/replication/replicas.py",
+        "return key[0] in self._metadata.tombstones",
+        "return True",
+        _RECORDS + "topic_that_vanishes_from_the_store_is_set_aside_and_can_be_adopted",
+    ),
+    Mutation(
+        "22b",
+        "broker/replication/replicas.py",
+        "node_id in state.moved_off and ",
+        "",
+        _RECORDS + "replica_that_is_dropped_without_a_move_is_set_aside",
+    ),
+    Mutation(
+        "22c",
+        "broker/witness.py",
+        "self._memory.mark = mark + 1",
+        "pass",
+        _RECORDS + "broker_with_an_outdated_view_does_not_lead_after_its_repair",
+    ),
+    Mutation(
+        "22d",
+        "broker/repair/restoring.py",
+        "max(stored.next_producer_id, site.memory.next_producer_id, fresh_number())",
+        "stored.next_producer_id",
+        _OLDER_STORE + "folders_alone_are_enough_to_adopt_their_topics",
+    ),
+    Mutation(
+        "22e",
+        "broker/repair/merging.py",
+        "max(state.leader_epoch, used_epoch) + EPOCH_JUMP",
+        "0",
+        _RECORDS + "flipped_bit_in_a_znode_costs_no_replica",
+    ),
+    Mutation(
+        "22f",
+        "broker/log/log.py",
+        "self.on_created()",
+        "pass",
+        _LOST_FOLDER + "partition_stays_offline_until_the_loss_is_accepted",
+    ),
+    Mutation(
+        "22g",
+        "broker/replication/replicas.py",
+        "offset = fresh_number()",
+        "offset = 0",
+        _RECORDS + "replica_that_never_had_a_record_does_not_stand_in_for_the_lost_one",
+    ),
+    Mutation(
+        "22h",
+        "broker/witness.py",
+        "if is_unexplained or are_alike(topic_id, change.topic_id):",
+        "if False:",
+        _RECORDS + "flipped_bit_in_a_znode_costs_no_replica",
+    ),
+    Mutation(
+        "22i",
+        "controller/admin_nodes.py",
+        "change.operations += self.tombstones.add(topic_id)",
+        "pass",
+        _RECORDS + "deletion_reaches_a_broker_that_was_away",
     ),
 ]
