@@ -45,6 +45,7 @@ SECTIONS = {
     "kit": kit.measure,
     "cli": cli.measure,
     "console": console.measure,
+    "search": console.measure_search,
     "pipeline": pipeline.measure,
 }
 

@@ -198,4 +198,8 @@ class Membership:
         settings = self._settings.with_dynamic(defaults, {}) if defaults else self._settings
         found = settings.for_topic(metadata.config(TOPIC_CONFIGS, topic))
         is_unclean = found.unclean_leader_election_enable
-        return Policy(found.min_insync_replicas, is_unclean, found.flush_messages == 1)
+        return Policy(
+            found.min_insync_replicas,
+            is_unclean,
+            found.flush_messages == 1 or not found.write_caching,
+        )

@@ -83,6 +83,7 @@ async def _serve(
         warn_of_open_listeners(settings, listeners)
         nursery.start_soon(upkeep.keep_logs, broker.logs, lambda: broker.settings)
         nursery.start_soon(broker.cleaner.run)
+        nursery.start_soon(broker.replicas.scrub_regularly)
         on_started(Started(broker, [bound.listener for bound in listeners], advertised, membership))
 
 

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import trio
+
 from ottla.broker.api.needs import Need
 from ottla.broker.limits import warn_of_limit
 from ottla.broker.network.proof import Proofs
@@ -31,6 +33,7 @@ class RequestContext:
         "listener_name",
         "login",
         "principal",
+        "scope",
         "version",
         "was_challenged",
     )
@@ -48,6 +51,8 @@ class RequestContext:
         """It has proved, on the brokers' listener, that it belongs to this cluster."""
         self.was_challenged = False
         self.expected_proofs: Proofs | None = None
+        self.scope = trio.CancelScope()
+        """Cancel it to end the connection."""
         self.client_id = ""
         self.version = 0
 

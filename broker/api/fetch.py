@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Awaitable
-from functools import partial
 
 import trio
 
@@ -64,7 +63,7 @@ def fetch(
     except KafkaError as error:
         return FetchResponse(error_code=error.code)
     reading.read(may_block=False)
-    if not reading.cold and (reading.is_complete or request.max_wait_ms <= 0):
+    if not (reading.cold or reading.unsynced) and (reading.is_complete or request.max_wait_ms <= 0):
         return reading.finish()
     return reading.wait()
 
@@ -117,11 +116,14 @@ class _Reading:
         self._answered: list[Subscription] = []
         self.is_complete = False
         self.cold: list[Region] = []
+        self.unsynced: list[tuple[Partition, int]] = []
+        """Each has more to give, up to that offset, once it has been synced."""
 
     def read(self, may_block: bool) -> None:
         session = self._session
         self._sent_bytes = self._available_bytes = 0
         self._retry_at, self._throttled, self._answered, self.cold = math.inf, [], [], []
+        self.unsynced = []
         self.is_complete = not session.subscriptions
         for subscription in list(session.active.values()):
             subscription.answer = self._answer(subscription, may_block)
@@ -137,6 +139,11 @@ class _Reading:
         session, began = self._session, trio.current_time()
         deadline = began + self._request.max_wait_ms / 1000
         try:
+            # Whatever was acknowledged before this request came is in its answer, as with Kafka.
+            if self.unsynced:
+                for partition, offset in self.unsynced:
+                    await partition.wait_readable(offset)
+                self.read(may_block=False)
             while self.cold or not (self.is_complete or trio.current_time() >= deadline):
                 was_cold = bool(self.cold)
                 if (
@@ -296,6 +303,10 @@ class _Reading:
             limit_offset = log.end_offset
         else:
             limit_offset = log.last_stable_offset if self._skips_unstable else log.high_watermark
+        if self._skips_unstable and (doubt_offset := log.doubt_offset) is not None:
+            if wanted.fetch_offset >= doubt_offset:
+                raise partition.doubt_error()
+            limit_offset = min(limit_offset, doubt_offset)
         subscription.has_backlog = wanted.fetch_offset < limit_offset
         if self._follower_id is not None:
             self._note_progress(subscription, partition, self._follower_id)
@@ -306,14 +317,24 @@ class _Reading:
         max_bytes = min(wanted.partition_max_bytes, self._max_bytes - self._sent_bytes)
         if not subscription.has_backlog or (max_bytes <= 0 and self._sent_bytes):
             return
-        follower_id = self._follower_id
-        read = (
-            log.read if follower_id is None else partial(partition.read_for_follower, follower_id)
-        )
+        if self._follower_id is None:
+            readable_offset, must_check = min(limit_offset, partition.readable_offset), False
+        else:
+            readable_offset = limit_offset
+            must_check = not partition.can_check_for_itself(self._follower_id, wanted.fetch_offset)
         try:
-            region, available = read(
-                wanted.fetch_offset, limit_offset, max_bytes, not self._sent_bytes, may_block
+            region, available = log.read(
+                wanted.fetch_offset,
+                readable_offset,
+                max_bytes,
+                not self._sent_bytes,
+                may_block,
+                must_check,
             )
+            reached_offset = region.next_offset if region else wanted.fetch_offset
+            if readable_offset <= reached_offset and readable_offset < limit_offset:
+                partition.flusher.sync_now()
+                self.unsynced.append((partition, limit_offset))
             if region is not None and self._skips_unstable:
                 answer.aborted_transactions = _aborted(log, wanted.fetch_offset, region.next_offset)
         except ColdReadError as cold:

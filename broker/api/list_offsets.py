@@ -104,6 +104,11 @@ async def _find(partition: Partition, timestamp: int, request: ListOffsetsReques
         end_offset = log.last_stable_offset
     else:
         end_offset = log.high_watermark
+    if timestamp not in (_EARLIEST, _EARLIEST_LOCAL) and request.replica_id == _CONSUMER:
+        if request.isolation_level == READ_COMMITTED and log.doubt_offset is not None:
+            raise partition.doubt_error()
+        if partition.readable_offset < end_offset:
+            await partition.wait_readable(end_offset)
     if timestamp == _LATEST:
         return Found(end_offset, -1, partition.leader_epoch)
     if timestamp in (_EARLIEST, _EARLIEST_LOCAL):

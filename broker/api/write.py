@@ -174,11 +174,16 @@ class Write(Deferred):
         answer.log_start_offset = log.start_offset
 
         end_offset = answer.base_offset + header.record_count
-        if self._acks == _ALL and log.high_watermark < end_offset:
+        # Without followers, Kafka shows a write as soon as it has acknowledged it.
+        waits_for_commit = self._acks == _ALL or len(partition.state.replicas) == 1
+        if waits_for_commit and log.high_watermark < end_offset:
             self._await(partition, lambda: partition.is_committed(end_offset), answer)
-        elif (
-            wanted := min(partition.flusher.wanted_offset, end_offset)
-        ) > durability.synced_offset:
+            return
+        flusher = partition.flusher
+        wanted = min(
+            flusher.wanted_offset if waits_for_commit else flusher.flush_offset, end_offset
+        )
+        if wanted > durability.synced_offset:
             self._await(partition, lambda: durability.synced_offset >= wanted, answer)
 
     def refuse(

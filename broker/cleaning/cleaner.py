@@ -12,6 +12,7 @@ from ottla.broker.cleaning.plan import Plan, is_compacted, plan, should_roll
 from ottla.broker.cleaning.worker import RoundFailedError, Worker
 from ottla.broker.clock import wall_ms
 from ottla.broker.log.log import Log
+from ottla.broker.log.scrubbing import scrub
 from ottla.broker.log.upkeep import retain
 from ottla.broker.replication.partition import Partition
 
@@ -96,6 +97,8 @@ class Cleaner:
         is_resting = trio.current_time() - self._failed_at.get(log, -1e9) < _AFTER_FAILURE_S
         if is_resting or partition.durability.is_closed or not is_compacted(log):
             return None
+        if log.is_damaged or log.is_being_cleaned:
+            return None
         wanted_offset = min(self._wanted.get(log, 0), log.high_watermark)
         if should_roll(log, wanted_offset, now_ms):
             try:
@@ -118,7 +121,9 @@ class Cleaner:
         except OvertakenError:
             return False
         except (OSError, RoundFailedError) as error:
-            self._give_up(log, error)
+            # Damage is a likely cause, and only this process can have it healed.
+            if not await scrub(log, durability, partition.on_damage):
+                self._give_up(log, error)
         await retain(logs, log, durability)
         return log.compaction[:2] != before[:2]
 

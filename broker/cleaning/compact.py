@@ -19,7 +19,7 @@ RunJob = Callable[[Job, Callable[[Rewritten], Awaitable[None]]], Awaitable[None]
 
 
 class OvertakenError(Exception):
-    """The log was deleted, cut short or reconfigured, so the round's work no longer fits it."""
+    """The log was deleted, cut short, reconfigured or found damaged, so the round is void."""
 
 
 async def compact(
@@ -37,6 +37,8 @@ async def compact(
     def check() -> None:
         if durability.is_closed or log.lost_commits != lost_commits or not is_compacted(log):
             raise OvertakenError
+        if log.is_damaged:
+            raise OvertakenError
 
     async def take(new: Rewritten) -> None:
         now_ms = int(time.time() * 1000)
@@ -47,6 +49,7 @@ async def compact(
 
         async with durability.lock:
             check()
+            log.allow_gaps()
             swap = Swap(job.work_folder_name, new.summary.base_offset, new.end_offset)
             await swap_in(logs, log, durability, swap, new.summary, advance)
 
@@ -78,6 +81,7 @@ def _job(log: Log, durability: Durability, plan: Plan, settings: BrokerSettings)
         end_offset=plan.end_offset,
         purge_offset=max(plan.purge_offset, log.compaction.purged_offset),
         kept_ends=_kept_ends(log),
+        has_gaps=log.gaps_file is not None,
         segment_bytes=log.segment_bytes,
         index_interval_bytes=log.settings.index_interval_bytes,
         table_bytes=settings.log_cleaner_dedupe_buffer_size,

@@ -20,6 +20,7 @@ class Job(NamedTuple):
     purge_offset: int
     kept_ends: frozenset[int]
     """A batch that ends at one of these offsets keeps its header, even with no record left."""
+    has_gaps: bool
     segment_bytes: int
     index_interval_bytes: int
     table_bytes: int

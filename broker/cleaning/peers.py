@@ -7,7 +7,7 @@ from collections import Counter
 
 import trio
 
-from ottla.broker.network.peer import Peer, PeerError
+from ottla.broker.network.peer import PeerError
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
 from ottla.protocol.schema import Request, Response, Struct, field
@@ -67,11 +67,9 @@ async def clean_everywhere(
 
 
 async def _call(host: Host, node_id: int, request: CleanOffsetsRequest) -> list[int]:
-    broker = host.metadata.brokers.get(node_id)
-    endpoint = broker.endpoints.get(host.settings.inter_broker_listener_name) if broker else None
-    if endpoint is None:
+    peer = host.connect(node_id, "cleaner")
+    if peer is None:
         return []
-    peer = Peer(endpoint, f"broker-{host.node_id}-cleaner", host.peer_security, host.secret)
     try:
         return (await peer.call(request, CleanOffsetsResponse, _TIMEOUT_S)).clean_offsets
     except PeerError:

@@ -9,7 +9,9 @@ from itertools import pairwise
 
 from ottla.broker.cleaning.job import Job, Rewritten
 from ottla.broker.log.aborts import aborted_in
-from ottla.broker.log.files import DamagedLogError, Folder, OpenFiles, open_folder, sync_and_close
+from ottla.broker.log.epochs import LeaderEpochs
+from ottla.broker.log.files import Folder, OpenFiles, open_folder, sync_and_close
+from ottla.broker.log.integrity import CheckedSegment
 from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary
 from ottla.protocol.records import compression
 from ottla.protocol.records.batch import (
@@ -21,8 +23,6 @@ from ottla.protocol.records.batch import (
     TRANSACTIONAL,
     BatchHeader,
     assemble,
-    checksum,
-    read_header,
     split_batches,
 )
 from ottla.protocol.records.keys import BestKeyTable, KeyTable, Sifted
@@ -103,10 +103,12 @@ class Round:
         new = Segment(work, SegmentSummary(group[0].base_offset))
         new.create()
         self._has_new_graves = False
+        next_offset = new.base_offset
         for segment in group:
             for batch, header in self._batches(segment):
                 if kept := self._clean(batch, header, end_offset):
-                    new.append(*kept, header.next_offset - 1, job.index_interval_bytes)
+                    gap, next_offset = header.base_offset - next_offset, header.next_offset
+                    new.append(*kept, next_offset - 1, job.index_interval_bytes, gap)
                     self._on_io(len(kept[0]))
             for aborted in segment.aborts.since(self._clean_offset):
                 new.aborts.add(aborted)
@@ -154,21 +156,17 @@ class Round:
 
     def _batches(self, segment: Segment) -> Iterator[Batch]:
         """A copy gets a new CRC, so damage has to be found here or never."""
-        position, next_offset, self._abort_window = 0, segment.base_offset, range(0)
-        end_offset = self._end_offsets[segment]
-        while (left := segment.size - position) > 0:
-            start = position
-            first = read_header(segment.file.read(position, HEADER_BYTES))
-            chunk = segment.file.read(position, min(max(first.size, _CHUNK_BYTES), left))
-            for batch, header in split_batches(memoryview(chunk)):
-                is_in_order = next_offset <= header.base_offset < header.next_offset <= end_offset
-                if checksum(batch) != header.crc or not is_in_order:
-                    break
-                yield batch, header
-                position, next_offset = position + len(batch), header.next_offset
-            if position == start:
-                raise DamagedLogError(f"{segment.file.path} is damaged at byte {position}")
-            self._on_io(position - start)
+        self._abort_window = range(0)
+        # Epochs are copied as they are, and checked when they are read.
+        end_offset, has_gaps = self._end_offsets[segment], self._job.has_gaps
+        checked = CheckedSegment(segment, end_offset, has_gaps, LeaderEpochs(), may_reindex=False)
+        place = checked.start
+        while place.offset < end_offset:
+            end = checked.span(place, end_offset, _CHUNK_BYTES, True)
+            size = end.position - place.position
+            yield from split_batches(memoryview(segment.file.read(place.position, size)))
+            self._on_io(size)
+            place = end
 
 
 def _inflated(batch: memoryview, header: BatchHeader) -> memoryview:

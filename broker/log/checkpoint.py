@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from ottla._explained import ExplainedError
 from ottla.broker.log.compaction import NEVER_COMPACTED, Compaction
 from ottla.broker.log.producers import Producer, StoredBatch, StoredMarker
-from ottla.broker.log.segment import SegmentSummary
+from ottla.broker.log.segment import UNKNOWN_CRC, SegmentSummary
 
 FILE_NAME = "checkpoint"
 _FORMAT = b"ottla-checkpoint"
-_VERSION = 1
+_VERSION = 2
 _PRODUCERS_PER_STEP = 1000
 
 
@@ -43,6 +43,10 @@ class Checkpoint(NamedTuple):
     ended_transactions: Sequence[tuple[int, int]] = ()
     compaction: Compaction = NEVER_COMPACTED
     swap: Swap | None = None
+    owner: int | None = None
+    """See `Log.owner`."""
+    doubt_offset: int | None = None
+    """See `Log.doubt_offset`."""
 
     def encode(self) -> bytes:
         return b"".join(self.encode_in_steps())
@@ -55,6 +59,7 @@ class Checkpoint(NamedTuple):
                 yield b""
             pieces.append(_as_json(self.producers[start : start + _PRODUCERS_PER_STEP])[1:-1])
         rest = {name: value for name, value in self._asdict().items() if name != "producers"}
+        rest["version"] = _VERSION
         body = b'%s,"producers":[%s]}' % (_as_json(rest)[:-1], b",".join(pieces))
         yield b"%s %d %08x\n%s" % (_FORMAT, _VERSION, zlib.crc32(body), body)
 
@@ -73,14 +78,24 @@ def decode_checkpoint(content: bytes) -> Checkpoint:
     words = first_line.split()
     if len(words) < 2 or words[0] != _FORMAT or not words[1].isdigit() or len(words[1]) > 9:
         raise UnreadableCheckpointError("it is not a checkpoint")
-    if int(words[1]) > _VERSION:
-        raise NewerFormatError(f"has format {int(words[1])}, from a newer ottla")
-    if words[2:] != [b"%08x" % zlib.crc32(body)]:
-        raise UnreadableCheckpointError("it does not match its checksum")
+    is_whole = words[2:] == [b"%08x" % zlib.crc32(body)]
     try:
-        return _checkpoint(json.loads(body))
-    except (ValueError, TypeError, LookupError, RecursionError):
+        fields = json.loads(body) if is_whole else None
+        # The checksum leaves out the first line, whose version may itself be damaged.
+        version = fields.get("version", 1) if fields else int(words[1])
+        if version > _VERSION:
+            raise NewerFormatError(f"has format {version}, from a newer ottla")
+        if is_whole:
+            return _checkpoint(_upgraded(fields) if version == 1 else fields)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise UnreadableCheckpointError("its content is malformed") from None
+    raise UnreadableCheckpointError("it does not match its checksum")
+
+
+def _upgraded(fields: Any) -> Any:
+    """Version 1 has no checksums of segments and indexes. Recovery works out those it can."""
+    segments = [[*summary, *[UNKNOWN_CRC] * 4] for summary in fields["segments"]]
+    return fields | {"segments": segments, "owner": None, "doubt_offset": None}
 
 
 def _checkpoint(fields: Any) -> Checkpoint:
@@ -95,6 +110,8 @@ def _checkpoint(fields: Any) -> Checkpoint:
         [(first, marker) for first, marker in fields["ended_transactions"]],
         _compaction(*fields["compaction"]),
         Swap(*fields["swap"]) if fields["swap"] else None,
+        fields["owner"],
+        fields["doubt_offset"],
     )
 
 

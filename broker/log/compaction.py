@@ -20,6 +20,16 @@ class Compaction(NamedTuple):
         """From here on the log tells of every deletion and every transaction's end."""
         return max(self.purged_offset, self.copied_offset)
 
+    @property
+    def gaps_end_offset(self) -> int:
+        """From here on each batch starts where the last one ended."""
+        return max(self.clean_offset, self.copied_offset)
+
+    def with_copy(self, start_offset: int, end_offset: int) -> "Compaction":
+        """These offsets have come from a replica that may have compacted more, or less."""
+        copied_offset = max(self.gaps_end_offset, self.purged_offset, end_offset)
+        return self.cut_to(start_offset)._replace(copied_offset=copied_offset)
+
     def due_offset(self, cleaned_before_ms: int) -> int:
         """Readers have had their time to see the tombstones below it."""
         return max((end for end, at_ms in self.graves if at_ms <= cleaned_before_ms), default=0)

@@ -140,7 +140,8 @@ class LogDirectory:
         """Discards a segment under a name unlike that of any earlier one with its offset."""
         suffix = f".{os.urandom(4).hex()}.deleted"
         for file in segment.files:
-            file.rename(file.name + suffix)
+            with contextlib.suppress(FileNotFoundError):  # That may be why it is replaced.
+                file.rename(file.name + suffix)
         self.discard(segment, delay_ms)
 
     async def empty_trash(self, now: float) -> None:

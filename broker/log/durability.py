@@ -1,9 +1,11 @@
 """Getting a log onto the disk: syncs that many writers share, and checkpoints."""
 
+import contextlib
 import os
 
 import trio
 
+from ottla.broker.log import synced
 from ottla.broker.log.checkpoint import FILE_NAME, Checkpoint, blank_checkpoint
 from ottla.broker.log.files import (
     LogFile,
@@ -13,6 +15,7 @@ from ottla.broker.log.files import (
     sync_and_close,
 )
 from ottla.broker.log.log import Log
+from ottla.broker.log.roster import folders_above
 
 _FILES_PER_TRIP = 16
 
@@ -22,11 +25,12 @@ class Durability:
 
     def __init__(self, log: Log, stored: Checkpoint | None) -> None:
         self._log = log
-        self.synced_offset = stored.recovery_point if stored else 0
+        self.synced_offset = log.recovered_offset
         self._vouched_offset = stored.recovery_point if stored else -1
         self.is_closed = False
         self._lock: trio.Lock | None = None
         self._synced_segment = -1
+        self._synced_file = LogFile(log.folder, synced.FILE_NAME)
         self._sync_error: OSError | None = None
         self._checkpointed = self._marks(stored) if stored else None
 
@@ -34,7 +38,7 @@ class Durability:
     def needs_checkpoint(self) -> bool:
         log = self._log
         marks = log.end_offset, log.start_offset, log.high_watermark, len(log.segments)
-        has_changed = marks != self._checkpointed or any(
+        has_changed = (*marks, log.doubt_offset) != self._checkpointed or any(
             segment.offsets.file.is_dirty or segment.aborts.file.is_dirty
             for segment in log.segments
         )
@@ -87,6 +91,7 @@ class Durability:
         The caller holds the lock.
         """
         self._synced_segment = -1
+        await self.mark_durably(min(offset, self.synced_offset))
         if self._vouched_offset >= offset and not self.is_closed:
             log = self._log
             # It vouches for no record, but still hides those that were deleted.
@@ -94,13 +99,30 @@ class Durability:
             folder = open_folder(log.folder.path)
             try:
                 compaction = log.compaction.cut_to(offset)
-                state = state._replace(start_offset=log.start_offset, compaction=compaction)
+                state = state._replace(
+                    start_offset=log.start_offset, compaction=compaction, owner=log.owner
+                )
                 content = state.encode()
                 await trio.to_thread.run_sync(replace_durably, folder, FILE_NAME, content)
             finally:
                 os.close(folder)
             self._vouched_offset = -1
         self._checkpointed = None
+
+    async def mark_durably(self, synced_offset: int) -> None:
+        """Before records go on purpose, so that no start misses them. The caller holds the lock."""
+        if not self.is_closed:
+            self._mark(synced_offset)
+            with trio.CancelScope(shield=True):
+                await self._sync_files([self._synced_file])
+
+    def _mark(self, synced_offset: int) -> None:
+        log = self._log
+        epochs = [entry for entry in log.epochs.entries if entry[1] < synced_offset]
+        marks = log.start_offset, synced_offset, log.compaction.gaps_end_offset
+        synced.write_synced(
+            self._synced_file, synced.Synced(log.owner, *marks, epochs[-synced.EPOCH_COUNT :])
+        )
 
     async def _sync(self, files: list[LogFile]) -> None:
         log = self._log
@@ -121,9 +143,15 @@ class Durability:
                     # A new file is durable only once the folders that name it are.
                     await self._sync_handles([open_folder(log.folder.path)])
                     if self._synced_segment < 0:
-                        await self._sync_handles([open_folder(log.folder.path.parent)])
+                        await self._sync_handles(
+                            list(map(open_folder, folders_above(log.folder.path)))
+                        )
         self._synced_segment = newest_segment
         self.synced_offset = end_offset
+        if not self.is_closed:
+            # On a full disk there may be no room for it, and then it only says less.
+            with contextlib.suppress(OSError):
+                self._mark(end_offset)
 
     async def _sync_files(self, files: list[LogFile]) -> None:
         files = [file for file in files if file.is_dirty and not self.is_closed]
@@ -147,5 +175,6 @@ class Durability:
             raise SyncFailedError(self._log.folder.path, error) from error
 
     @staticmethod
-    def _marks(state: Checkpoint) -> tuple[int, int, int, int]:
-        return state.recovery_point, state.start_offset, state.high_watermark, len(state.segments)
+    def _marks(state: Checkpoint) -> tuple[int | None, ...]:
+        offsets = state.recovery_point, state.start_offset, state.high_watermark
+        return *offsets, len(state.segments), state.doubt_offset

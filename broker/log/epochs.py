@@ -30,6 +30,15 @@ class LeaderEpochs:
                 return epoch
         return UNDEFINED
 
+    def span_at(self, offset: int, log_end_offset: int) -> tuple[int, int]:
+        """The epoch at `offset`, and the offset at which the next one starts."""
+        end_offset = log_end_offset
+        for epoch, start_offset in reversed(self.entries):
+            if start_offset <= offset:
+                return epoch, end_offset
+            end_offset = min(start_offset, log_end_offset)
+        return UNDEFINED, end_offset
+
     def end_of(self, epoch: int, log_end_offset: int) -> tuple[int, int]:
         """The greatest epoch up to this one, and the offset at which it ended."""
         if epoch == UNDEFINED or epoch > self.latest:

@@ -2,16 +2,23 @@
 
 import contextlib
 import errno
+import functools
 import math
 import os
+import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
 
 import trio
 
+from ottla import _disk
 from ottla._explained import ExplainedError
 
+SCRATCH_BYTES = 1028 << 10
+"""Room for a batch of the largest size that is accepted by default."""
+
+_GONE_OR_UNREADABLE = errno.ENOENT, errno.EIO, errno.EISDIR
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
 _WARM_CHUNK_BYTES = 256 << 10
 _WARM_UPS = 8
@@ -22,6 +29,12 @@ _probe = [bytearray(1)]
 
 class DamagedLogError(ExplainedError):
     """Stored bytes are not what was written."""
+
+    def __init__(self, message: str, file: "LogFile | None" = None, offset: int = -1) -> None:
+        super().__init__(message)
+        self.file = file
+        self.offset = offset
+        """The first that cannot be read, if that is known."""
 
 
 class SyncFailedError(ExplainedError):
@@ -42,6 +55,11 @@ class OpenFiles:
         self.sync_slots = trio.CapacityLimiter(max(1, limit // 32))
         """A sync holds up to 16 handles of its own, so all of them take half as many again."""
         self.warm_up_slots = trio.CapacityLimiter(_WARM_UPS)
+
+    @functools.cached_property
+    def scratch(self) -> memoryview:
+        """For bytes that are only looked at. Fresh memory would cost more than the look."""
+        return memoryview(bytearray(SCRATCH_BYTES))
 
     def handle(self, file: "LogFile", flags: int = 0) -> int:
         """Good until the next call. Use `os.dup` to keep it across an await."""
@@ -108,10 +126,42 @@ class LogFile:
             return None
 
     def read(self, position: int, size: int) -> bytes:
-        data = os.pread(self.handle(), size, position)
+        try:
+            data = os.pread(self.handle(), size, position)
+        except OSError as error:
+            raise self._as_damage(error) from None
         if len(data) != size:
-            raise DamagedLogError(f"{self.path} ends before byte {position + size}")
+            raise DamagedLogError(f"{self.path} ends before byte {position + size}", self)
         return data
+
+    def peek(self, position: int, size: int) -> memoryview:
+        """As many of these bytes as there are. They last until the next call, on any file."""
+        try:
+            if size > SCRATCH_BYTES:
+                return memoryview(os.pread(self.handle(), size, position))
+            buffer = self.folder.open_files.scratch[:size]
+            return buffer[: os.preadv(self.handle(), [buffer], position)]
+        except OSError as error:
+            raise self._as_damage(error) from None
+
+    def _as_damage(self, error: OSError) -> Exception:
+        if error.errno in _GONE_OR_UNREADABLE:
+            return DamagedLogError(f"{self.path} cannot be read: {error.strerror}", self)
+        return error
+
+    def set_aside(self, start: int, end: int) -> Path:
+        """Durably copies as many of these bytes as there are to a file that logs ignore. Blocks."""
+        name = self.name + cut_suffix()
+        while (self.folder.path / name).exists():
+            name += "+"
+        with open(self.folder.path / name, "wb") as copy:
+            for position in range(start, end, SCRATCH_BYTES):
+                with contextlib.suppress(DamagedLogError):
+                    copy.write(self.peek(position, min(end - position, SCRATCH_BYTES)))
+            copy.flush()
+            _disk.sync(copy.fileno())
+        sync_and_close([open_folder(self.folder.path)])
+        return self.folder.path / name
 
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None:
         handle = self.folder.open_files.handle(self)
@@ -132,6 +182,11 @@ class LogFile:
             except OSError as error:
                 return error.errno != errno.EAGAIN
         return True
+
+    def uncache(self, position: int, size: int) -> None:
+        if hasattr(os, "posix_fadvise"):
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self.handle(), position, size, os.POSIX_FADV_DONTNEED)
 
     def rename(self, name: str) -> None:
         self.path.rename(self.folder.path / name)
@@ -182,9 +237,9 @@ class ColdReadError(Exception):
         self.region = region
 
 
-async def warm_up(*regions: Region) -> None:
+async def warm_up(*regions: Region, reads_ahead: bool = True) -> None:
     """Has threads pull the regions into the page cache, with some of what follows each."""
-    most_ahead = _READ_AHEAD_BYTES // max(len(regions), _WARM_UPS // 2)
+    most_ahead = _READ_AHEAD_BYTES // max(len(regions), _WARM_UPS // 2) if reads_ahead else 0
     waiting = list(reversed(regions))
 
     async def work() -> None:
@@ -217,7 +272,7 @@ def sync_and_close(handles: Iterable[int]) -> None:
     handles = list(handles)
     try:
         for handle in handles:
-            os.fsync(handle)
+            _disk.sync(handle)
     except OSError:
         # Linux keeps pages that it could not write, as if it had. The next start would check
         # those, and vouch for records that the disk does not hold.
@@ -228,6 +283,10 @@ def sync_and_close(handles: Iterable[int]) -> None:
     finally:
         for handle in handles:
             os.close(handle)
+
+
+def cut_suffix() -> str:
+    return f".cut-{time.time_ns() // 1_000_000}"
 
 
 def open_folder(path: Path) -> int:
@@ -241,6 +300,6 @@ def replace_durably(folder_handle: int, name: str, content: bytes) -> None:
     with open(os.open(draft, flags, 0o644, dir_fd=folder_handle), "wb") as file:
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        _disk.sync(file.fileno())
     os.replace(draft, name, src_dir_fd=folder_handle, dst_dir_fd=folder_handle)
-    os.fsync(folder_handle)
+    _disk.sync(folder_handle)

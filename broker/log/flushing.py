@@ -1,4 +1,8 @@
-"""Syncs a log as often as `flush.messages` and `flush.ms` ask."""
+"""Decides when a log is synced, and what has to wait for that.
+
+Unless `write.caching` is set, a write that must survive a power cut is synced at once, and the high
+watermark waits for it. Any other is synced within a second, or as soon as someone reads it.
+"""
 
 import logging
 from collections.abc import Callable
@@ -12,11 +16,14 @@ from ottla.broker.log.upkeep import checkpoint_or_warn
 logger = logging.getLogger(__name__)
 
 _NEVER_MS = 1 << 53
+# Half of the second that is promised, which leaves the other half for the sync itself.
+_WEAK_WRITE_MS = 500
 _RETRY_S = 1
 
 
 class Flusher:
     __slots__ = (
+        "_asked_offset",
         "_durability",
         "_has_timer",
         "_is_syncing",
@@ -24,6 +31,7 @@ class Flusher:
         "_newest_segment",
         "_nursery",
         "_on_synced",
+        "flush_offset",
         "wanted_offset",
     )
 
@@ -36,8 +44,11 @@ class Flusher:
         self._on_synced = on_synced
         self._is_syncing = self._has_timer = False
         self._newest_segment = log.segments[-1]
+        self._asked_offset = 0
         self.wanted_offset = 0
-        """`flush.messages` requires a sync up to here before anything is acknowledged."""
+        """Records up to here count as written only once they are synced."""
+        self.flush_offset = 0
+        """Up to here `flush.messages` has even `acks=1` wait for that."""
 
     @property
     def settled_offset(self) -> int:
@@ -45,54 +56,69 @@ class Flusher:
         synced_offset = self._durability.synced_offset
         return self._log.end_offset if self.wanted_offset <= synced_offset else synced_offset
 
-    def after_append(self) -> None:
+    def after_append(self, must_survive: bool) -> None:
         log = self._log
         if log.segments[-1] is not self._newest_segment:
             self._newest_segment = log.segments[-1]
             self.checkpoint_soon()
-        self.sync_if_due()
+        self.sync_if_due(must_survive)
 
-    def sync_if_due(self) -> None:
+    def after_truncation(self) -> None:
+        end_offset = self._log.end_offset
+        self._asked_offset = min(self._asked_offset, end_offset)
+        self.wanted_offset = min(self.wanted_offset, end_offset)
+        self.flush_offset = min(self.flush_offset, end_offset)
+
+    def sync_if_due(self, must_survive: bool) -> None:
         """Also for what an earlier process left unsynced, or earlier settings did."""
-        log = self._log
-        unsynced = log.end_offset - max(self._durability.synced_offset, self.wanted_offset)
-        if unsynced >= log.settings.flush_messages and log.is_on_disk:
+        log, settings = self._log, self._log.settings
+        unsynced = log.end_offset - max(self._durability.synced_offset, self.flush_offset)
+        if not log.is_on_disk:
+            return
+        if unsynced >= settings.flush_messages:
+            self.flush_offset = self.wanted_offset = log.end_offset
+            self.sync_now()
+        elif must_survive and not settings.write_caching:
             self.wanted_offset = log.end_offset
-            if not self._is_syncing:
-                self._is_syncing = True
-                self._nursery.start_soon(self._sync_while_wanted)
-        elif log.settings.flush_ms < _NEVER_MS:
+            self.sync_now()
+        elif not (self._has_timer or (settings.write_caching and settings.flush_ms >= _NEVER_MS)):
             self._start_timer()
 
-    def _start_timer(self) -> None:
-        flush_ms = self._log.settings.flush_ms
-        is_dirty = self._durability.synced_offset < self._log.end_offset
-        if (
-            is_dirty
-            and flush_ms < _NEVER_MS
-            and not (self._has_timer or self._durability.is_closed)
-        ):
-            self._has_timer = True
-            self._nursery.start_soon(self._sync_after, flush_ms)
+    def sync_now(self) -> None:
+        self._asked_offset = self._log.end_offset
+        if not self._is_syncing and self._durability.synced_offset < self._asked_offset:
+            self._is_syncing = True
+            self._nursery.start_soon(self._sync_while_asked)
 
     def checkpoint_soon(self) -> None:
         self._nursery.start_soon(self._checkpoint)
+
+    def _start_timer(self) -> None:
+        settings, durability = self._log.settings, self._durability
+        delay_ms = min(settings.flush_ms, _NEVER_MS if settings.write_caching else _WEAK_WRITE_MS)
+        is_dirty = durability.synced_offset < self._log.end_offset
+        if is_dirty and delay_ms < _NEVER_MS and not durability.is_closed:
+            self._has_timer = True
+            self._nursery.start_soon(self._sync_after, delay_ms)
 
     async def _checkpoint(self) -> None:
         await checkpoint_or_warn(self._log, self._durability)
         self._on_synced()
 
-    async def _sync_while_wanted(self) -> None:
+    async def _sync_while_asked(self) -> None:
         """Whatever is written during one sync shares the next."""
-        while self.settled_offset < self._log.end_offset and not self._durability.is_closed:
+        log, durability = self._log, self._durability
+        while durability.synced_offset < min(self._asked_offset, log.end_offset):
+            if durability.is_closed:
+                break
             await self._sync()
         self._is_syncing = False
 
     async def _sync_after(self, delay_ms: int) -> None:
         await trio.sleep(delay_ms / 1000)
-        await self._sync()
+        # First, so that the wait of a write that comes during the sync starts with that write.
         self._has_timer = False
-        self._start_timer()
+        self.sync_now()
 
     async def _sync(self) -> None:
         try:

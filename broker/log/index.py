@@ -2,11 +2,13 @@
 
 import contextlib
 import struct
+import time
+import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from operator import itemgetter
 
-from ottla.broker.log.files import LogFile
+from ottla.broker.log.files import SCRATCH_BYTES, DamagedLogError, LogFile
 from ottla.broker.log.transactions import ABORT_ENTRY, Aborted
 
 OFFSET_ENTRY = struct.Struct(">ii")
@@ -16,6 +18,8 @@ TIME_ENTRY = struct.Struct(">qi")
 
 _BLOCK_ENTRIES = 64
 _MARKER_COLUMN = 3
+_ALWAYS_CHECKED_BYTES = 64 << 10
+_RECHECK_S = 1
 
 Entry = tuple[int, ...]
 
@@ -23,11 +27,13 @@ Entry = tuple[int, ...]
 class Index:
     """A column that is searched rises. Only the newest few entries are held in memory."""
 
-    __slots__ = ("_layout", "_recent", "_stored", "count", "file")
+    __slots__ = ("_layout", "_recent", "_stored", "count", "crc", "file")
 
-    def __init__(self, file: LogFile, layout: struct.Struct, count: int = 0) -> None:
+    def __init__(self, file: LogFile, layout: struct.Struct, count: int = 0, crc: int = 0) -> None:
         self.file = file
         self.count = count
+        self.crc = crc
+        """Of all entries. Where one disagrees with the log, it tells which of them is damaged."""
         self._layout = layout
         self._stored = count
         self._recent = bytearray()
@@ -37,7 +43,9 @@ class Index:
         return self.count * self._layout.size
 
     def append(self, *entry: int) -> None:
-        self._recent += self._layout.pack(*entry)
+        packed = self._layout.pack(*entry)
+        self._recent += packed
+        self.crc = zlib.crc32(packed, self.crc)
         self.count += 1
         if self.count - self._stored >= _BLOCK_ENTRIES:
             # The entries stay in memory, and the next checkpoint reports the failure.
@@ -49,6 +57,24 @@ class Index:
             self.file.write(self._stored * self._layout.size, self._recent)
             self._stored = self.count
             self._recent = bytearray()
+
+    def is_intact(self) -> bool:
+        try:
+            return self.actual_crc() == self.crc
+        except DamagedLogError:
+            return False
+
+    def actual_crc(self) -> int:
+        crc, size = 0, self._stored * self._layout.size
+        for start in range(0, size, SCRATCH_BYTES):
+            crc = zlib.crc32(self.file.read(start, min(size - start, SCRATCH_BYTES)), crc)
+        return zlib.crc32(self._recent, crc)
+
+    def packed(self, low: int, high: int) -> bytes:
+        """These entries, as the file has them."""
+        stored = min(max(low, self._stored), high)
+        parts = (low, stored), (stored, high)
+        return b"".join(self._read(start, end) for start, end in parts if start < end)
 
     def entry(self, number: int) -> Entry:
         return self._layout.unpack(self._read(number, number + 1))
@@ -82,16 +108,21 @@ class Index:
         return self.entry(count - 1) if count else None
 
     def truncate(self, count: int) -> None:
+        if count == self.count:
+            return
+        was_intact = self.is_intact()
         if count >= self._stored:
             del self._recent[(count - self._stored) * self._layout.size :]
         else:
             self.file.truncate(count * self._layout.size)
             self._stored, self._recent = count, bytearray()
         self.count = count
+        if was_intact or not count:
+            self.crc = self.actual_crc()
 
     def reset(self) -> None:
         self.file.create()
-        self.count = self._stored = 0
+        self.count = self._stored = self.crc = 0
         self._recent = bytearray()
 
     def _read(self, low: int, high: int) -> bytes | bytearray:
@@ -104,17 +135,27 @@ class Index:
 class AbortIndex(Index):
     """The aborted transactions whose markers are in a segment. With none, there is no file."""
 
-    __slots__ = ("has_file",)
+    __slots__ = ("_checked_at", "has_file")
 
-    def __init__(self, file: LogFile, count: int) -> None:
-        super().__init__(file, ABORT_ENTRY, count)
+    def __init__(self, file: LogFile, count: int, crc: int) -> None:
+        super().__init__(file, ABORT_ENTRY, count, crc)
         self.has_file = count > 0
+        self._checked_at = -float("inf")
+
+    def check(self) -> None:
+        """Nothing in the log would show a wrong entry, which would pass aborted records as good."""
+        now = time.monotonic()
+        if self.size <= _ALWAYS_CHECKED_BYTES or now - self._checked_at > _RECHECK_S:
+            if not self.is_intact():
+                raise DamagedLogError(f"{self.file.path} is damaged", self.file)
+            self._checked_at = now
 
     def add(self, aborted: Aborted) -> None:
         self.append(0, *aborted)
 
     def since(self, offset: int) -> Iterator[Aborted]:
         """Those whose marker is at or after `offset`."""
+        self.check()
         low = self.count_up_to(_MARKER_COLUMN, offset - 1)
         while low < self.count:
             high = min(low + _BLOCK_ENTRIES, self._stored if low < self._stored else self.count)
@@ -123,7 +164,9 @@ class AbortIndex(Index):
             low = high
 
     def drop_from(self, offset: int) -> None:
-        self.truncate(self.count_up_to(_MARKER_COLUMN, offset - 1))
+        # A damaged one stays as it is, to be found and made anew.
+        if self.is_intact():
+            self.truncate(self.count_up_to(_MARKER_COLUMN, offset - 1))
 
     def store(self) -> None:
         if self._recent and not self.has_file:
@@ -135,5 +178,5 @@ class AbortIndex(Index):
         self.file.close()
         self.file.path.unlink(missing_ok=True)
         self.has_file = self.file.is_dirty = False
-        self.count = self._stored = 0
+        self.count = self._stored = self.crc = 0
         self._recent = bytearray()

@@ -1,15 +1,19 @@
 """A partition's log: appending, reading, and letting go of old segments."""
 
+import contextlib
 import random
+import zlib
 from collections.abc import Callable
 
 from ottla.broker.log import identity
 from ottla.broker.log.checkpoint import Checkpoint, blank_checkpoint
 from ottla.broker.log.epochs import LeaderEpochs
-from ottla.broker.log.files import ColdReadError, Folder, LogFile, Region
+from ottla.broker.log.files import ColdReadError, DamagedLogError, Folder, LogFile, Region
+from ottla.broker.log.integrity import CheckedSegment, Place
 from ottla.broker.log.producers import Producer, Producers
+from ottla.broker.log.recent import RecentWrites
 from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary, segment_number
-from ottla.broker.log.transactions import Transactions
+from ottla.broker.log.transactions import Aborted, Transactions
 from ottla.broker.settings import TopicSettings
 from ottla.protocol.records.batch import CONTROL, LENGTH_END, TRANSACTIONAL, BatchHeader, stamp
 from ottla.protocol.records.markers import read_marker
@@ -39,6 +43,8 @@ class Log:
     ) -> None:
         self.folder = folder
         self.topic_id = topic_id
+        self.owner = stamp_of(folder, topic_id)
+        """Stamps the files that describe this log, so that another's are not believed."""
         self.settings = settings
         self.identity_file = LogFile(folder, identity.FILE_NAME)
         self.identity = b""
@@ -58,10 +64,18 @@ class Log:
         self.gaps_file: LogFile | None = None
         """Unless this empty file exists, recovery takes a gap for damage."""
         self.is_being_cleaned = False
+        """Compaction or mending is making new segments from these."""
+        self.recovered_offset = 0
+        """How much of it was known to be synced when it was opened."""
         self.was_torn = False
         """Recovery cut bytes from its end."""
-        self.lost_commits = 0
-        """How often committed records were truncated."""
+        self.rewinds = self.lost_commits = 0
+        """How often it was truncated, and how often that took committed records."""
+        self.damage: dict[Segment, DamagedLogError] = {}
+        """The first fault that was found in each of these segments."""
+        self.doubt_offset = state.doubt_offset
+        """From here on, what is known of producers and transactions lacks what damage hid."""
+        self._recent = RecentWrites()
         self._positions: dict[int, int] = {}
         """Where some recently written or soon to be read batches start in their segments."""
         self._jitter = random.random()
@@ -78,6 +92,21 @@ class Log:
     def last_stable_offset(self) -> int:
         return max(self.transactions.stable_offset(self.high_watermark), self.start_offset)
 
+    @property
+    def is_damaged(self) -> bool:
+        return bool(self.damage) or self.doubt_offset is not None
+
+    def note_damage(self, error: DamagedLogError) -> None:
+        self._recent.forget()
+        for segment in self.segments:
+            if error.file is segment.aborts.file:
+                self.doubt_from(0)
+            elif error.file in segment.files:
+                self.damage.setdefault(segment, error)
+
+    def doubt_from(self, offset: int) -> None:
+        self.doubt_offset = offset if self.doubt_offset is None else min(offset, self.doubt_offset)
+
     def state(self) -> Checkpoint:
         return Checkpoint(
             self.end_offset,
@@ -89,6 +118,8 @@ class Log:
             list(self.transactions.open.items()),
             list(self.transactions.ended or ()),
             self.compaction,
+            owner=self.owner,
+            doubt_offset=self.doubt_offset,
         )
 
     def allow_gaps(self) -> None:
@@ -116,8 +147,9 @@ class Log:
             segment = self.roll()
         stamp(batch, 0, base_offset, len(batch) - LENGTH_END, leader_epoch)
         position = segment.size
-        segment.append(batch, header, last_offset, self.settings.index_interval_bytes)
+        segment.append(batch, header, last_offset, self.settings.index_interval_bytes, gap)
         self._remember(base_offset, position)
+        self._recent.on_append(base_offset)
         self.note(batch, header, base_offset, leader_epoch, now_ms)
         return base_offset
 
@@ -133,15 +165,10 @@ class Log:
         if leader_epoch != self.epochs.latest:
             self.epochs.assign(leader_epoch, self.end_offset)
         self.end_offset = base_offset + header.last_offset_delta + 1
-        if header.attributes & CONTROL:
-            marker = read_marker(batch)
-            self.producers.note_marker(marker, base_offset, header.max_timestamp, now_ms)
-            if aborted := self.transactions.end(marker, base_offset, self.high_watermark):
+        if header.producer_id >= 0:
+            at = base_offset, self.high_watermark, now_ms
+            if aborted := note_producer(self.producers, self.transactions, batch, header, *at):
                 self.segments[-1].aborts.add(aborted)
-        elif header.producer_id >= 0:
-            self.producers.note(header, base_offset, now_ms)
-            if header.attributes & TRANSACTIONAL:
-                self.transactions.open.setdefault(header.producer_id, base_offset)
 
     def roll(self) -> Segment:
         segment = Segment(self.folder, SegmentSummary(self.end_offset))
@@ -152,11 +179,18 @@ class Log:
         return segment
 
     def read(
-        self, offset: int, limit_offset: int, max_bytes: int, at_least_one: bool, may_block: bool
+        self,
+        offset: int,
+        limit_offset: int,
+        max_bytes: int,
+        at_least_one: bool,
+        may_block: bool,
+        must_check: bool = False,
     ) -> tuple[Region | None, int]:
         """Whole batches of one segment, from the one that holds `offset`, below `limit_offset`.
 
-        Also returns how many bytes count towards a fetch's minimum.
+        Also returns how many bytes count towards a fetch's minimum. The batches are checked,
+        unless this process has just written them.
         """
         if offset >= limit_offset:
             return None, 0
@@ -164,12 +198,65 @@ class Log:
         segment = self.segments[number]
         is_last = number + 1 == len(self.segments)
         start = self._positions.get(offset)
-        if not may_block and not (is_last and segment.size - (start or 0) < _HOT_TAIL_BYTES):
-            _require_cached(segment, offset, start, max_bytes)
-        if start is None:
-            start = segment.position_of(offset)
+        is_recent = self._recent.start_at(offset)
+        is_hot = is_recent and is_last and segment.size - (start or 0) < _HOT_TAIL_BYTES
+        try:
+            if not (may_block or is_hot):
+                _require_cached(segment, offset, start, max_bytes)
+            read = self._read_unchecked if is_recent and not must_check else self._read_checked
+            return read(number, offset, start, limit_offset, max_bytes, at_least_one)
+        except ColdReadError:
+            if is_recent:
+                self._recent.forget()
+            raise
+        except DamagedLogError as error:
+            self.note_damage(error)
+            raise
 
-        segment_end = self.end_offset if is_last else self.segments[number + 1].base_offset
+    def checked(self, number: int) -> CheckedSegment:
+        segment, has_gaps = self.segments[number], self.gaps_file is not None
+        return CheckedSegment(
+            segment, self.end_of(number), has_gaps, self.epochs, self.start_offset
+        )
+
+    def end_of(self, number: int) -> int:
+        is_last = number + 1 == len(self.segments)
+        return self.end_offset if is_last else self.segments[number + 1].base_offset
+
+    def _read_checked(
+        self,
+        number: int,
+        offset: int,
+        position: int | None,
+        limit_offset: int,
+        max_bytes: int,
+        at_least_one: bool,
+    ) -> tuple[Region | None, int]:
+        checked = self.checked(number)
+        start = checked.locate(offset) if position is None else Place(position, offset)
+        end = checked.span(start, limit_offset, max_bytes, at_least_one)
+        available = size = end.position - start.position
+        if limit_offset > checked.end_offset:
+            available = MORE_THAN_ENOUGH
+        elif size and end.offset < limit_offset:
+            available = max(max_bytes, size)
+        if not size:
+            return None, available
+        if end.offset < checked.end_offset:
+            self._remember(end.offset, end.position)
+        return Region(checked.segment.file, start.position, size, end.offset), available
+
+    def _read_unchecked(
+        self,
+        number: int,
+        offset: int,
+        position: int | None,
+        limit_offset: int,
+        max_bytes: int,
+        at_least_one: bool,
+    ) -> tuple[Region | None, int]:
+        segment, segment_end = self.segments[number], self.end_of(number)
+        start = segment.position_of(offset) if position is None else position
         end = segment.size
         if limit_offset < segment_end:
             end = self._positions.get(limit_offset) or segment.position_of(limit_offset)
@@ -201,26 +288,35 @@ class Log:
         """Brings what is derived in line with segments that were just truncated."""
         self.end_offset = end_offset
         self.start_offset = min(self.start_offset, end_offset)
+        self.rewinds += 1
         self.lost_commits += end_offset < self.high_watermark
         self.high_watermark = min(self.high_watermark, end_offset)
         self.compaction = self.compaction.cut_to(end_offset)
         self.epochs.drop_from(end_offset)
-        self._positions.clear()
+        self._on_segments_changed()
         self.transactions = transactions
         merged = self.producers.by_id | producers
         self.producers = Producers((key, value) for key, value in merged.items() if value)
 
     def replace(self, numbers: slice, segment: Segment) -> None:
         self.segments[numbers] = [segment]
+        self._on_segments_changed()
+
+    def _on_segments_changed(self) -> None:
         self._positions.clear()
+        self._recent.forget()
+        for segment in [each for each in self.damage if not each.size or each not in self.segments]:
+            del self.damage[segment]
 
     def drop_oldest(self) -> Segment:
         """Takes the oldest segment out. Its files stay, renamed, for reads that are under way."""
         if len(self.segments) == 1:
             self.roll()
         segment = self.segments[0]
-        segment.file.rename(f"{segment.file.name}.deleted")
+        with contextlib.suppress(FileNotFoundError):
+            segment.file.rename(f"{segment.file.name}.deleted")
         del self.segments[0]
+        self.damage.pop(segment, None)
         self.advance_start(self.segments[0].base_offset)
         return segment
 
@@ -236,6 +332,7 @@ class Log:
             or segment.offsets.count >= settings.segment_index_bytes // 8
             or segment.times.count + 1 >= settings.segment_index_bytes // 12
             or last_offset - segment.base_offset > MAX_RELATIVE_OFFSET
+            or segment in self.damage
         )
 
     def _remember(self, offset: int, position: int) -> None:
@@ -251,6 +348,30 @@ class Log:
         self.segments[-1].create()
         self.on_created()
         self.is_on_disk = True
+
+
+def note_producer(
+    producers: Producers,
+    transactions: Transactions,
+    batch: memoryview,
+    header: BatchHeader,
+    base_offset: int,
+    high_watermark: int,
+    now_ms: int,
+) -> Aborted | None:
+    """For a batch with a producer id. Returns the entry for the aborted index, if one is due."""
+    if header.attributes & CONTROL:
+        marker = read_marker(batch)
+        producers.note_marker(marker, base_offset, header.max_timestamp, now_ms)
+        return transactions.end(marker, base_offset, high_watermark)
+    producers.note(header, base_offset, now_ms)
+    if header.attributes & TRANSACTIONAL:
+        transactions.open.setdefault(header.producer_id, base_offset)
+    return None
+
+
+def stamp_of(folder: Folder, topic_id: bytes) -> int:
+    return zlib.crc32(topic_id + folder.path.name.rpartition("-")[2].encode())
 
 
 def _require_cached(segment: Segment, offset: int, start: int | None, max_bytes: int) -> None:

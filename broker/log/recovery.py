@@ -1,53 +1,66 @@
-"""Opens a log that is on disk: trusts what its checkpoint vouches for, and checks the rest."""
+"""Opens a log that is on disk: trusts what its checkpoint vouches for, and checks the rest.
+
+Damage never stops the start. The log opens whole, with the damage noted, and no read gets past it.
+"""
 
 import logging
 import os
 import re
 import shutil
-import time
 
-from ottla.broker.log import checkpoint
-from ottla.broker.log.aborts import rebuild_aborts
+from ottla.broker.log import checkpoint, synced
 from ottla.broker.log.checkpoint import Checkpoint, Swap, blank_checkpoint
-from ottla.broker.log.files import DamagedLogError, Folder, LogFile, open_folder, sync_and_close
-from ottla.broker.log.log import GAPS_FILE_NAME, Log
-from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary
+from ottla.broker.log.files import (
+    DamagedLogError,
+    Folder,
+    LogFile,
+    cut_suffix,
+    open_folder,
+    sync_and_close,
+)
+from ottla.broker.log.log import GAPS_FILE_NAME, Log, stamp_of
+from ottla.broker.log.segment import UNKNOWN_CRC, Segment, SegmentSummary
+from ottla.broker.log.synced import Synced
+from ottla.broker.log.tail import scan_tail
 from ottla.broker.settings import TopicSettings
-from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
 
 logger = logging.getLogger(__name__)
 
 _SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex|txnindex)")
-_SCAN_BUFFER_BYTES = 1 << 20
-_INCOMPLETE = "the last batch is incomplete"
 
 
 def recover(
     folder: Folder, topic_id: bytes, settings: TopicSettings
 ) -> tuple[Log, Checkpoint | None]:
     """Returns the log and the checkpoint that is stored with it. Blocks."""
-    stored = _read_checkpoint(folder)  # First, so that a newer format's files are not touched.
+    owner = stamp_of(folder, topic_id)
+    # First, so that a newer format's files are not touched.
+    stored = _read_checkpoint(folder, owner)
     if stored and stored.swap:
         _finish_swap(folder, stored.swap)
+    mark = synced.read_synced(LogFile(folder, synced.FILE_NAME), owner)
     bases = _segments_on_disk(folder)
-    state = (
-        _still_on_disk(folder, stored, bases) if stored else blank_checkpoint(min(bases, default=0))
-    )
+    state = _after_retention(folder, stored, mark, bases)
+    _clear_away(folder, state, bases)
     log = Log(folder, topic_id, settings, state)
     log.identity_file.is_dirty = stored is None
-    log.is_on_disk = bool(bases)
-    if (folder.path / GAPS_FILE_NAME).exists():
+    log.is_on_disk = bool(bases or state.recovery_point or (mark and mark.end_offset))
+    if (folder.path / GAPS_FILE_NAME).exists() or state.compaction.gaps_end_offset:
         log.gaps_file = LogFile(folder, GAPS_FILE_NAME)
-        log.gaps_file.is_dirty = True
-    if bases:
+        log.gaps_file.is_dirty = log.gaps_file.path.exists()
+    if log.is_on_disk:
         for segment in log.segments:
-            _check_vouched(segment, may_have_grown=segment is log.segments[-1])
-        _check_aborts(log)
-        _scan_tail(log, [base for base in bases if base > log.segments[-1].base_offset])
-        log.start_offset = min(max(log.start_offset, log.segments[0].base_offset), log.end_offset)
+            _check_vouched(log, segment)
+        later_bases = [base for base in bases if base > log.segments[-1].base_offset]
+        scan_tail(log, later_bases, mark or Synced(owner, 0, 0, 0, []))
+        start_offset = max(state.start_offset, mark.start_offset if mark else 0)
+        log.start_offset = min(max(start_offset, log.segments[0].base_offset), log.end_offset)
         log.epochs.drop_before(log.start_offset)
         log.high_watermark = max(log.high_watermark, log.start_offset)
         log.compaction = log.compaction.cut_to(log.end_offset)
+        log.recovered_offset = max(
+            stored.recovery_point if stored else 0, mark.end_offset if mark else 0
+        )
     return log, stored
 
 
@@ -64,25 +77,16 @@ def _finish_swap(folder: Folder, swap: Swap) -> None:
 
 
 def _segments_on_disk(folder: Folder) -> list[int]:
-    """Also clears away what a crash left half deleted or half written."""
-    names = set(os.listdir(folder.path))
-    bases = []
-    for name in sorted(names):
-        match = _SEGMENT_FILE.fullmatch(name)
-        if name.endswith(".tmp") and (folder.path / name).is_dir():
-            # The last broker's cleaner may not have noticed yet that it is alone.
-            shutil.rmtree(folder.path / name, ignore_errors=True)
-        elif name.endswith((".deleted", ".tmp")) or (match and f"{match[1]}.log" not in names):
-            (folder.path / name).unlink()
-        elif match and match[2] == "log":
-            bases.append(int(match[1]))
-    return sorted(bases)
+    matches = map(_SEGMENT_FILE.fullmatch, os.listdir(folder.path))
+    return sorted(int(match[1]) for match in matches if match and match[2] == "log")
 
 
-def _read_checkpoint(folder: Folder) -> Checkpoint | None:
+def _read_checkpoint(folder: Folder, owner: int) -> Checkpoint | None:
     path = folder.path / checkpoint.FILE_NAME
     try:
-        return checkpoint.decode_checkpoint(path.read_bytes())
+        stored = checkpoint.decode_checkpoint(path.read_bytes())
+        if stored.owner not in (owner, None):
+            raise checkpoint.UnreadableCheckpointError("it is another partition's")
     except FileNotFoundError:
         return None
     except checkpoint.NewerFormatError as error:
@@ -90,151 +94,82 @@ def _read_checkpoint(folder: Folder) -> Checkpoint | None:
     except checkpoint.UnreadableCheckpointError as error:
         logger.warning("Ignoring %s, as %s. Checking the whole log instead.", path, error)
         return None
+    return stored
 
 
-def _still_on_disk(folder: Folder, stored: Checkpoint, bases: list[int]) -> Checkpoint:
-    """The checkpoint without the oldest segments that have been deleted since."""
-    if not bases:
-        raise _damaged(folder, f"{folder.path} has lost its segments")
-    for base in bases:
-        if base < stored.segments[0].base_offset:
-            # Retention let this one go, and then a power cut undid the removal.
-            for file in Segment(folder, SegmentSummary(base)).files:
-                file.path.unlink(missing_ok=True)
-    kept = [summary for summary in stored.segments if summary.base_offset >= bases[0]]
-    if bases[0] > stored.start_offset:
+def _after_retention(
+    folder: Folder, stored: Checkpoint | None, mark: Synced | None, bases: list[int]
+) -> Checkpoint:
+    """The checkpoint, or a blank one, without the segments that were let go after it."""
+    # Without a mark, which a full disk has no room for, only the folder tells what retention took.
+    let_go_offset = mark.start_offset if mark else min(bases, default=0)
+    if stored is None:
+        return blank_checkpoint(min([*bases, let_go_offset]))
+    let_go_offset = max(let_go_offset, stored.start_offset)
+    first_base = min([*bases, let_go_offset])
+    if not mark and first_base > stored.start_offset:
         logger.warning(
-            "%s now starts at offset %d: its older segments were deleted.", folder.path, bases[0]
+            "%s now starts at offset %d: its older segments were deleted.", folder.path, first_base
         )
-    if kept:
-        return stored._replace(segments=kept)
-    if bases[0] < stored.recovery_point:
-        raise _damaged(folder, f"{folder.path} holds segments that its checkpoint does not know")
-    return stored._replace(segments=[SegmentSummary(bases[0])], recovery_point=bases[0])
+    if first_base > stored.segments[-1].base_offset and first_base >= stored.recovery_point:
+        return stored._replace(segments=[SegmentSummary(first_base)], recovery_point=first_base)
+    gone_count = sum(summary.base_offset <= first_base for summary in stored.segments[1:])
+    return stored._replace(segments=stored.segments[gone_count:])
 
 
-def _check_vouched(segment: Segment, may_have_grown: bool) -> None:
-    file = segment.file
-    size = file.size_on_disk()
-    if size is None:
-        raise _damaged(file.folder, f"{file.path} is missing")
-    if size < segment.size or (size > segment.size and not may_have_grown):
+def _clear_away(folder: Folder, state: Checkpoint, bases: list[int]) -> None:
+    """What a crash left half deleted or half written goes. An unknown segment is set aside."""
+    known = {summary.base_offset for summary in state.segments}
+    known.update(base for base in bases if base > state.segments[-1].base_offset)
+    for name in sorted(os.listdir(folder.path)):
+        path, match = folder.path / name, _SEGMENT_FILE.fullmatch(name)
+        is_unknown = match is not None and int(match[1]) not in known
+        if name.endswith(".tmp") and path.is_dir():
+            # The last broker's cleaner may not have noticed yet that it is alone.
+            shutil.rmtree(path, ignore_errors=True)
+        elif is_unknown and name.endswith(".log"):
+            aside = path.rename(path.with_name(name + cut_suffix()))
+            logger.warning("%s is not part of its log, so it was moved to %s.", path, aside.name)
+        elif is_unknown or name.endswith((".deleted", ".tmp")):
+            path.unlink()
+
+
+def _check_vouched(log: Log, segment: Segment) -> None:
+    """By sizes only, but for a segment that has grown. Reads and the scrubber check the rest."""
+    file, size = segment.file, segment.file.size_on_disk()
+    if size is None and not segment.size:
+        segment.create()
+    elif size is None:
+        log.note_damage(DamagedLogError(f"{file.path} is missing", file))
+    elif size > segment.size and segment.is_foreign():
+        log.note_damage(DamagedLogError(f"{file.path} holds another segment's records", file))
+    elif size < segment.size or (size > segment.size and segment is not log.segments[-1]):
         problem = f"{file.path} has {size} bytes where {segment.size} were safely written"
-        raise _damaged(file.folder, problem)
-    for index in (segment.offsets, segment.times):
-        index_size = index.file.size_on_disk()
-        if index_size is None or index_size < index.size:
-            try:
-                segment.rebuild_indexes()
-            except DamagedLogError as error:
-                raise _damaged(file.folder, str(error)) from None
-            return
-        if index_size > index.size:
-            index.file.truncate(index.size)
+        log.note_damage(DamagedLogError(problem, file))
+    try:
+        _check_indexes(log, segment)
+    except DamagedLogError as error:
+        log.note_damage(error)
 
 
-def _check_aborts(log: Log) -> None:
-    for segment in log.segments:
-        aborts = segment.aborts
-        size = aborts.file.size_on_disk()
-        if (size or 0) < aborts.size:
-            try:
-                return rebuild_aborts(log)
-            except DamagedLogError as error:
-                raise _damaged(log.folder, str(error)) from None
-        if size is not None and not aborts.count:
-            aborts.reset()
-        elif size and size > aborts.size:
-            aborts.file.truncate(aborts.size)
-    return None
-
-
-def _damaged(folder: Folder, problem: str) -> DamagedLogError:
-    return DamagedLogError(
-        f"{problem}. Restore the folder, or delete {folder.path / checkpoint.FILE_NAME} "
-        "to keep the records before the damage."
-    )
-
-
-def _scan_tail(log: Log, later_bases: list[int]) -> None:
-    """Takes in the batches past the recovery point, up to the first that is not right."""
-    while (fault := _scan_segment(log, log.segments[-1])) is None and later_bases:
-        if later_bases[0] != log.end_offset:
-            fault = f"the next segment starts at offset {later_bases[0]}"
-            break
-        log.segments[-1].index_max_timestamp()
-        log.segments.append(Segment(log.folder, SegmentSummary(later_bases.pop(0))))
-        log.segments[-1].rebuild_indexes()
-        log.segments[-1].aborts.reset()
-    if fault:
-        _cut(log, fault, later_bases)
-
-
-def _scan_segment(log: Log, segment: Segment) -> str | None:
-    """Returns what is wrong with the first batch that cannot be kept."""
-    file_size = segment.file.size_on_disk() or 0
-    if segment.size == file_size:
-        return None
-    segment.file.is_dirty = True
-    now_ms = int(time.time() * 1000)
-    every = log.settings.index_interval_bytes
-    with open(segment.file.path, "rb", buffering=_SCAN_BUFFER_BYTES) as file:
-        file.seek(segment.size)
-        while left := file_size - segment.size:
-            if left < HEADER_BYTES:
-                return _INCOMPLETE
-            head = file.read(HEADER_BYTES)
-            header = read_header(head)
-            if fault := _header_fault(header, log, left):
-                return fault
-            batch = memoryview(head + file.read(header.size - HEADER_BYTES))
-            if checksum(batch) != header.crc:
-                return "a batch does not match its CRC"
-            segment.note(header.size, header.max_timestamp, header.next_offset - 1, every)
-            log.note(batch, header, header.base_offset, header.leader_epoch, now_ms)
-    return None
-
-
-def _header_fault(header: BatchHeader, log: Log, bytes_left: int) -> str | None:
-    if not header.is_plausible:
-        return "a batch's header is garbled"
-    gap, span = (
-        header.base_offset - log.end_offset,
-        header.next_offset - log.segments[-1].base_offset,
-    )
-    if gap and not (log.gaps_file and gap > 0 and span - 1 <= MAX_RELATIVE_OFFSET):
-        return f"a batch claims offset {header.base_offset}"
-    return _INCOMPLETE if header.size > bytes_left else None
-
-
-def _cut(log: Log, fault: str, later_bases: list[int]) -> None:
-    """Moves everything past the last good batch into files that the log ignores."""
-    segment = log.segments[-1]
-    suffix = f".cut-{time.time_ns() // 1_000_000}"
-    cut_bytes = (segment.file.size_on_disk() or 0) - segment.size
-    if cut_bytes:
-        with (
-            open(segment.file.path, "rb") as source,
-            open(f"{segment.file.path}{suffix}", "wb") as copy,
-        ):
-            source.seek(segment.size)
-            shutil.copyfileobj(source, copy)
-            copy.flush()
-            os.fsync(copy.fileno())
-    for base in later_bases:
-        later = Segment(log.folder, SegmentSummary(base))
-        cut_bytes += later.file.size_on_disk() or 0
-        later.file.rename(later.file.name + suffix)
-        for index in (later.offsets, later.times, later.aborts):
-            index.file.path.unlink(missing_ok=True)
-    sync_and_close([open_folder(log.folder.path)])
-    segment.file.truncate(segment.size)
-    log.was_torn = True
-    logger.warning(
-        "Cut a torn tail of %d bytes from %s at offset %d: %s. The bytes are kept in *%s there.",
-        cut_bytes,
-        log.folder.path,
-        log.end_offset,
-        fault,
-        suffix,
-    )
+def _check_indexes(log: Log, segment: Segment) -> None:
+    # Version 1 of the checkpoint has no CRCs, and its indexes do not name each batch after a gap.
+    is_old = segment.offsets.crc == UNKNOWN_CRC
+    must_rebuild = is_old and log.gaps_file is not None
+    for index in (segment.aborts, segment.offsets, segment.times):
+        size = index.file.size_on_disk()
+        if index is segment.aborts and not index.count:
+            index.reset()
+        elif size is None or size < index.size:
+            if index is segment.aborts:
+                index.reset()
+                log.doubt_from(0)
+            else:
+                must_rebuild = True
+        else:
+            if size > index.size:
+                index.file.truncate(index.size)
+            if is_old:
+                index.crc, index.file.is_dirty = index.actual_crc(), True
+    if must_rebuild:
+        segment.rebuild_indexes()

@@ -26,4 +26,7 @@ def expired_segment_count(log: Log, now_ms: int) -> int:
 def _newest_ms(segment: Segment) -> int:
     if segment.max_timestamp >= 0:
         return segment.max_timestamp
-    return int(segment.file.path.stat().st_mtime * 1000)
+    try:
+        return int(segment.file.path.stat().st_mtime * 1000)
+    except FileNotFoundError:
+        return segment.created_ms

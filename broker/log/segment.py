@@ -10,12 +10,20 @@ from typing import NamedTuple
 
 from ottla.broker.log.files import DamagedLogError, Folder, LogFile
 from ottla.broker.log.index import OFFSET_ENTRY, TIME_ENTRY, AbortIndex, Index
-from ottla.protocol.records.batch import HEADER_BYTES, NO_TIMESTAMP, BatchHeader, read_header
+from ottla.protocol.records.batch import (
+    HEADER_BYTES,
+    LENGTH_END,
+    NO_TIMESTAMP,
+    BatchHeader,
+    checksum,
+    read_header,
+)
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_INDEX_INTERVAL_BYTES = 4096
 MAX_RELATIVE_OFFSET = (1 << 31) - 1
+UNKNOWN_CRC = -1
 _WALK_CHUNK_BYTES = 8192
 _base_offset = attrgetter("base_offset")
 
@@ -33,6 +41,11 @@ class SegmentSummary(NamedTuple):
     offset_entries: int = 0
     time_entries: int = 0
     abort_entries: int = 0
+    first_crc: int = UNKNOWN_CRC
+    """That of the first batch, by which another partition's file is told from this one."""
+    offsets_crc: int = 0
+    times_crc: int = 0
+    aborts_crc: int = 0
 
 
 class Segment:
@@ -43,7 +56,9 @@ class Segment:
         "base_offset",
         "created_ms",
         "file",
+        "first_crc",
         "first_timestamp",
+        "is_identified",
         "max_timestamp",
         "offset_of_max_timestamp",
         "offsets",
@@ -56,13 +71,27 @@ class Segment:
         self.base_offset = summary.base_offset
         self.created_ms = int(time.time() * 1000)
         self.file = LogFile(folder, f"{stem}.log")
-        self.offsets = Index(LogFile(folder, f"{stem}.index"), OFFSET_ENTRY, summary.offset_entries)
-        self.times = Index(LogFile(folder, f"{stem}.timeindex"), TIME_ENTRY, summary.time_entries)
-        self.aborts = AbortIndex(LogFile(folder, f"{stem}.txnindex"), summary.abort_entries)
+        self.offsets = Index(
+            LogFile(folder, f"{stem}.index"),
+            OFFSET_ENTRY,
+            summary.offset_entries,
+            summary.offsets_crc,
+        )
+        self.times = Index(
+            LogFile(folder, f"{stem}.timeindex"),
+            TIME_ENTRY,
+            summary.time_entries,
+            summary.times_crc,
+        )
+        self.aborts = AbortIndex(
+            LogFile(folder, f"{stem}.txnindex"), summary.abort_entries, summary.aborts_crc
+        )
+        self.is_identified = False
         self._adopt(summary)
 
     def _adopt(self, summary: SegmentSummary) -> None:
         self.size = summary.size
+        self.first_crc = summary.first_crc
         self.first_timestamp = summary.first_timestamp
         self.max_timestamp = summary.max_timestamp
         self.offset_of_max_timestamp = summary.offset_of_max_timestamp
@@ -90,6 +119,10 @@ class Segment:
             self.offsets.count,
             self.times.count,
             self.aborts.count,
+            self.first_crc,
+            self.offsets.crc,
+            self.times.crc,
+            self.aborts.crc,
         )
 
     def create(self) -> None:
@@ -99,28 +132,43 @@ class Segment:
             file.close()
         self.file.create()
 
-    def append(self, batch: memoryview, header: BatchHeader, last_offset: int, every: int) -> None:
+    def append(
+        self, batch: memoryview, header: BatchHeader, last_offset: int, every: int, gap: int = 0
+    ) -> None:
         try:
             self.file.write(self.size, batch)
         except OSError:
             with contextlib.suppress(OSError):
                 self.file.truncate(self.size)
             raise
-        self.note(len(batch), header.max_timestamp, last_offset, every)
+        self.note(header, last_offset, every, gap)
 
-    def note(self, size: int, max_timestamp: int, last_offset: int, every: int) -> None:
-        """Accounts for the batch that now ends the file, indexing it `every` so many bytes."""
-        position = self.size
-        self.size = position + size
+    def note(self, header: BatchHeader, last_offset: int, every: int, gap: int) -> None:
+        """Accounts for the batch that now ends the file, indexing it `every` so many bytes.
+
+        One that follows a gap is always indexed, as nothing else would bear out its offset.
+        """
+        position, max_timestamp = self.size, header.max_timestamp
+        self.size = position + header.length + LENGTH_END
         if position == 0:
-            self.first_timestamp = max_timestamp
+            self.first_timestamp, self.first_crc = max_timestamp, header.crc
         if max_timestamp > self.max_timestamp:
             self.max_timestamp = max_timestamp
             self.offset_of_max_timestamp = last_offset
-        if position - self._indexed_position > every:
+        if gap or position - self._indexed_position > every:
             self._indexed_position = position
             self.offsets.append(last_offset - self.base_offset, position)
             self.index_max_timestamp()
+
+    def is_foreign(self) -> bool:
+        """Whether the file starts with a sound batch, but not with the one that was written."""
+        if not self.is_identified and self.size and self.first_crc != UNKNOWN_CRC:
+            header = read_header(self.file.read(0, HEADER_BYTES))
+            is_another = header.crc != self.first_crc and header.is_plausible
+            if is_another and checksum(self.file.peek(0, header.size)) == header.crc:
+                return True
+        self.is_identified = True
+        return False
 
     def index_max_timestamp(self) -> None:
         if self.max_timestamp > self._indexed_timestamp:
@@ -132,17 +180,24 @@ class Segment:
         self.offsets.reset()
         self.times.reset()
         self._adopt(SegmentSummary(self.base_offset))
+        next_offset = self.base_offset
         try:
             for _, header in self.walk(0, before.size):
-                last_offset = header.next_offset - 1
-                every = DEFAULT_INDEX_INTERVAL_BYTES
-                self.note(header.size, header.max_timestamp, last_offset, every)
-        except BaseException:
-            # Retention and time lookups must still see the whole segment.
-            self.size, self.first_timestamp = before.size, before.first_timestamp
-            self.max_timestamp = before.max_timestamp
+                gap, next_offset = header.base_offset - next_offset, header.next_offset
+                self.note(header, next_offset - 1, DEFAULT_INDEX_INTERVAL_BYTES, gap)
+        finally:
+            # These are surer than headers that may be damaged, and retention goes by them.
+            self.size, self.first_crc = before.size, before.first_crc
+            self.first_timestamp, self.max_timestamp = before.first_timestamp, before.max_timestamp
             self.offset_of_max_timestamp = before.offset_of_max_timestamp
-            raise
+
+    def renew_if_damaged(self, index: Index) -> bool:
+        """Call when the index and the log disagree. Returns False if the log is at fault."""
+        if index.is_intact():
+            return False
+        logger.warning("%s does not match its log; rebuilding it.", index.file.path)
+        self.rebuild_indexes()
+        return True
 
     def truncate(self, size: int, end_offset: int) -> None:
         """Keeps the batches before byte `size`, which are those below `end_offset`."""
@@ -154,7 +209,10 @@ class Segment:
         for _, header in self.walk(indexed_position, size):
             if header.max_timestamp > newest[0]:
                 newest = header.max_timestamp, header.next_offset - 1
-        self.file.truncate(size)
+        if size:
+            self.file.truncate(size)
+        else:
+            self.file.create()  # It may be missing.
         self.file.truncations += 1
         self.size = size
         self.max_timestamp, self.offset_of_max_timestamp = newest
@@ -175,60 +233,62 @@ class Segment:
             last_offset = header.base_offset + header.last_offset_delta
             is_in_order = lowest <= header.base_offset and last_offset <= highest
             if not (header.is_plausible and is_in_order) or position + header.size > end:
-                raise DamagedLogError(f"{self.file.path} is damaged at byte {position}")
+                raise self.damaged(position, lowest, "a batch's header is garbled")
             yield position, header
             position, lowest = position + header.size, last_offset + 1
 
-    def position_before(self, offset: int) -> int:
-        """Where some batch starts, close before the one that holds `offset`."""
-        return self._indexed_batch(0, offset - self.base_offset)
+    def damaged(self, position: int, offset: int, fault: str) -> DamagedLogError:
+        message = f"{self.file.path} is damaged at byte {position} (offset {offset}): {fault}"
+        return DamagedLogError(message, self.file, offset)
 
     def position_of(self, offset: int) -> int:
         """Where the first batch that ends at or after `offset` starts, or the segment's size."""
-        for position, header in self.walk(self.position_before(offset), self.size):
+        for position, header in self.walk(self.indexed_before(offset + 1)[1], self.size):
             if header.next_offset > offset:
                 return position
         return self.size
 
-    def end_before(self, offset: int) -> tuple[int, int]:
-        """The position and the offset at which the batches wholly below `offset` end."""
-        end = 0, self.base_offset
-        for position, header in self.walk(self.position_before(offset - 1), self.size):
-            if header.next_offset > offset:
-                break
-            end = position + header.size, header.next_offset
-        return end
-
     def batch_across(self, limit: int, start: int) -> tuple[int, BatchHeader]:
         """The batch that holds byte `limit`, given that one starts at `start`, not after it."""
         if limit - start > _WALK_CHUNK_BYTES:
-            start = max(start, self._indexed_batch(1, limit))
+            start = max(start, self._indexed_batch(1, limit)[1])
         for position, header in self.walk(start, self.size):
             if position + header.size > limit:
                 return position, header
-        raise DamagedLogError(f"{self.file.path} has no batch at byte {limit}")
+        raise DamagedLogError(f"{self.file.path} has no batch at byte {limit}", self.file)
 
-    def position_before_time(self, timestamp: int) -> int:
-        """Where some batch starts, close before the first one that reaches `timestamp`."""
+    def indexed_before(self, offset: int) -> tuple[int, int]:
+        """The base offset and position of the first batch, or of one close below `offset`."""
+        return self._indexed_batch(0, offset - 1 - self.base_offset)
+
+    def offset_before_time(self, timestamp: int) -> int:
+        """An offset close before the first batch that reaches `timestamp`."""
         earlier = self.times.count_up_to(0, timestamp - 1)
         if earlier == self.times.count:
-            return self._indexed_position
+            return self._indexed_batch(1, self.size)[0]
         # That entry was made at the first indexed batch on or after the one that we want.
-        return self._indexed_batch(0, self.times.entry(earlier)[1] - 1)
+        return self._indexed_batch(0, self.times.entry(earlier)[1] - 1)[0]
 
-    def _indexed_batch(self, column: int, key: int) -> int:
-        entry = self.offsets.floor(column, key)
-        if entry is not None and not self._is_batch(*entry):
-            logger.warning("%s does not match its log; rebuilding it.", self.offsets.file.path)
-            self.rebuild_indexes()
+    def _indexed_batch(self, column: int, key: int) -> tuple[int, int]:
+        try:
             entry = self.offsets.floor(column, key)
-        return entry[1] if entry else 0
+            if entry is None:
+                return self.base_offset, 0
+            if header := self.header_at(*entry):
+                return header.base_offset, entry[1]
+            last_offset = self.base_offset + entry[0]
+            raise self.damaged(entry[1], last_offset, "a batch is not the one that was indexed")
+        except DamagedLogError:
+            if not self.renew_if_damaged(self.offsets):
+                raise
+        return self._indexed_batch(column, key)
 
-    def _is_batch(self, relative_offset: int, position: int) -> bool:
+    def header_at(self, relative_offset: int, position: int) -> BatchHeader | None:
+        """That of the batch which an index entry names, if it is there."""
         if not 0 <= position <= self.size - HEADER_BYTES:
-            return False
+            return None
         header = read_header(self.file.read(position, HEADER_BYTES))
-        return header.next_offset - 1 == self.base_offset + relative_offset
+        return header if header.next_offset - 1 == self.base_offset + relative_offset else None
 
 
 def segment_number(segments: list[Segment], offset: int) -> int:

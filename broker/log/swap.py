@@ -29,7 +29,6 @@ async def swap_in(
 ) -> None:
     """The caller holds the lock. On an OSError the log is as it was."""
     numbers = slice(log.segment_number(swap.base_offset), log.segment_number(swap.end_offset))
-    log.allow_gaps()
     state = durability.stored_state()._replace(compaction=advance(log.compaction), swap=swap)
     state.segments[numbers] = [summary]
     with trio.CancelScope(shield=True):

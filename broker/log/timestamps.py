@@ -1,13 +1,11 @@
 """Finding records by time."""
 
-import logging
 from typing import NamedTuple
 
-import trio
-
 from ottla.broker import pacing
-from ottla.broker.log.files import DamagedLogError, LogFile
+from ottla.broker.log.files import DamagedLogError
 from ottla.broker.log.log import Log
+from ottla.broker.log.replay import replay
 from ottla.broker.log.segment import Segment
 from ottla.protocol.records.batch import (
     CODEC_MASK,
@@ -15,13 +13,9 @@ from ottla.protocol.records.batch import (
     LOG_APPEND_TIME,
     NO_TIMESTAMP,
     BatchHeader,
-    checksum,
 )
 from ottla.protocol.records.record import skim_records
 
-logger = logging.getLogger(__name__)
-
-_HEADERS_PER_SLICE = 2000
 _turns = pacing.Turns()
 
 
@@ -33,34 +27,31 @@ class Found(NamedTuple):
 
 async def first_at_or_after(log: Log, timestamp: int) -> Found | None:
     """The lowest offset whose record is not older than `timestamp`."""
-    for segment in list(log.segments[log.segment_number(log.start_offset) :]):
-        if segment.max_timestamp < timestamp or not segment.size:
-            continue
+    offset = log.start_offset
+    while (number := _next_reaching(log, offset, timestamp)) is not None:
+        segment, end_offset = log.segments[number], log.end_of(number)
         if not _is_indexed_truly(segment, timestamp):
-            logger.warning("%s does not match its log; rebuilding it.", segment.times.file.path)
-            segment.rebuild_indexes()
-        start = segment.position_before_time(timestamp)
-        if log.start_offset > segment.base_offset:
-            start = max(start, segment.position_of(log.start_offset))
-        for count, (position, header) in enumerate(segment.walk(start, segment.size), 1):
+            segment.renew_if_damaged(segment.times)
+        start_offset = max(offset, segment.offset_before_time(timestamp))
+        async for batch, header in replay(log, start_offset, end_offset):
             may_match = header.max_timestamp >= timestamp
-            if may_match and (
-                found := await _first_in(segment.file, position, header, timestamp, log)
-            ):
+            if may_match and (found := await _first_in(batch, header, timestamp, log)):
                 return found
-            if count % _HEADERS_PER_SLICE == 0:
-                await trio.lowlevel.checkpoint()
+        offset = end_offset
+    return None
+
+
+def _next_reaching(log: Log, offset: int, timestamp: int) -> int | None:
+    """The number of the first segment from `offset` on that has a record so new."""
+    for number in range(log.segment_number(offset), len(log.segments)):
+        if log.segments[number].max_timestamp >= timestamp and offset < log.end_of(number):
+            return number
     return None
 
 
 async def _first_in(
-    file: LogFile, position: int, header: BatchHeader, timestamp: int, log: Log
+    batch: memoryview, header: BatchHeader, timestamp: int, log: Log
 ) -> Found | None:
-    # Before any wait, during which compaction could replace the file.
-    batch = memoryview(file.read(position, header.size))
-    if checksum(batch) != header.crc:
-        raise DamagedLogError(f"{file.path} is damaged at byte {position}")
-
     async def search(limit: int) -> Found | None:
         body = await pacing.inflate(header.attributes & CODEC_MASK, batch[HEADER_BYTES:], limit)
         pace, bases = pacing.Pace(), (header.base_offset, header.base_timestamp)
@@ -86,11 +77,15 @@ async def newest(log: Log) -> Found | None:
 def _is_indexed_truly(segment: Segment, timestamp: int) -> bool:
     """Checks the entries on both sides of `timestamp`, as a wrong one would hide records."""
     times = segment.times
-    earlier = times.count_up_to(0, timestamp - 1)
-    entries = [times.entry(n) for n in (earlier - 1, earlier) if 0 <= n < times.count]
-    if entries and earlier == times.count and entries[0][0] != segment.summary().indexed_timestamp:
+    try:
+        earlier = times.count_up_to(0, timestamp - 1)
+        entries = [times.entry(n) for n in (earlier - 1, earlier) if 0 <= n < times.count]
+        is_past_last = entries and earlier == times.count
+        if is_past_last and entries[0][0] != segment.summary().indexed_timestamp:
+            return False
+        return all(_is_batch(segment, *entry) for entry in entries)
+    except DamagedLogError:
         return False
-    return all(_is_batch(segment, *entry) for entry in entries)
 
 
 def _is_batch(segment: Segment, max_timestamp: int, relative_offset: int) -> bool:

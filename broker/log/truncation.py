@@ -2,19 +2,16 @@
 
 from collections.abc import AsyncIterator, Callable
 
-import trio
-
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.log.durability import Durability
 from ottla.broker.log.log import Log
 from ottla.broker.log.producers import Producer, Producers
-from ottla.broker.log.replay import walk_log
+from ottla.broker.log.replay import replay
 from ottla.broker.log.transactions import Transactions
-from ottla.protocol.records.batch import TRANSACTIONAL, BatchHeader
-from ottla.protocol.records.markers import Marker
+from ottla.protocol.records.batch import CONTROL, TRANSACTIONAL, BatchHeader
+from ottla.protocol.records.markers import Marker, read_marker
 
 _FIRST_WINDOW_OFFSETS = 1024
-_HEADERS_PER_SLICE = 2000
 
 
 async def truncate(
@@ -33,7 +30,7 @@ async def truncate(
             return
         number = log.segment_number(offset)
         segment = log.segments[number]
-        position, offset = segment.end_before(offset)
+        position, offset = log.checked(number).end_below(offset)
         survivors = await _producers_before(log, offset)
         transactions = await _transactions_before(log, offset)
         await durability.withdraw_checkpoint(offset)
@@ -102,7 +99,5 @@ async def _transactions_before(log: Log, offset: int) -> Transactions:
 async def _headers(
     log: Log, start: int, end: int
 ) -> AsyncIterator[tuple[BatchHeader, Marker | None]]:
-    for count, (_, header, marker) in enumerate(walk_log(log, start, end), 1):
-        yield header, marker
-        if count % _HEADERS_PER_SLICE == 0:
-            await trio.lowlevel.checkpoint()
+    async for batch, header in replay(log, start, end):
+        yield header, read_marker(batch) if header.attributes & CONTROL else None

@@ -1,5 +1,6 @@
 """The logs' background work: checkpoints, retention, and forgetting idle producers."""
 
+import contextlib
 import logging
 import math
 import time
@@ -97,7 +98,14 @@ async def retain(logs: LogDirectory, log: Log, durability: Durability) -> None:
         async with durability.lock:
             if durability.is_closed or log.is_being_cleaned:
                 return
-            for _ in range(expired_segment_count(log, int(time.time() * 1000))):
+            count = expired_segment_count(log, int(time.time() * 1000))
+            if count == len(log.segments):
+                log.roll()
+            log.advance_start(log.segments[count].base_offset)
+            # A full disk may have no room for that record, and is just when retention must work.
+            with contextlib.suppress(OSError):
+                await durability.mark_durably(durability.synced_offset)
+            for _ in range(0 if durability.is_closed or log.is_being_cleaned else count):
                 logs.discard(log.drop_oldest(), log.settings.file_delete_delay_ms)
     except OSError as error:
         logger.warning("Could not apply retention to %s: %s.", log.folder.path, error.strerror)

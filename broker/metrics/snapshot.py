@@ -46,7 +46,8 @@ def unreadiness(broker: Broker) -> str | None:
 
 def _blank_figures(topic: Topic) -> dict[str, int]:
     traffic = TRAFFIC.get(topic.name, _NO_TRAFFIC)
-    gauges = "log_bytes", "replicas", "leaders", "under_replicated", "under_min_isr", "offline"
+    gauges = ["log_bytes", "replicas", "leaders", "under_replicated", "under_min_isr"]
+    gauges += ["offline", "damaged"]
     return dict.fromkeys(gauges, 0) | {name: getattr(traffic, name) for name in Traffic.__slots__}
 
 
@@ -57,6 +58,7 @@ def _add_partition(broker: Broker, topic: Topic, index: int, figures: dict[str, 
     if partition := broker.replicas.partitions.get((topic.name, index)):
         figures["replicas"] += 1
         figures["log_bytes"] += partition.log.size
+        figures["damaged"] += partition.log.is_damaged
         if partition.is_leader:
             figures["leaders"] += 1
             figures["under_replicated"] += len(state.isr) < len(state.replicas) - len(state.adding)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from trio import CancelScope, current_time
+from trio import current_time
 from trio.lowlevel import checkpoint, wait_readable
 
 from ottla.broker.api.api_versions import unsupported_version_reply
@@ -133,7 +133,7 @@ class Connection:
         self._deferred_entries = 0
         self._began = 0.0
         self._on_close = ExitStack()
-        self.scope = CancelScope()
+        self.scope = self._context.scope
         """Cancel it to end the connection."""
         self.objection: str | None = None
         """The limit that ends this connection, unless it turns out to be a broker's."""

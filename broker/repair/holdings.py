@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
-from ottla.broker.log import checkpoint, folder_names, identity
+from ottla.broker.log import checkpoint, folder_names, identity, synced
 from ottla.broker.log.identity import PartitionName
 from ottla.broker.log.ownership import owner_of
 from ottla.broker.log.roster import Roster
@@ -44,12 +44,18 @@ class Holdings:
             and (name := stored.name or folder_names.name_before(folder))
         ]
         self.roster.find_losses(
-            {(each.topic_id, each.name[1]) for each in self.live.values() if _segments(each.path)}
+            {(each.topic_id, each.name[1]) for each in self.live.values() if _has_log(each.path)}
         )
 
 
 def _segments(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix == ".log")
+
+
+def _has_log(folder: Path) -> bool:
+    """Also if only its description is left, which makes it a damaged log and not a lost one."""
+    names = checkpoint.FILE_NAME, synced.FILE_NAME
+    return bool(_segments(folder)) or any((folder / name).exists() for name in names)
 
 
 def _last_epoch_in(segment: Path) -> int:

@@ -7,6 +7,7 @@ import trio
 
 from ottla.broker.network.peer import Peer, PeerError
 from ottla.broker.replication import following
+from ottla.broker.replication.followers import DAMAGED
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.rules import is_throttled
@@ -57,6 +58,9 @@ class Fetcher:
         """Also for one that is here already, when its leader epoch has changed."""
         self.partitions[_key(partition)] = partition
         self._resume(_key(partition))
+
+    def ask_again(self, partition: Partition) -> None:
+        self._changed[_key(partition)] = None
 
     def remove(self, partition: Partition) -> None:
         key = _key(partition)
@@ -175,7 +179,7 @@ class Fetcher:
             current_leader_epoch=partition.leader_epoch,
             fetch_offset=partition.log.end_offset,
             last_fetched_epoch=following.last_record_epoch(partition),
-            log_start_offset=partition.log.start_offset,
+            log_start_offset=DAMAGED if partition.log.is_damaged else partition.log.start_offset,
             partition_max_bytes=self._host.settings.replica_fetch_max_bytes,
         )
 

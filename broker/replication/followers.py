@@ -11,6 +11,9 @@ from ottla.controller.metadata import BrokerInfo, PartitionState
 
 Brokers = Mapping[int, BrokerInfo]
 
+DAMAGED = -2
+"""A follower gives this as its log's start while it copies on, but must not join the ISR."""
+
 
 class Follower:
     __slots__ = (
@@ -18,6 +21,7 @@ class Follower:
         "caught_up_at",
         "end_offset",
         "fetched_at",
+        "is_damaged",
         "leader_end_at_fetch",
         "start_offset",
     )
@@ -27,6 +31,7 @@ class Follower:
         self.caught_up_at = caught_up_at
         self.fetched_at = -math.inf
         self.leader_end_at_fetch = 0
+        self.is_damaged = False
 
 
 class Followers:
@@ -125,4 +130,6 @@ class Followers:
 def _is_welcome(node_id: int, follower: Follower, brokers: Brokers) -> bool:
     """What an earlier registration fetched may be gone, with that broker's disk."""
     broker = brokers.get(node_id)
-    return broker is not None and broker.epoch == follower.broker_epoch and not broker.is_stopping
+    if broker is None or broker.is_stopping or follower.is_damaged:
+        return False
+    return broker.epoch == follower.broker_epoch

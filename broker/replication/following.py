@@ -113,9 +113,16 @@ async def rewind(host: Host, partition: Partition, offset: int) -> None:
             start_anew(host, partition, offset)
         else:
             await truncate(host.logs, log, durability, offset, is_still_wanted)
-            partition.flusher.wanted_offset = min(partition.flusher.wanted_offset, log.end_offset)
+            partition.flusher.after_truncation()
             # Before anything new is written, or a power cut could mix the two tails.
             await durability.checkpoint()
-    except (OSError, DamagedLogError) as error:
+    except DamagedLogError as error:
+        partition.on_damage(error)
+        # Damage that reaches into what the leader never had cannot be healed, only cut off.
+        if partition.lacks_sound_copy and host.node_id not in partition.state.isr:
+            first_damaged = min((segment.base_offset for segment in log.damage), default=offset)
+            if first_damaged < offset:
+                await rewind(host, partition, first_damaged)
+    except OSError as error:
         if not durability.is_closed:
             partition.write_error(error)

@@ -6,6 +6,7 @@ import trio
 
 from ottla.broker.cluster_secret import ClusterSecret
 from ottla.broker.log.directory import LogDirectory
+from ottla.broker.network.peer import Peer
 from ottla.broker.settings import BrokerSettings
 from ottla.controller.metadata import ClusterMetadata
 from ottla.protocol.security.client import PLAINTEXT
@@ -67,6 +68,14 @@ class Host:
         self.follower_throttle = Throttle()
         self.to_report: set[Partition] = set()
         self.has_reports = trio.Event()
+
+    def connect(self, node_id: int, purpose: str) -> Peer | None:
+        """None unless that broker is up. The caller closes it."""
+        broker = self.metadata.brokers.get(node_id)
+        endpoint = broker and broker.endpoints.get(self.settings.inter_broker_listener_name)
+        if not endpoint:
+            return None
+        return Peer(endpoint, f"broker-{self.node_id}-{purpose}", self.peer_security, self.secret)
 
     def report(self, partition: "Partition") -> None:
         """There is something to tell the controller about this partition."""

@@ -1,6 +1,7 @@
 """One replica of a partition: its log, its role, and those who wait on it."""
 
 import logging
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
@@ -8,13 +9,12 @@ import trio
 
 from ottla.broker.clock import wall_ms
 from ottla.broker.log.durability import Durability
-from ottla.broker.log.files import DamagedLogError, Region
+from ottla.broker.log.files import DamagedLogError
 from ottla.broker.log.flushing import Flusher
-from ottla.broker.log.integrity import check_region
 from ottla.broker.log.log import Log
 from ottla.broker.log.producers import StoredBatch, Verification
 from ottla.broker.log.replay import replay
-from ottla.broker.replication.followers import Followers
+from ottla.broker.replication.followers import DAMAGED, Followers
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.rules import batch_rules
 from ottla.broker.settings import TopicSettings
@@ -42,8 +42,15 @@ class InTransaction(NamedTuple):
 
 class Partition:
     def __init__(
-        self, topic: str, index: int, log: Log, durability: Durability, host: Host
+        self,
+        topic: str,
+        index: int,
+        log: Log,
+        durability: Durability,
+        host: Host,
+        heal: "Callable[[Partition], None]",
     ) -> None:
+        self._heal = heal
         self.topic = topic
         self.index = index
         self._host = host
@@ -59,6 +66,9 @@ class Partition:
         self.append_watchers: set[Watcher] = set()
         """Each is called once, when either end of the log or the role changes."""
         self.write_failed_at: float | None = None
+        self.is_healing = False
+        self.lacks_sound_copy = False
+        """Healing has asked every replica that is up, in vain."""
         self._logged_error: str | None = None
         self.adopt(log, durability)
 
@@ -73,6 +83,19 @@ class Partition:
     def high_watermark(self) -> int:
         return self.log.high_watermark
 
+    @property
+    def should_leave_isr_for_damage(self) -> bool:
+        isr = self.state.isr
+        return self.log.is_damaged and self._host.node_id in isr and len(isr) > 1
+
+    @property
+    def readable_offset(self) -> int:
+        """Consumers see nothing that a power cut could take back, and give to other records."""
+        log = self.log
+        if log.settings.write_caching or self.followers is None:
+            return log.high_watermark
+        return min(log.high_watermark, max(self.durability.synced_offset, log.start_offset))
+
     def adopt(self, log: Log, durability: Durability) -> None:
         self.log = log
         self.durability = durability
@@ -82,7 +105,10 @@ class Partition:
         self.log.settings = settings
         self.log.is_configured = True
         self.rules = batch_rules(settings)
-        self.flusher.sync_if_due()
+        self.flusher.sync_if_due(must_survive=True)
+        for error in list(self.log.damage.values()):
+            self.on_damage(error)
+        self._heal_if_damaged()
         self.review()
 
     def update(self, state: PartitionState, is_current: bool) -> bool:
@@ -103,8 +129,10 @@ class Partition:
             previous.on_state(state, now)
         self.state, self.leader_epoch = state, state.leader_epoch
         self.is_following = is_current and not is_leader and state.leader != NO_LEADER
-        if is_current and state.leader == NO_LEADER:
+        if is_current and (state.leader == NO_LEADER or self.should_leave_isr_for_damage):
             host.report(self)
+        if len(state.replicas) > 1:
+            self.flusher.sync_if_due(must_survive=True)
         self.review()
         self.wake_all()
         return self.followers is not previous
@@ -168,9 +196,11 @@ class Partition:
         followers = self._check_write(batch, needs_all)
         if header.producer_id >= 0:
             if original := self.log.producers.check(header):
+                self.flusher.sync_if_due(must_survive=needs_all)
                 return original
             self._check_transaction(header, verification)
-        return self._write(batch, header, now_ms, followers)
+        must_survive = needs_all or header.attributes & TRANSACTIONAL != 0
+        return self._write(batch, header, now_ms, followers, must_survive)
 
     def append_records(
         self,
@@ -210,9 +240,9 @@ class Partition:
             log.producers.verifications[marker.producer_id] = asking
         return log.end_offset
 
-    def after_write(self) -> None:
+    def after_write(self, must_survive: bool = True) -> None:
         self.write_failed_at = self._logged_error = None
-        self.flusher.after_append()
+        self.flusher.after_append(must_survive)
 
     def on_follower_fetch(
         self, node_id: int, broker_epoch: int, start_offset: int, end_offset: int
@@ -220,6 +250,9 @@ class Partition:
         """Only for a fetch in the current epoch, whose log has not diverged from this one."""
         followers = self.check_leader()
         follower = followers.by_id[node_id]
+        follower.is_damaged = start_offset == DAMAGED
+        if follower.is_damaged:
+            start_offset = self.log.start_offset
         if follower.start_offset != start_offset:
             follower.start_offset = start_offset
             self.wake()
@@ -230,27 +263,17 @@ class Partition:
         elif end_offset > self.log.high_watermark:
             self._advance_high_watermark(followers)
 
-    def read_for_follower(
-        self,
-        node_id: int,
-        offset: int,
-        limit_offset: int,
-        max_bytes: int,
-        at_least_one: bool,
-        may_block: bool,
-    ) -> tuple[Region | None, int]:
-        """Like `Log.read`. A leader that finds damage gives way to a replica that is in sync.
+    def can_check_for_itself(self, node_id: int, offset: int) -> bool:
+        """A follower that is in sync knows what each of this term's batches must say."""
+        return node_id in self.state.isr and offset > self.check_leader().epoch_start_offset
 
-        An in-sync follower gets this term's batches unchecked: it knows what each must say.
-        """
-        is_fresh = node_id in self.state.isr and offset > self.check_leader().epoch_start_offset
-        try:
-            found = self.log.read(offset, limit_offset, max_bytes, at_least_one, may_block)
-            if not is_fresh and found[0] is not None:
-                check_region(self.log, offset, found[0])
-        except DamagedLogError as error:
-            raise self.write_error(error) from None
-        return found
+    async def wait_readable(self, offset: int) -> None:
+        """Has the records below `offset` synced, if consumers wait only for that."""
+        self.flusher.sync_now()
+        while self.readable_offset < min(offset, self.high_watermark):
+            if self.durability.is_closed:
+                return
+            await self.next_change(math.inf)
 
     def has_missed_deletions(self, node_id: int, broker_epoch: int, end_offset: int) -> bool:
         """Whether a follower that turns up with records may hold some whose tombstones are gone.
@@ -270,11 +293,35 @@ class Partition:
 
     def storage_error(self, error: Exception) -> KafkaError:
         """Logs a fault once, however often clients run into it."""
+        if isinstance(error, DamagedLogError):
+            self.on_damage(error)
+            # Clients retry a storage error without a word, which is right only while there is hope.
+            is_final = self.lacks_sound_copy and not self.should_leave_isr_for_damage
+            code = ErrorCode.CORRUPT_MESSAGE if is_final else ErrorCode.KAFKA_STORAGE_ERROR
+            return KafkaError(code, f"{self} is damaged on broker {self._host.node_id}.")
         cause = getattr(error, "strerror", None) or str(error)
         if cause != self._logged_error:
             self._logged_error = cause
             logger.error("Cannot use %s: %s.", self.log.folder.path, cause)
         return KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"Disk error: {cause}.")
+
+    def on_damage(self, error: DamagedLogError) -> None:
+        self.log.note_damage(error)
+        if not self.is_healing and str(error) != self._logged_error:
+            self._logged_error = str(error)
+            logger.error("%s.", error)
+        self._heal_if_damaged()
+
+    def _heal_if_damaged(self) -> None:
+        if self.log.is_damaged and not self.is_healing:
+            self.is_healing = True
+            self._heal(self)
+            if self.should_leave_isr_for_damage:
+                self._host.report(self)
+
+    def doubt_error(self) -> KafkaError:
+        """For what depends on knowing every producer and transaction."""
+        return self.storage_error(DamagedLogError(f"{self.log.folder.path} is damaged"))
 
     def is_committed(self, end_offset: int) -> bool:
         """Whether the records before `end_offset` are. Raises if they cannot be for now."""
@@ -305,8 +352,13 @@ class Partition:
             self.watchers.discard(changed.set)
         return changed.is_set()
 
-    def replay(self) -> AsyncIterator[tuple[memoryview, BatchHeader]]:
-        return replay(self.log)
+    async def replay(self) -> AsyncIterator[tuple[memoryview, BatchHeader]]:
+        try:
+            async for batch in replay(self.log):
+                yield batch
+        except DamagedLogError as error:
+            self.on_damage(error)
+            raise
 
     def wake(self) -> None:
         _call_once(self.watchers)
@@ -319,6 +371,8 @@ class Partition:
         followers = self.followers
         if followers is None:
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if self.log.doubt_offset is not None:
+            raise self.doubt_error()
         if followers.by_id:
             self._check_replicated_write(needs_all)
         if len(batch) > (segment_bytes := self.log.segment_bytes):
@@ -343,13 +397,19 @@ class Partition:
             raise KafkaError(ErrorCode.INVALID_TXN_STATE, "The transaction has already ended.")
 
     def _write(
-        self, batch: memoryview, header: BatchHeader, now_ms: int, followers: Followers
+        self,
+        batch: memoryview,
+        header: BatchHeader,
+        now_ms: int,
+        followers: Followers,
+        must_survive: bool = True,
     ) -> int:
         try:
             base_offset = self.log.append(batch, header, self.leader_epoch, now_ms)
         except OSError as error:
             raise self.write_error(error) from None
-        self.after_write()
+        # Whoever is in sync must keep what is committed, however it was written.
+        self.after_write(must_survive or bool(followers.by_id))
         if followers.by_id:
             followers.on_append(base_offset, trio.current_time())
             _call_once(self.append_watchers)

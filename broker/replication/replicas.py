@@ -9,6 +9,7 @@ import trio
 from ottla.broker.fresh_numbers import fresh_number
 from ottla.broker.log.directory import PartitionName
 from ottla.broker.log.roster import PartitionId
+from ottla.broker.replication import healing
 from ottla.broker.replication.fetcher import Fetcher
 from ottla.broker.replication.following import start_anew
 from ottla.broker.replication.host import Host
@@ -91,6 +92,20 @@ class Replicas:
             if len(self._metadata.brokers) > 1:
                 self._review()
 
+    async def scrub_regularly(self) -> None:
+        await healing.scrub_regularly(self._host, lambda: list(self.partitions.values()))
+
+    def _heal(self, partition: Partition) -> None:
+        self._host.nursery.start_soon(healing.heal, self._host, partition, self._on_health_change)
+
+    def _on_health_change(self, partition: Partition) -> None:
+        if partition.is_following:
+            self._fetchers[partition.state.leader].ask_again(partition)
+        elif partition.is_leader and not partition.log.is_damaged:
+            # A coordinator that could not read its log tries again.
+            self._on_role_change(partition)
+            partition.wake_all()
+
     def _review(self) -> None:
         for partition in self.partitions.values():
             partition.review()
@@ -112,7 +127,8 @@ class Replicas:
                 if found and found[0].topic_id != change.topic_id:
                     self._dispose_of(name)
                 log, durability = self._host.logs.open(name, change.topic_id, settings)
-                partition = self.partitions[name] = Partition(*name, log, durability, self._host)
+                partition = Partition(*name, log, durability, self._host, self._heal)
+                self.partitions[name] = partition
                 partition.configure(settings)
             if self.is_current and (change.topic_id, index) in self._host.logs.roster.losses:
                 self._get_over_loss(partition, state)

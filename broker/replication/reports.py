@@ -49,7 +49,7 @@ async def _leave(host: Host, controller: ControllerClient, partitions: list[Part
     failed = tuple(
         (p.log.topic_id, p.index)
         for p in partitions
-        if p.write_failed_at is not None and host.node_id in p.state.isr
+        if (p.write_failed_at is not None or p.log.is_damaged) and host.node_id in p.state.isr
     )
     if failed:
         await controller.call(commands.LeaveIsr(host.node_id, host.broker_epoch, failed))

@@ -37,6 +37,7 @@ _OF_TOPIC = [
     ("leaders", "leaders", "Partitions led here."),
     ("under_replicated", "under_replicated_partitions", "Led here, with a replica out of sync."),
     ("under_min_isr", "under_min_isr_partitions", "Led here, with too few in sync for acks=all."),
+    ("damaged", "damaged_replicas", "Replicas here with damage that has not been healed."),
     ("offline", "offline_partitions", "Without a leader. Only the controller counts them."),
 ]
 

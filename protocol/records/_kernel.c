@@ -1,5 +1,6 @@
 /* Walks the records of a batch, which is the only per-record work that the broker does.
- * scan.py and keys.py state the contracts and hold the fallbacks that this is tested equal to. */
+ * scan.py, keys.py and chain.py state the contracts and hold the fallbacks that this is tested
+ * equal to. */
 
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030B0000
@@ -263,7 +264,64 @@ static PyObject *sift(PyObject *module, PyObject *args) {
     return result;
 }
 
+/* Stored batches, one after another. The CRC is the caller's, which has the fast one. */
+
+#define HEADER_BYTES 61
+#define CRC_END 21
+
+static inline int32_t int32_at(cursor at) {
+    return (int32_t)((uint32_t)at[0] << 24 | (uint32_t)at[1] << 16 | (uint32_t)at[2] << 8 | at[3]);
+}
+
+static inline int64_t int64_at(cursor at) {
+    return (int64_t)((uint64_t)(uint32_t)int32_at(at) << 32 | (uint32_t)int32_at(at + 4));
+}
+
+/* 1 or 0, or -1 with an exception set. */
+static int matches_crc(PyObject *crc32c, cursor batch, int64_t size) {
+    PyObject *covered = PyMemoryView_FromMemory((char *)batch + CRC_END, size - CRC_END, PyBUF_READ);
+    PyObject *crc = covered ? PyObject_CallFunctionObjArgs(crc32c, covered, NULL) : NULL;
+    unsigned long found = crc ? PyLong_AsUnsignedLong(crc) : 0;
+    Py_XDECREF(covered);
+    Py_XDECREF(crc);
+    return PyErr_Occurred() ? -1 : found == (uint32_t)int32_at(batch + CRC_END - 4);
+}
+
+static PyObject *follow(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer data, entries;
+    long long offset, limit_offset, base_offset, position, done = 0;
+    int epoch, is_sound = 1;
+    PyObject *crc32c;
+    if (!PyArg_ParseTuple(args, "y*LLi(y*LL)O", &data, &offset, &limit_offset, &epoch, &entries,
+                          &base_offset, &position, &crc32c))
+        return NULL;
+    cursor entry = entries.buf, entries_end = entry + entries.len / 8 * 8;
+    while (data.len - done >= HEADER_BYTES) {
+        cursor batch = (cursor)data.buf + done;
+        int64_t first = int64_at(batch), size = (int64_t)int32_at(batch + 8) + 12;
+        int32_t delta = int32_at(batch + 23);
+        if (batch[16] != 2 || size < HEADER_BYTES || size > data.len - done || delta < 0) break;
+        if (first < offset || first >= limit_offset - delta) break;
+        if (epoch != -1 && epoch != int32_at(batch + 12)) break;
+        if (entry < entries_end && int32_at(entry + 4) <= position + done) {
+            if (int32_at(entry + 4) != position + done) break;
+            if (int32_at(entry) != first + delta - base_offset) break;
+            entry += 8;
+        } else if (first != offset) {
+            break;
+        }
+        if ((is_sound = matches_crc(crc32c, batch, size)) != 1) break;
+        done += size;
+        offset = first + delta + 1;
+    }
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&entries);
+    return is_sound < 0 ? NULL : Py_BuildValue("(LL)", done, offset);
+}
+
 static PyMethodDef methods[] = {
+    {"follow", follow, METH_VARARGS, NULL},
     {"remember", remember, METH_VARARGS, NULL},
     {"sift", sift, METH_VARARGS, NULL},
     {"scan", (PyCFunction)(void (*)(void))scan, METH_FASTCALL, NULL},

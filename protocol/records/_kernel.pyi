@@ -1,5 +1,15 @@
+from collections.abc import Callable
 from mmap import mmap
 
+def follow(
+    data: memoryview,
+    offset: int,
+    limit_offset: int,
+    epoch: int,
+    index: tuple[bytes, int, int],
+    crc32c: Callable[[memoryview], int],
+    /,
+) -> tuple[int, int]: ...
 def scan(
     records: bytes | memoryview, count: int, base_timestamp: int, /
 ) -> tuple[int, int, int, bool, bool]: ...

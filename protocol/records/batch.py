@@ -26,7 +26,8 @@ NO_PRODUCER_ID = -1
 _HEADER = struct.Struct(">qiibIhiqqqhii")
 _CRC = struct.Struct(">I")
 _CRC_POSITION = 17
-_CRC_END = 21
+CRC_END = 21
+"""The CRC covers the bytes after this position."""
 _unpack_header = _HEADER.unpack_from
 _new_tuple = tuple.__new__
 
@@ -67,7 +68,7 @@ def read_header(data: bytes | bytearray | memoryview, position: int = 0) -> Batc
 
 
 def checksum(batch: memoryview) -> int:
-    crc: int = google_crc32c.value(batch[_CRC_END:])
+    crc: int = google_crc32c.value(batch[CRC_END:])
     return crc
 
 
@@ -103,6 +104,15 @@ def build_batch(
     count, producer = len(records), (producer_id, producer_epoch, base_sequence)
     header = BatchHeader(0, 0, -1, MAGIC, 0, attributes, count - 1, first, latest, *producer, count)
     return assemble(header, encode_records(records, first))
+
+
+def empty_batch(base_offset: int, end_offset: int, epoch: int) -> tuple[memoryview, BatchHeader]:
+    """One that takes up these offsets and holds no record, as compaction leaves them."""
+    delta, times = end_offset - base_offset - 1, (NO_TIMESTAMP, NO_TIMESTAMP)
+    header = BatchHeader(
+        base_offset, 0, epoch, MAGIC, 0, 0, delta, *times, NO_PRODUCER_ID, -1, -1, 0
+    )
+    return assemble(header, b"")
 
 
 def batch_records(batch: memoryview) -> Iterator[Record]:

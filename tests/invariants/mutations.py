@@ -250,7 +250,7 @@ MUTATIONS = [
     ),
     Mutation(
         "13c",
-        "broker/log/recovery.py",
+        "broker/log/tail.py",
         "log.note(batch, header,",
         "log.note(batch, header._replace(producer_id=-1),",
         "tests/log/test_recovery.py::test_producers_and_epochs_survive_a_crash",
@@ -258,8 +258,8 @@ MUTATIONS = [
     Mutation(
         "14a",
         "broker/api/write.py",
-        "if self._acks == _ALL and log.high_watermark",
-        "if self._acks == _ALL and type(appended) is int and log.high_watermark",
+        "if waits_for_commit and log.high_watermark",
+        "if waits_for_commit and type(appended) is int and log.high_watermark",
         _COPYING + "deduplicated_retry_still_waits_for_the_high_watermark",
     ),
     Mutation(
@@ -361,7 +361,7 @@ MUTATIONS = [
     Mutation(
         "20b",
         "broker/log/files.py",
-        "os.fsync(file.fileno())",
+        "_disk.sync(file.fileno())",
         "pass",
         _DURABILITY + "everything_is_synced_before_the_checkpoint_that_vouches_for_it",
     ),
@@ -375,8 +375,8 @@ MUTATIONS = [
     Mutation(
         "20d",
         "broker/replication/partition.py",
-        "raise self.write_error(error) from None\n        self.after_write()",
-        "return self.log.end_offset - 1\n        self.after_write()",
+        "raise self.write_error(error) from None",
+        "return self.log.end_offset - 1",
         _COPYING + "leader_with_a_full_disk_acknowledges_nothing_and_gives_up_leadership",
     ),
     Mutation(

@@ -94,6 +94,8 @@ class Rig:
         count = expired_segment_count(self.log, now_ms)
         for _ in range(count):
             self.logs.discard(self.log.drop_oldest(), 0)
+        if count:
+            self.durability._mark(self.durability.synced_offset)
         return count
 
     async def empty_trash(self):

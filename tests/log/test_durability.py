@@ -58,7 +58,7 @@ async def test_everything_is_synced_before_the_checkpoint_that_vouches_for_it(
     *before, draft, last = disk.paths
     assert (draft, last) == (rig.folder / "checkpoint.tmp", rig.folder)
     assert {rig.folder, rig.path} <= set(before)
-    for path in set(rig.folder.iterdir()) - {rig.checkpoint_file}:
+    for path in set(rig.folder.iterdir()) - {rig.checkpoint_file, rig.folder / "synced"}:
         size = path.stat().st_size
         assert size == 0 or (path, size) in disk.synced
 

@@ -1,16 +1,19 @@
 """Opening a log after a crash, or after damage."""
 
+import contextlib
 import os
 import random
 
 import pytest
 
+from compat_tests.wire import batches
 from compat_tests.wire.batches import build
 from ottla._explained import ExplainedError
 from ottla.broker.log import timestamps
 from ottla.broker.log.files import DamagedLogError
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.records.batch import read_header
+from tests.log.rig import TOPIC_ID, append_to
 
 # No checksum covers a batch's leader epoch.
 EPOCH_BYTES = range(12, 16)
@@ -98,43 +101,75 @@ VOUCHED_DAMAGE = {
     "last segment missing": lambda files: files[-1].unlink(),
     "middle segment short": lambda files: os.truncate(files[1], 500),
     "middle segment long": lambda files: os.truncate(files[1], 5000),
+    "first segment missing": lambda files: files[0].unlink(),
     "middle segment missing": lambda files: files[1].unlink(),
 }
 
 
+def readable(rig):
+    """The batches that are served, each of which is right."""
+    served = []
+    for batch in rig.stored:
+        with contextlib.suppress(DamagedLogError):
+            assert rig.read(batch.base_offset, 1) == batch.data
+            served.append(batch)
+    return served
+
+
+@pytest.mark.parametrize("has_checkpoint", [True, False])
 @pytest.mark.parametrize("damage", VOUCHED_DAMAGE)
-async def test_damage_before_the_recovery_point_stops_the_start_until_accepted(rig, damage):
+async def test_damage_to_what_was_synced_costs_no_offset_and_no_other_record(
+    rig, damage, has_checkpoint
+):
     rig.fill(40)
-    await rig.durability.checkpoint()
+    await (rig.durability.checkpoint if has_checkpoint else rig.durability.sync)()
     VOUCHED_DAMAGE[damage](rig.files())
     segments = {path: path.read_bytes() for path in rig.files()}
+    sound = [batch for batch in rig.stored if batch.data in b"".join(segments.values())]
     for _ in range(2):
-        with pytest.raises(DamagedLogError, match=f"delete {rig.checkpoint_file}"):
-            rig.reopen()
-        assert {path: path.read_bytes() for path in rig.files()} == segments
-    rig.checkpoint_file.unlink()
-    rig.reopen()
-    rig.stored = [batch for batch in rig.stored if batch.next_offset <= rig.log.end_offset]
-    assert len(rig.stored) > 10
-    rig.check()
-
-
-async def test_log_that_lost_every_segment_is_refused(rig):
-    rig.fill(3)
-    await rig.durability.checkpoint()
-    rig.files()[0].unlink()
-    with pytest.raises(DamagedLogError, match="lost its segments"):
         rig.reopen()
+        assert rig.log.is_damaged or (damage, has_checkpoint) == ("middle segment long", False)
+        assert (rig.log.start_offset, rig.log.end_offset) == (0, rig.end_offset)
+        assert readable(rig) == sound
+        assert all(path.read_bytes() == content for path, content in segments.items())
+        await rig.durability.checkpoint()
+    rig.append()
+    assert readable(rig) == [*sound, rig.stored[-1]]
 
 
-async def test_loss_of_the_oldest_segment_is_reported(rig, caplog):
+@pytest.mark.parametrize("has_checkpoint", [True, False])
+async def test_log_that_lost_every_segment_keeps_its_offsets(rig, has_checkpoint):
+    rig.fill(3)
+    await (rig.durability.checkpoint if has_checkpoint else rig.durability.sync)()
+    rig.files()[0].unlink()
+    rig.reopen()
+    assert (rig.log.is_damaged, rig.log.end_offset, readable(rig)) == (True, 6, [])
+
+
+async def test_files_that_describe_another_partition_are_not_believed(rig):
     rig.fill(40)
     await rig.durability.checkpoint()
-    oldest, second, *_ = rig.files()
-    oldest.unlink()
+    log, durability = rig.logs.open(("orders", 1), TOPIC_ID, rig.settings)
+    for _ in range(200):
+        append_to(log, build())
+    await durability.checkpoint()
+    for name in ("checkpoint", "synced"):
+        (log.folder.path / name).replace(rig.folder / name)
     rig.reopen()
+    assert not rig.log.is_damaged
     rig.check()
-    assert f"now starts at offset {int(second.stem)}" in caplog.text
+
+
+async def test_segment_of_another_partition_is_not_served_although_its_offsets_fit(rig):
+    rig.fill(3)
+    await rig.durability.checkpoint()
+    log, _ = rig.logs.open(("orders", 1), TOPIC_ID, rig.settings)
+    for _ in range(3):
+        append_to(log, build(*[batches.Record(b"x" * 40, timestamp=t) for t in (1, 2)]))
+    assert log.size == rig.log.size
+    log.segments[0].file.path.replace(rig.files()[0])
+    rig.reopen()
+    assert readable(rig) == []
 
 
 async def test_garbled_header_before_the_recovery_point_fails_the_read_and_cuts_nothing(rig):

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from ottla.broker.log import timestamps
+from ottla.broker.log.files import DamagedLogError
 
 FAR_FUTURE_MS = 1 << 50
 
@@ -71,7 +72,7 @@ async def test_read_under_way_outlasts_its_segment_until_the_trash_is_emptied(ri
     assert region.read() == rig.stored[0].data
     await rig.empty_trash()
     assert len(list(rig.folder.glob("0*"))) == 3
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(DamagedLogError, match="No such file"):
         region.read()
 
 

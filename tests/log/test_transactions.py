@@ -7,6 +7,7 @@ import pytest
 from compat_tests.wire import batches
 from ottla.broker.log.aborts import aborted_between
 from ottla.broker.log.checkpoint import decode_checkpoint
+from ottla.broker.log.doubt import settle_doubt
 from ottla.broker.log.truncation import truncate
 from ottla.protocol.records.markers import Marker, build_marker
 from tests.log.rig import append_to
@@ -64,6 +65,8 @@ async def test_both_follow_the_log_through_truncations_and_crashes(rig, seed):
                 for path in rig.files(".txnindex"):
                     path.unlink()
             rig.reopen()
+            if rig.log.is_damaged:
+                await settle_doubt(rig.log, rig.durability)
 
         log, known = rig.log, list(transactions_in(history))
         unsettled = [t[1] for t in known if t[2] is None or t[2] >= log.high_watermark]

@@ -96,7 +96,7 @@ async def test_follower_truncates_to_its_own_end_of_an_epoch_if_that_comes_first
 
 @in_cluster
 async def test_fetch_in_another_epoch_is_no_progress(cluster):
-    await cluster.create(1, 2, 3)
+    await cluster.create(1, 2, 3, write_caching="true")
     await cluster.kill(1)
     await cluster.cut_fetches(3)
     await cluster.write(2, "a", acks=1)

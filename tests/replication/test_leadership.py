@@ -49,7 +49,7 @@ async def test_eligible_replica_leads_without_waiting_for_the_last_isr_member(cl
 
 @in_cluster
 async def test_with_no_trusted_replica_all_are_heard_and_the_longest_log_leads(cluster):
-    await cluster.create(1, 2)
+    await cluster.create(1, 2, write_caching="true")
     await cluster.write(1, "a")
     await cluster.kill(2, 1)
     cluster.lose_power(1)

@@ -10,7 +10,7 @@ from tests.replication.cluster import in_cluster
 
 @in_cluster
 async def test_write_that_was_verified_before_its_marker_is_refused_after_it(cluster):
-    await cluster.create(1)
+    await cluster.create(1, write_caching="true")
     leader = cluster.replica(1)
     transaction = InTransaction(7, 0, leader.begin_verification(7, 0))
     leader.append_marker(Marker(7, 0, False, 0), False)

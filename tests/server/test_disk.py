@@ -51,7 +51,7 @@ def test_flush_messages_answers_only_after_a_sync_that_writers_share(
 
 def test_flush_messages_counts_records(serve_gated, connect, tmp_path):
     client = connect(serve_gated())
-    topic = client.new_topic({"flush.messages": 5})
+    topic = client.new_topic({"flush.messages": 5, "write.caching": "true"})
     counts = []
     for _ in range(6):
         client.append(topic, build(b"a", b"b"))
@@ -61,7 +61,7 @@ def test_flush_messages_counts_records(serve_gated, connect, tmp_path):
 
 def test_flush_ms_syncs_by_itself_and_holds_up_no_answer(serve_gated, connect, tmp_path):
     client = connect(serve_gated())
-    topic = client.new_topic({"flush.ms": 20})
+    topic = client.new_topic({"flush.ms": 20, "write.caching": "true"})
     (tmp_path / "hold").touch()
     client.append(topic, build())
     wait_until((tmp_path / "held").exists, "a sync")

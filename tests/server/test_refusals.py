@@ -146,19 +146,6 @@ def test_signal_ends_the_wait_for_zookeeper(serve):
     assert server.stdout == ""
 
 
-def test_damaged_log_is_cut_only_once_its_checkpoint_is_deleted(topic, serve, connect, data_dir):
-    [segment] = data_dir.glob("orders-0/*.log")
-    checkpoint = segment.with_name("checkpoint")
-    os.truncate(segment, segment.stat().st_size - 1)
-    line = serve().refusal()
-    assert str(segment) in line
-    assert f"delete {checkpoint}" in line
-    checkpoint.unlink()
-    server = serve()
-    assert connect(server).values(topic) == [b"first"]
-    assert "Cut a torn tail" in server.stderr
-
-
 def test_log_of_a_newer_format(topic, serve, data_dir):
-    (data_dir / "orders-0" / "checkpoint").write_text("ottla-checkpoint 2 0\n")
+    (data_dir / "orders-0" / "checkpoint").write_text("ottla-checkpoint 99 0\n")
     assert "Upgrade ottla" in serve().refusal()

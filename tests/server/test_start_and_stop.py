@@ -108,7 +108,7 @@ def test_signal_during_the_first_start_leaves_a_usable_folder(serve, data_dir, n
 
 @each_signal
 def test_second_signal_does_not_spoil_the_shutdown(serve_gated, connect, tmp_path, number):
-    server = serve_gated()
+    server = serve_gated(write_caching="true")
     client = connect(server)
     client.append(client.new_topic(), build())
     (tmp_path / "hold").touch()

@@ -4,8 +4,10 @@ import contextlib
 
 import trio
 
+from ottla.broker.log import recent
 from ottla.protocol.messages import alter_partition_reassignments as reassignments
 from ottla.protocol.messages.elect_leaders import ElectLeadersRequest
+from tests.simulation import rot
 from tests.simulation.accidents import Accidents
 from tests.simulation.network import CLIENTS, STORE
 
@@ -36,6 +38,7 @@ class Faults(Accidents):
             self.reassignment: 3 if self._plan.broker_count > 3 else 0.3,
             self.preferred_election: 1,
             self.lost_folder: 1,
+            self.flipped_bit: 5,
             self.flipped_identity: 1.5,
             self.rolled_back_store: 2,
             self.flipped_topic_id: 0.7,
@@ -128,6 +131,19 @@ class Faults(Accidents):
             await trio.sleep(seconds)
             machine.disk.fails_next_sync = False
 
+    async def flipped_bit(self, machine, seconds):
+        if not (flip := rot.choose_flip(self._world, machine)):
+            return
+        if self._random.random() < 0.5:
+            await trio.sleep(recent.RECENT_S + 0.01)  # Until then, it is served from memory.
+        else:
+            self._end("kill", [machine], seconds)
+        # Another disk has to keep the record until this one has it back.
+        is_unharmed = self._is_risk_over and self._has_recovered()
+        if is_unharmed and flip.can_happen():
+            flip.happen()
+            self._at_risk = machine
+
     async def reassignment(self, machine, seconds):
         topic, index = self._random.choice(list(self._world.oracle.states))
         target = self._random.sample(list(self._world.machines), self._plan.replica_count)
@@ -188,6 +204,8 @@ class Faults(Accidents):
         if (machine := self._at_risk) is None:
             return True
         if not (machine.is_serving and machine.broker.replicas.is_current):
+            return False
+        if any(flip.is_there() for flip in self._world.flips):
             return False
         states = self._world.oracle.states
         return all(

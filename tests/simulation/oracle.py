@@ -33,6 +33,10 @@ class Oracle:
     def has_commits(self, name):
         return bool(self._committed[name])
 
+    def is_committed(self, name, header):
+        epochs = self._committed[name][header.next_offset - 1 : header.next_offset]
+        return epochs == [header.leader_epoch]
+
     def on_producer_id(self, producer_id):
         assert producer_id not in self._producer_ids, f"Producer id {producer_id} is issued twice."
         self._producer_ids.add(producer_id)
@@ -107,6 +111,8 @@ class Oracle:
 
     def _check_synced(self, name):
         for machine in self._known_among(self.states[name].isr):
+            if any(flip.machine is machine and flip.is_there() for flip in self._world.flips):
+                continue
             synced_offset = 0
             for file in machine.segments(name):
                 for _, header in split_batches(memoryview(file.stored)):

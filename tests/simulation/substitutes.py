@@ -13,7 +13,9 @@ from ottla.broker import data_folder, fetch_sessions, server
 from ottla.broker.api import delete_records
 from ottla.broker.cleaning.rewrite import Round
 from ottla.broker.cleaning.worker import RoundFailedError, Worker
+from ottla.broker.log import recent
 from ottla.broker.log.log import Log
+from ottla.broker.log.mending import Mending
 from ottla.broker.network.peer import Peer
 from ottla.broker.producer_ids import ProducerIds
 from ottla.broker.replication import fetcher, following
@@ -56,6 +58,8 @@ def substituted(world):
         # Shorter waits, in step with the short timeouts of a run.
         patch.setattr(fetch_sessions, "_HURRY_S", 0.02)
         patch.setattr(fetcher, "_AFTER_WRITE_FAILURE_S", 1)
+        patch.setattr(recent, "RECENT_S", 0.5)
+        _watch(patch, Mending, "replace", lambda *_: world.reach("mending from another replica"))
         _watch(patch, Log, "rewind", lambda *_: world.reach("truncation"))
         _watch(patch, Log, "drop_oldest", lambda *_: world.reach("retention"))
         _watch(patch, following, "start_anew", lambda *_: world.reach("follower starting anew"))

@@ -97,10 +97,11 @@ class _Calls:
         return bytes(self._entries[handle].data[position : position + size])
 
     def preadv(self, handle, buffers, position, flags=0):
-        """The broker uses this only to ask about the cache, and to fill it."""
         if flags and kernel.running.random.random() < _COLD_SHARE:
             raise error(errno.EAGAIN)
-        return len(self.pread(handle, len(buffers[0]), position))
+        data = self.pread(handle, len(buffers[0]), position)
+        buffers[0][: len(data)] = data
+        return len(data)
 
     def pwrite(self, handle, data, position):
         file = self._entries[handle]

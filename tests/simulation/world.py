@@ -49,6 +49,7 @@ class Plan(NamedTuple):
     replica_count: int
     min_insync_replicas: int
     syncs_every_write: bool
+    """As by default. Otherwise `write.caching` is set."""
     notices_kills: bool
     """As the embedded store does. ZooKeeper waits for the session's timeout."""
     fault_count: int
@@ -67,7 +68,7 @@ class Plan(NamedTuple):
             broker_count,
             min(broker_count, 3),
             choose.choice([1, 2, 2, 2]),
-            choose.random() < 0.3,
+            choose.random() < 0.75,
             choose.random() < 0.5,
             choose.randint(2, 6),
             load,
@@ -90,6 +91,8 @@ class Plan(NamedTuple):
             "replica.socket.timeout.ms": 1500,
             "log.index.interval.bytes": 200,
             "log.flush.offset.checkpoint.interval.ms": 4000,
+            "log.initial.task.delay.ms": 2000,
+            "log.scrub.interval.ms": 4000,
             "log.cleaner.backoff.ms": 1000,
             "log.cleaner.delete.retention.ms": 500,
             "offsets.topic.num.partitions": 1,
@@ -106,8 +109,8 @@ class Plan(NamedTuple):
         if self.load == "trims":
             settings |= {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 700}
             settings["log.segment.delete.delay.ms"] = 100
-        if self.syncs_every_write:
-            settings["log.flush.interval.messages"] = 1
+        if not self.syncs_every_write:
+            settings["write.caching"] = "true"
         if self.compacts_internal_topics:
             settings["log.cleaner.max.compaction.lag.ms"] = 2000
         return settings
@@ -129,6 +132,7 @@ class World:
         self.is_store_harmed = self.plan.has_churn
         """Or must not be: the churner takes the store's word for which topic is there."""
         self._churner = None
+        self.flips = []
         self.reached, self.notes = set(), []
         self.topic_ids, self.ledger_indexes = {}, range(0)
         self._outcome, self._logged_faults = None, []
@@ -166,7 +170,9 @@ class World:
             if " aside as " in text and not (self.expects_strays and SCRATCH in text):
                 self._logged_faults.append(checker.Violation("logged", text))
             # Between a failed sync and its exit, a broker's log may really be damaged.
-            is_excused = process.machine.disk.has_dropped_writes and "is damaged" in text
+            has_flips = any(flip.machine is process.machine for flip in self.flips)
+            may_be_damaged = has_flips or process.machine.disk.has_dropped_writes
+            is_excused = may_be_damaged and "is damaged" in text
             if record.exc_info or (_LOGGED_FAULT.search(text) and not is_excused):
                 self._logged_faults.append(checker.Violation("logged", f"{text} {record.exc_info}"))
 
@@ -281,7 +287,7 @@ class World:
         )
 
     def _has_settled(self):
-        if not self._is_formed():
+        if not self._is_formed() or any(flip.is_in_a_record() for flip in self.flips):
             return False
         for name, stored in self.oracle.states.items():
             states = {machine.broker.metadata.partition(*name) for machine in self.machine_list}
@@ -291,6 +297,8 @@ class World:
             if state.is_moving or set(state.isr) != set(state.replicas):
                 return False
             logs = [self.machines[n].broker.logs.logs[name][0] for n in state.replicas]
+            if any(log.is_damaged for log in logs):
+                return False
             if {log.end_offset for log in logs} != {self._leader_log(name).last_stable_offset}:
                 return False
         return True

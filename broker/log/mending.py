@@ -1,0 +1,237 @@
+"""Makes a damaged segment anew: its own sound batches, and whatever can be had for the holes.
+
+The new one is built beside the log and swapped in as compaction's are, so nothing sound is ever
+given up in the hope of getting it back.
+"""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
+
+import trio
+
+from ottla.broker.log.checkpoint import Swap
+from ottla.broker.log.compaction import Compaction
+from ottla.broker.log.directory import LogDirectory
+from ottla.broker.log.durability import Durability
+from ottla.broker.log.files import (
+    DamagedLogError,
+    Folder,
+    SyncFailedError,
+    open_folder,
+    sync_and_close,
+)
+from ottla.broker.log.integrity import CheckedSegment, Place, search_past_damage
+from ottla.broker.log.log import Log
+from ottla.broker.log.scrubbing import SLICE_BYTES, fetch_slice
+from ottla.broker.log.segment import Segment, SegmentSummary
+from ottla.broker.log.swap import swap_in
+from ottla.protocol.records.batch import BatchHeader, empty_batch, split_batches
+
+NO_COPY_FILE_NAME = "no-copy"
+"""While this empty file exists, every other replica has said that it cannot fill some hole."""
+
+Batch = tuple[memoryview, BatchHeader]
+
+
+class Hole(NamedTuple):
+    """Part of a segment that cannot be read."""
+
+    start: Place
+    end: Place
+
+
+class Wanted(NamedTuple):
+    """Records of one leader epoch, which with their offsets says what they are on any replica."""
+
+    start_offset: int
+    end_offset: int
+    leader_epoch: int
+
+
+Filler = Callable[[Hole, Wanted], AsyncIterator[Batch]]
+"""Yields those of the wanted batches that exist, in order."""
+
+
+class OvertakenError(Exception):
+    """The segment has changed or gone, so what was found in it no longer holds."""
+
+
+class Mending:
+    """Raises OvertakenError at any step."""
+
+    def __init__(
+        self, logs: LogDirectory, log: Log, durability: Durability, segment: Segment
+    ) -> None:
+        self._logs, self._log, self._durability = logs, log, durability
+        self.segment = segment
+        self._shape = segment.size, segment.file.truncations
+        self._next_offset = segment.base_offset
+        self._first_filled: int | None = None
+        self.holes: list[Hole] = []
+
+    async def find_holes(self) -> None:
+        """Changes nothing that is stored, but for an index that it finds damaged."""
+        segment, self.holes = self.segment, []
+        place = self._checked().start
+        while place.offset < self._checked().end_offset:
+            try:
+                place = await self._after_slice(place, self._checked().end_offset)
+            except DamagedLogError:
+                start = place
+                place = await self._after_damage(start)
+                if self.holes and self.holes[-1].end == start:
+                    start = self.holes.pop().start
+                self.holes.append(Hole(start, place))
+        if (file_size := segment.file.size_on_disk() or 0) > place.position:
+            self.holes.append(Hole(place, Place(file_size, place.offset)))
+
+    def wanted_for(self, hole: Hole) -> list[Wanted]:
+        """Leaves out what has been deleted."""
+        log, wanted = self._log, []
+        offset = max(hole.start.offset, log.start_offset)
+        while offset < hole.end.offset:
+            epoch, end_offset = log.epochs.span_at(offset, hole.end.offset)
+            wanted.append(Wanted(offset, end_offset, epoch))
+            offset = end_offset
+        return wanted
+
+    async def replace(self, fill: Filler, is_aside: bool = False) -> None:
+        """On an error the log is as it was. Not while the log is being compacted.
+
+        With `is_aside`, the caller has kept a copy of the holes' bytes.
+        """
+        log = self._log
+        if self._checked().segment is log.segments[-1]:
+            log.roll()
+        work = Folder(log.folder.path / f"mending-{os.urandom(8).hex()}.tmp", log.folder.open_files)
+        work.path.mkdir()
+        log.is_being_cleaned, is_needed = True, False
+        try:
+            new = Segment(work, SegmentSummary(self.segment.base_offset))
+            await self._build(new, fill)
+            if not is_aside:
+                self._keep_foreign_bytes()
+            await self._swap(new)
+        except SyncFailedError:
+            is_needed = True  # The next start may finish the swap.
+            raise
+        finally:
+            log.is_being_cleaned = False
+            log.folder.open_files.close_within({work.path})
+            if not is_needed:
+                self._logs.throw_away(work.path, 0)
+
+    def _checked(self) -> CheckedSegment:
+        log, segment = self._log, self.segment
+        number = log.segment_number(segment.base_offset)
+        is_same = (segment.size, segment.file.truncations) == self._shape
+        if self._durability.is_closed or log.segments[number] is not segment or not is_same:
+            raise OvertakenError
+        return log.checked(number)
+
+    async def _after_slice(self, place: Place, limit_offset: int) -> Place:
+        await fetch_slice(self.segment, place.position)
+        end = self._checked().span(place, limit_offset, SLICE_BYTES, True)
+        if end == place:
+            raise self.segment.damaged(*place, "a batch has changed")
+        return end
+
+    async def _after_damage(self, damage: Place) -> Place:
+        segment, end_offset = self.segment, self._checked().end_offset
+        if not self._is_foreign():
+            for found in search_past_damage(segment.file, damage, segment.size, end_offset):
+                if found:
+                    return found
+                await trio.lowlevel.checkpoint()
+        return Place(max(segment.size, segment.file.size_on_disk() or 0), end_offset)
+
+    def _is_foreign(self) -> bool:
+        try:
+            return self.segment.is_foreign()
+        except DamagedLogError:
+            return False
+
+    async def _build(self, new: Segment, fill: Filler) -> None:
+        new.create()
+        self._next_offset, self._first_filled = new.base_offset, None
+        place, end_offset = self._checked().start, self._checked().end_offset
+        for hole in self.holes:
+            await self._copy_own(new, place, hole.start.offset)
+            for wanted in self.wanted_for(hole):
+                async for batch, header in fill(hole, wanted):
+                    self._add_copy(new, batch, header, wanted)
+                self._pad(new, wanted.end_offset)
+            self._pad(new, hole.end.offset)
+            place = hole.end
+        await self._copy_own(new, place, end_offset)
+        try:
+            for aborted in self.segment.aborts.since(0):
+                new.aborts.add(aborted)
+        except DamagedLogError as error:
+            self._log.note_damage(error)
+        new.index_max_timestamp()
+        new.store_indexes()
+        handles = [os.dup(file.handle()) for file in new.files]
+        handles += map(open_folder, (new.file.folder.path, self._log.folder.path))
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(sync_and_close, handles)
+
+    async def _copy_own(self, new: Segment, place: Place, end_offset: int) -> None:
+        while place.offset < end_offset:
+            end = await self._after_slice(place, end_offset)
+            data = self.segment.file.read(place.position, end.position - place.position)
+            for batch, header in split_batches(memoryview(data)):
+                self._add(new, batch, header)
+            place = end
+
+    def _add_copy(
+        self, new: Segment, batch: memoryview, header: BatchHeader, wanted: Wanted
+    ) -> None:
+        self._checked()
+        if header.base_offset < self._next_offset or header.next_offset > wanted.end_offset:
+            if header.record_count:
+                raise OvertakenError
+            return  # It stands for a wider hole, which a repair left in its source.
+        self._pad(new, min(header.base_offset, self._log.start_offset))
+        if header.record_count <= header.last_offset_delta:
+            self._log.allow_gaps()
+        self._add(new, batch, header)
+        if self._first_filled is None:
+            self._first_filled = header.base_offset
+
+    def _pad(self, new: Segment, end_offset: int) -> None:
+        """An empty batch takes readers over offsets that have no records, where a gap cannot."""
+        log = self._log
+        epoch, span_end = log.epochs.span_at(end_offset - 1, self._checked().end_offset)
+        may_be_gap = log.gaps_file is not None and end_offset < span_end
+        if self._next_offset < end_offset and not may_be_gap:
+            self._add(new, *empty_batch(self._next_offset, end_offset, max(epoch, 0)))
+
+    def _add(self, new: Segment, batch: memoryview, header: BatchHeader) -> None:
+        if gap := header.base_offset - self._next_offset:
+            self._log.allow_gaps()
+        self._next_offset = header.next_offset
+        every = self._log.settings.index_interval_bytes
+        new.append(batch, header, header.next_offset - 1, every, gap)
+
+    def _keep_foreign_bytes(self) -> None:
+        """What is not this segment's own may be another's only copy."""
+        file, own_size = self.segment.file, 0 if self._is_foreign() else self.segment.size
+        if (file_size := file.size_on_disk() or 0) > own_size:
+            file.set_aside(own_size, file_size)
+
+    async def _swap(self, new: Segment) -> None:
+        log, filled = self._log, self._first_filled
+        async with self._durability.lock:
+            end_offset = self._checked().end_offset
+            if filled is not None and filled < log.compaction.clean_offset:
+                # Its source may have compacted less, and so have aborted records still.
+                log.doubt_from(log.start_offset)
+
+            def advance(state: Compaction) -> Compaction:
+                is_compacted = filled is not None and log.gaps_file is not None
+                return state.with_copy(filled or 0, end_offset) if is_compacted else state
+
+            swap = Swap(new.file.folder.path.name, new.base_offset, end_offset)
+            await swap_in(self._logs, log, self._durability, swap, new.summary(), advance)

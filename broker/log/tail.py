@@ -1,0 +1,164 @@
+"""Takes in what a log's checkpoint does not vouch for.
+
+A bad batch that was never synced is a torn tail, and is cut. One that was synced is damage: it may
+have been acknowledged, so the log keeps its offsets, and goes on after it.
+"""
+
+import logging
+import time
+
+from ottla.broker.log.epochs import UNDEFINED, LeaderEpochs
+from ottla.broker.log.files import cut_suffix, open_folder, sync_and_close
+from ottla.broker.log.integrity import Place, search_past_damage
+from ottla.broker.log.log import Log
+from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary
+from ottla.broker.log.synced import Synced
+from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
+
+logger = logging.getLogger(__name__)
+
+_SCAN_BUFFER_BYTES = 1 << 20
+_INCOMPLETE = "the last batch is incomplete"
+
+
+def scan_tail(log: Log, later_bases: list[int], mark: Synced) -> None:
+    """Blocks."""
+    _Tail(log, later_bases, mark).scan()
+
+
+class _Tail:
+    def __init__(self, log: Log, later_bases: list[int], mark: Synced) -> None:
+        self._log = log
+        self._later_bases = later_bases
+        self._mark = mark
+        self._synced_epochs = LeaderEpochs(mark.epochs)
+        self._is_after_damage = False
+
+    def scan(self) -> None:
+        log, later_bases = self._log, self._later_bases
+        # The rest of a segment that is not what the checkpoint knows cannot be part of the log.
+        is_readable = log.segments[-1] not in log.damage
+        while True:
+            fault = self._scan_segment(is_readable)
+            is_synced = log.end_offset < self._mark.end_offset
+            self._set_aside_bases_below(log.end_offset)
+            if later_bases and later_bases[0] == log.end_offset and (is_synced or not fault):
+                self._next_segment()
+                is_readable = True
+            elif is_synced:
+                is_readable = self._skip_damage(fault or "the file ends too soon", is_readable)
+            elif fault or later_bases:
+                return self._cut(fault or f"the next segment starts at offset {later_bases[0]}")
+            else:
+                return None
+
+    def _next_segment(self) -> None:
+        log = self._log
+        log.segments[-1].index_max_timestamp()
+        log.segments.append(Segment(log.folder, SegmentSummary(self._later_bases.pop(0))))
+        log.segments[-1].rebuild_indexes()
+        log.segments[-1].aborts.reset()
+
+    def _scan_segment(self, is_readable: bool) -> str | None:
+        """Returns what is wrong with the first batch that cannot be kept."""
+        log, segment = self._log, self._log.segments[-1]
+        file_size = segment.file.size_on_disk() or 0
+        if segment.size >= file_size:
+            return None
+        if not is_readable:
+            return "it follows damage"
+        segment.file.is_dirty = True
+        now_ms = int(time.time() * 1000)
+        every = log.settings.index_interval_bytes
+        with open(segment.file.path, "rb", buffering=_SCAN_BUFFER_BYTES) as file:
+            file.seek(segment.size)
+            while left := file_size - segment.size:
+                if left < HEADER_BYTES:
+                    return _INCOMPLETE
+                head = file.read(HEADER_BYTES)
+                header = read_header(head)
+                if fault := self._header_fault(header, left):
+                    return fault
+                batch = memoryview(head + file.read(header.size - HEADER_BYTES))
+                if checksum(batch) != header.crc:
+                    return "a batch does not match its CRC"
+                gap = header.base_offset - log.end_offset
+                if gap and header.next_offset > log.compaction.gaps_end_offset:
+                    log.compaction = log.compaction._replace(copied_offset=header.next_offset)
+                # After damage, too, only the index leads to a batch.
+                segment.note(header, header.next_offset - 1, every, gap or self._is_after_damage)
+                self._is_after_damage = False
+                log.note(batch, header, header.base_offset, header.leader_epoch, now_ms)
+        return None
+
+    def _header_fault(self, header: BatchHeader, bytes_left: int) -> str | None:
+        log, mark = self._log, self._mark
+        if not header.is_plausible:
+            return "a batch's header is garbled"
+        is_synced = log.end_offset < mark.end_offset
+        if header.base_offset != log.end_offset and not self._may_follow_gap(header, is_synced):
+            return f"a batch claims offset {header.base_offset}"
+        if is_synced:
+            epoch = self._synced_epochs.epoch_at(header.next_offset - 1)
+            if epoch not in (header.leader_epoch, UNDEFINED):
+                return f"a batch claims leader epoch {header.leader_epoch}"
+        return _INCOMPLETE if header.size > bytes_left else None
+
+    def _may_follow_gap(self, header: BatchHeader, is_synced: bool) -> bool:
+        log = self._log
+        last_offset = log.segments[-1].base_offset + MAX_RELATIVE_OFFSET
+        if is_synced and self._later_bases:
+            last_offset = self._later_bases[0] - 1
+        elif is_synced:
+            last_offset = max(self._mark.gaps_end_offset, log.compaction.gaps_end_offset) - 1
+        is_ahead = log.end_offset < header.base_offset and header.next_offset - 1 <= last_offset
+        return log.gaps_file is not None and is_ahead
+
+    def _skip_damage(self, fault: str, is_readable: bool) -> bool:
+        """Moves the log's end past it. Returns whether this segment has more to scan."""
+        log, segment = self._log, self._log.segments[-1]
+        damage = Place(segment.size, log.end_offset)
+        log.note_damage(segment.damaged(*damage, fault))
+        log.doubt_from(log.transactions.stable_offset(damage.offset))
+        file_size = segment.file.size_on_disk() or 0
+        end_offset = min([self._mark.end_offset, *self._later_bases[:1]])
+        search = search_past_damage(segment.file, damage, file_size, end_offset)
+        found = next(filter(None, search), None) if is_readable else None
+        # Even of a file that is too short, so that a read finds something wrong there.
+        after = found or Place(max(file_size, damage.position + 1), end_offset)
+        for epoch, start_offset in self._mark.epochs:
+            if start_offset < after.offset and epoch >= self._synced_epochs.epoch_at(damage.offset):
+                log.epochs.assign(epoch, max(start_offset, damage.offset))
+        segment.size, log.end_offset = after
+        self._is_after_damage = found is not None
+        return found is not None
+
+    def _set_aside_bases_below(self, offset: int) -> None:
+        while self._later_bases and self._later_bases[0] < offset:
+            path = self._set_aside_segment(self._later_bases.pop(0), cut_suffix()).file.path
+            logger.warning("%s is not part of its log, and was set aside.", path)
+
+    def _set_aside_segment(self, base_offset: int, suffix: str) -> Segment:
+        segment = Segment(self._log.folder, SegmentSummary(base_offset))
+        segment.file.rename(segment.file.name + suffix)
+        for index in (segment.offsets, segment.times, segment.aborts):
+            index.file.path.unlink(missing_ok=True)
+        return segment
+
+    def _cut(self, fault: str) -> None:
+        """Moves everything past the last good batch into files that the log ignores."""
+        log, segment, suffix = self._log, self._log.segments[-1], cut_suffix()
+        file_size = segment.file.size_on_disk() or 0
+        cut_bytes = own_bytes = max(file_size - segment.size, 0)
+        if own_bytes:
+            segment.file.set_aside(segment.size, file_size)
+        for base in self._later_bases:
+            cut_bytes += self._set_aside_segment(base, suffix).file.size_on_disk() or 0
+        sync_and_close([open_folder(log.folder.path)])
+        if own_bytes:
+            segment.file.truncate(segment.size)
+        log.was_torn = True
+        logger.warning(
+            "Cut a torn tail of %d bytes from %s at offset %d: %s. It is kept in *.cut-* there.",
+            *(cut_bytes, log.folder.path, log.end_offset, fault),
+        )
