@@ -1,8 +1,8 @@
-"""The fixtures. Every pytest run loads this, so it imports the kit only when one is used."""
+"""Fixtures and marks. Every pytest run loads this, so it imports the kit only when one is used."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -12,49 +12,177 @@ if TYPE_CHECKING:
 
 # Not the stash or a new-style wrapper: this has to load in old releases of pytest too.
 _CLUSTERS = "_ottla_clusters"
+HAS_RAISED, TIMEOUT = "_ottla_has_raised", "_ottla_timeout"
 _SHOWN_CHARACTERS = 10_000
+_NO_FAULT = "none"
+_OWN = ("kafka_broker", "kafka_cluster")
+_SHARED = ("kafka_session_broker", "kafka_session_cluster")
+_MARKS = (
+    "kafka_config(settings): broker settings for kafka_broker and kafka_cluster",
+    "kafka_security(protocol, users=()): secures kafka_broker and kafka_cluster",
+    "kafka_faults(skip=(), client=None, limit=40, fixture=None): runs the test again under each "
+    "fault that its Kafka requests make possible",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("ottla").addoption(
+        "--kafka-fault",
+        metavar="FAULT",
+        help="run kafka_faults tests under this fault only, such as Produce:1:lost-reply, "
+        f"or under {_NO_FAULT}",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "kafka_config(settings): broker settings for kafka_broker and kafka_cluster"
-    )
-    config.addinivalue_line(
-        "markers", "kafka_security(protocol, users=()): secures kafka_broker and kafka_cluster"
-    )
+    for line in _MARKS:
+        config.addinivalue_line("markers", line)
+    if (chosen := config.getoption("kafka_fault", None)) not in (None, _NO_FAULT):
+        from ottla.testing._sweep.cases import Case
+
+        try:
+            Case.parse(chosen)
+        except ValueError as error:
+            raise pytest.UsageError(f"--kafka-fault: {error}") from None
 
 
 @pytest.fixture
 def kafka_broker(request: pytest.FixtureRequest) -> Iterator[Cluster]:
     """An ottla.testing.Cluster of one new broker."""
-    yield from _cluster(request, 1)
+    yield from _running(request, 1, **_marked_options(request.node))
 
 
 @pytest.fixture
 def kafka_cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
     """An ottla.testing.Cluster of three new brokers."""
-    yield from _cluster(request, 3)
+    yield from _running(request, 3, **_marked_options(request.node))
 
 
-def _cluster(request: pytest.FixtureRequest, brokers: int) -> Iterator[Cluster]:
+@pytest.fixture(scope="session")
+def kafka_session_config() -> dict[str, Any]:
+    """Override it to give settings to kafka_session_broker and kafka_session_cluster."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def kafka_session_broker(
+    request: pytest.FixtureRequest, kafka_session_config: dict[str, Any]
+) -> Iterator[Cluster]:
+    """An ottla.testing.Cluster of one broker, which tests share."""
+    yield from _running(request, 1, config=kafka_session_config)
+
+
+@pytest.fixture(scope="session")
+def kafka_session_cluster(
+    request: pytest.FixtureRequest, kafka_session_config: dict[str, Any]
+) -> Iterator[Cluster]:
+    """An ottla.testing.Cluster of three brokers, which tests share."""
+    yield from _running(request, 3, config=kafka_session_config)
+
+
+@pytest.fixture
+def kafka_topic(request: pytest.FixtureRequest) -> str:
+    """The name of a new topic on the test's cluster, which by default is kafka_session_broker."""
+    for name in set(request.fixturenames).intersection(_OWN):
+        request.getfixturevalue(name)
+    clusters = clusters_of(request.node)
+    if len(clusters) > 1:
+        message = f"kafka_topic could be on {' or '.join(clusters)}. Call create_topic() on one."
+        pytest.fail(message, pytrace=False)
+    if not clusters:
+        _refuse_idle_marks(request.node, _SHARED[0])
+        clusters = {_SHARED[0]: request.getfixturevalue(_SHARED[0])}
+    return clusters.popitem()[1].create_topic(partitions=-1)
+
+
+def clusters_of(item: pytest.Item) -> dict[str, Cluster]:
+    """The running clusters that the test's fixtures have given it so far, by fixture."""
     from ottla.testing import Cluster
 
-    # The nearest mark wins.
-    marks = reversed(list(request.node.iter_markers("kafka_config")))
-    config = {name: value for mark in marks for name, value in dict(*mark.args).items()}
-    secured = request.node.get_closest_marker("kafka_security")
-    security = {"security": secured.args[0], **secured.kwargs} if secured else {}
-    with Cluster(brokers, config, **security) as cluster:
-        running = vars(request.node).setdefault(_CLUSTERS, [])
-        running.append(entry := (request.fixturename, cluster))
+    given = {**(getattr(item, "funcargs", None) or {}), **getattr(item, _CLUSTERS, {})}
+    if "kafka_topic" in given and not any(isinstance(each, Cluster) for each in given.values()):
+        given[_SHARED[0]] = getattr(item.session, _CLUSTERS, {}).get(_SHARED[0])
+    # A fixture may hand on the cluster of another.
+    names = {each: name for name, each in given.items() if isinstance(each, Cluster)}
+    return {name: cluster for cluster, name in names.items() if cluster._open_folder}
+
+
+def _running(request: pytest.FixtureRequest, brokers: int, **options: Any) -> Iterator[Cluster]:
+    from ottla.testing import Cluster
+
+    with Cluster(brokers, **options) as cluster:
+        running = vars(request.node).setdefault(_CLUSTERS, {})
+        running[request.fixturename] = cluster
         yield cluster
-        running.remove(entry)
+        del running[request.fixturename]
+
+
+def _marked_options(item: pytest.Item) -> dict[str, Any]:
+    # Called with a mark's arguments, these refuse what the mark does not take.
+    def kafka_config(settings: Any = ()) -> dict[str, Any]:
+        return dict(settings)
+
+    def kafka_security(protocol: str, users: Iterable[str] = ()) -> dict[str, Any]:
+        return {"security": protocol, "users": users}
+
+    config: dict[str, Any] = {}
+    for mark in reversed(list(item.iter_markers("kafka_config"))):  # The nearest wins.
+        config |= kafka_config(*mark.args, **mark.kwargs)
+    secured = item.get_closest_marker("kafka_security")
+    return {"config": config} | (kafka_security(*secured.args, **secured.kwargs) if secured else {})
+
+
+def _refuse_idle_marks(item: pytest.Item, shared: str) -> None:
+    for mark in filter(item.get_closest_marker, ("kafka_config", "kafka_security")):
+        pytest.fail(
+            f"{mark} cannot change {shared}, which tests share. Use kafka_broker or "
+            "kafka_cluster, or give settings in a fixture named kafka_session_config.",
+            pytrace=False,
+        )
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Runs after marks have skipped the test, and before its fixtures are set up."""
+    names = set(getattr(item, "fixturenames", ()))
+    if names.isdisjoint(_OWN):
+        for name in names.intersection(_SHARED):
+            _refuse_idle_marks(item, name)
+    for cluster in getattr(item.session, _CLUSTERS, {}).values():
+        cluster._begin_test()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not (isinstance(item, pytest.Function) and item.get_closest_marker("kafka_faults")):
+        return None
+    if item.config.getoption("kafka_fault") == _NO_FAULT or item.config.getoption("setuponly", 0):
+        return None
+    from ottla.testing._sweep.runs import Sweep
+
+    Sweep(item, nextitem).run()
+    return True
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_timeout_set_timer(item: pytest.Item, settings: object) -> None:
+    setattr(item, TIMEOUT, settings)
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    swept = [each for each in terminalreporter.getreports("passed") if "kafka_faults" in vars(each)]
+    if swept:
+        terminalreporter.section("kafka_faults")
+    for report in sorted(swept, key=lambda each: each.nodeid):
+        terminalreporter.line(f"{report.nodeid}: {report.kafka_faults}")
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+def pytest_runtest_makereport(item: pytest.Item, call: Any) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    for name, cluster in getattr(item, _CLUSTERS, ()) if report.failed else ():
+    if call.excinfo:
+        setattr(item, HAS_RAISED, True)
+    has_clusters = getattr(item, _CLUSTERS, None) or getattr(item.session, _CLUSTERS, None)
+    for name, cluster in clusters_of(item).items() if report.failed and has_clusters else ():
         for broker_id in cluster.broker_ids:
             text = cluster.log(broker_id)[-_SHOWN_CHARACTERS:]
             report.sections.append((f"Log of broker {broker_id} of {name}", text))

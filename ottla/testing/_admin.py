@@ -1,11 +1,13 @@
 """The admin requests behind `Cluster`'s methods."""
 
+import contextlib
 from typing import Any
 
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages import alter_partition_reassignments as reassignments
 from ottla.protocol.messages import create_acls, create_topics, elect_leaders
 from ottla.protocol.messages.find_coordinator import FindCoordinatorRequest
+from ottla.protocol.messages.list_transactions import ListTransactionsRequest
 from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
 from ottla.protocol.security.acls import Operation, Pattern, Permission
 from ottla.testing._client import TIMEOUT_MS, Client, require_success
@@ -13,6 +15,7 @@ from ottla.testing._errors import PATIENCE_S, ClusterError, wait_for
 
 # The last versions that ask about one group.
 _FIND_COORDINATOR, _OFFSET_FETCH = 3, 7
+_MARKERS_S = 10
 
 
 def create_topic(
@@ -87,6 +90,25 @@ def wait_in_sync(client: Client, timeout_s: float) -> None:
         ]
 
     wait_for(lambda: not lagging() or None, lambda: f"{lagging()[:5]} to be in sync", timeout_s)
+
+
+def wait_for_markers(client: Client, timeout_s: float) -> None:
+    """A producer hears that its transaction has ended a moment before readers can tell."""
+    request = ListTransactionsRequest(state_filters=["PrepareCommit", "PrepareAbort"])
+    ending: set[str] | None = None
+
+    def have_ended() -> bool | None:
+        nonlocal ending
+        answers = [client.call(request, via) for via in client.healthy_ids()]
+        if any(each.error_code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS for each in answers):
+            return None
+        listed = {state.transactional_id for each in answers for state in each.transaction_states}
+        ending = listed if ending is None else ending & listed
+        return not ending or None
+
+    # A partition that is offline holds its markers up, and the caller may want another.
+    with contextlib.suppress(TimeoutError):
+        wait_for(have_ended, lambda: "transactions to end", min(timeout_s, _MARKERS_S))
 
 
 def coordinator(client: Client, key: str, is_transactional: bool) -> int:

@@ -24,14 +24,21 @@ TIMEOUT_MS = int(PATIENCE_S * 1000)
 
 
 class Client:
-    def __init__(self, brokers: dict[int, BrokerProcess], security: ClientSecurity) -> None:
+    def __init__(
+        self,
+        brokers: dict[int, BrokerProcess],
+        security: ClientSecurity,
+        gate: contextlib.AbstractContextManager[object],
+    ) -> None:
         self._security = security
+        self._gate = gate
         self._brokers = brokers
         self.deadline = time.monotonic() + PATIENCE_S
         """Until when `ask_leader` waits for one."""
 
     def healthy_ids(self) -> list[int]:
-        return [node_id for node_id, broker in self._brokers.items() if broker.is_healthy]
+        with self._gate:
+            return [node_id for node_id, broker in self._brokers.items() if broker.is_healthy]
 
     def call(self, request: Request, via: int | None = None, version: int | None = None) -> Any:
         if via is None and not self.healthy_ids():
@@ -39,7 +46,7 @@ class Client:
         broker = self._brokers[via or self.healthy_ids()[0]]
         version = request.MAX_VERSION if version is None else version
         try:
-            with contextlib.ExitStack() as stack:
+            with self._gate, contextlib.ExitStack() as stack:
                 address, (tls, new_login) = (HOST, broker.port), self._security
                 sock = stack.enter_context(socket.create_connection(address, PATIENCE_S + 5))
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,56 +1,55 @@
 """Brokers for one test."""
 
+import contextlib
 import functools
 import importlib
 import itertools
 import pkgutil
 import re
+import secrets
 import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ottla.protocol import messages, schema
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.security import acls
 from ottla.protocol.security.client import PLAINTEXT, SECURITY_PROTOCOLS, client_security
 from ottla.testing import _admin, _records
+from ottla.testing._aio import AsyncCluster
 from ottla.testing._client import Client
+from ottla.testing._config import Config, as_text, broker_settings
 from ottla.testing._errors import PATIENCE_S, ClusterError, wait_for
 from ottla.testing._faults import Fault, Rule, Rules, require_known
-from ottla.testing._journal import Request, read_journal
+from ottla.testing._journal import Request, mark_journal, read_journal
 from ottla.testing._process import HEAL, HOST, ISOLATE, BrokerProcess
 from ottla.testing._records import Record
 
 if TYPE_CHECKING:
     from ottla.testing._security import Security
 
-Config = Mapping[str, str | int | float | bool]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _MAX_BROKERS = 100
 _ADMIN = "admin"
 _LIBRARIES = {"librdkafka", "java", "kafka-python"}
 _ISOLATED = "Isolated from the cluster."
-# Failures are noticed soon, and the first group or transaction starts quickly.
-_DEFAULTS = {
-    "zookeeper.session.timeout.ms": "3000",
-    "replica.lag.time.max.ms": "3000",
-    "offsets.topic.num.partitions": "3",
-    "transaction.state.log.num.partitions": "3",
-}
-_SET_BY_THE_KIT = (
-    "node.id",
-    "broker.id",
-    "listeners",
-    "advertised.listeners",
-    "log.dirs",
-    "log.dir",
-    "metadata.store.path",
-    "zookeeper.connect",
-)
+
+
+def _between_outages(
+    method: Callable[Concatenate["Cluster", P], T],
+) -> Callable[Concatenate["Cluster", P], T]:
+    @functools.wraps(method)
+    def gated(cluster: "Cluster", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        with cluster._gate:
+            return method(cluster, *arguments, **keywords)
+
+    return gated
 
 
 class Cluster:
@@ -78,14 +77,14 @@ class Cluster:
         self._own_security = PLAINTEXT
         if not 1 <= brokers <= _MAX_BROKERS:
             raise ValueError(f"A cluster has 1 to {_MAX_BROKERS} brokers, not {brokers}.")
-        for name in set(config or ()).intersection(_SET_BY_THE_KIT):
-            raise ValueError(f"A test cluster sets {name} itself.")
         self.broker_ids = tuple(range(1, brokers + 1))
-        replicas = {"default.replication.factor": str(min(brokers, 3))}
-        self._settings = _DEFAULTS | replicas | _as_text(config)
+        self._settings = broker_settings(brokers, config)
         self._brokers: dict[int, BrokerProcess] = {}
         self._open_folder: Path | None = None
         self._fault_numbers = itertools.count()
+        self._journal_start = 0
+        self._gate: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        """A sweep holds it while it has a broker down, which the kit's own calls then sit out."""
 
     def __enter__(self) -> Self:
         if self._open_folder is not None:
@@ -113,7 +112,12 @@ class Cluster:
         while self._brokers:
             self._brokers.popitem()[1].close()
         shutil.rmtree(self._folder, ignore_errors=True)
-        self._open_folder = None
+        self._open_folder, self._journal_start = None, 0
+
+    @property
+    def aio(self) -> AsyncCluster:
+        """The methods that block, to be awaited under asyncio or trio."""
+        return AsyncCluster(self)
 
     @property
     def bootstrap_servers(self) -> str:
@@ -170,23 +174,30 @@ class Cluster:
 
     def create_topic(
         self,
-        name: str,
+        name: str | None = None,
         partitions: int = 1,
         replicas: int | None = None,
         config: Config | None = None,
     ) -> str:
-        """Returns the name, once each partition has a leader. `replicas` is up to 3 by default."""
+        """Returns the name, once each partition has a leader.
+
+        By default, the name is one that was never used, and there are up to 3 replicas.
+        """
+        name = f"topic-{secrets.token_hex(6)}" if name is None else name
         replicas = -1 if replicas is None else replicas
-        _admin.create_topic(self._client, name, partitions, replicas, _as_text(config))
+        _admin.create_topic(self._client, name, partitions, replicas, as_text(config))
         return name
 
     def seed(self, topic: str, records: Iterable[Record | bytes | str | None]) -> None:
         """Writes values or Records with acks=all. It creates the topic if there is none."""
         if isinstance(records, str | bytes | Record):
             raise TypeError("Pass a list of records, also if there is only one.")
+        if isinstance(records, Mapping):
+            raise TypeError("Pass a list of records. A key and its value are Record(value, key).")
+        now_ms = time.time_ns() // 1_000_000
+        listed = [_records.encoded(each, now_ms) for each in records]
         if not self._client.partitions(topic):
             self.create_topic(topic, -1)
-        listed = [each if isinstance(each, Record) else Record(each) for each in records]
         _records.write(self._client, topic, len(self._client.partitions(topic)), listed)
 
     def records(self, topic: str) -> list[Record]:
@@ -198,8 +209,10 @@ class Cluster:
         self, topic: str, count: int = 1, timeout_s: float = PATIENCE_S
     ) -> list[Record]:
         """Returns all of the topic's records, once there are at least that many."""
+        __tracebackhide__ = True
         client, offsets = self._client, dict[int, int]()
         client.deadline = time.monotonic() + timeout_s
+        _admin.wait_for_markers(client, timeout_s)
         found: list[Record] = []
 
         def enough() -> list[Record] | None:
@@ -214,7 +227,23 @@ class Cluster:
 
     def committed_offsets(self, group: str) -> dict[tuple[str, int], int]:
         """By topic and partition."""
+        _admin.wait_for_markers(self._client, PATIENCE_S)
         return _admin.committed_offsets(self._client, group)
+
+    def wait_for_commit(self, group: str, topic: str, timeout_s: float = PATIENCE_S) -> None:
+        """Waits until the group has committed past every record that the topic has now."""
+        __tracebackhide__ = True
+        records = [(each.partition or 0, each.offset or 0) for each in self.records(topic)]
+
+        def left() -> int:
+            committed = _admin.committed_offsets(self._client, group)
+            return sum(offset >= committed.get((topic, index), 0) for index, offset in records)
+
+        wait_for(
+            lambda: not left() or None,
+            lambda: f"{group} to commit all of {topic}; {left()} record(s) are left",
+            timeout_s,
+        )
 
     # Roles
 
@@ -227,6 +256,7 @@ class Cluster:
         """The id of the broker that coordinates a group, or a transactional id."""
         return _admin.coordinator(self._client, key, transactional)
 
+    @_between_outages
     def move_leader(self, topic: str, partition: int = 0, to: int | None = None) -> int:
         """Makes another broker the leader, or the one given, and returns its id."""
         self._client.partition(topic, partition)
@@ -238,15 +268,18 @@ class Cluster:
 
     # Faults
 
+    @_between_outages
     def kill(self, broker_id: int) -> None:
         """Ends the broker with SIGKILL."""
         self._broker(broker_id).send(signal.SIGKILL)
         self._broker(broker_id).kill()
 
+    @_between_outages
     def stop(self, broker_id: int) -> None:
         """Has the broker hand over its partitions and exit."""
         self._broker(broker_id).stop()
 
+    @_between_outages
     def start(self, *broker_ids: int) -> None:
         """Starts these, or all that are down, on their old ports and data."""
         down = [node_id for node_id in self.broker_ids if self._broker(node_id).pid is None]
@@ -260,17 +293,20 @@ class Cluster:
             broker.wait_ready()
         self._wait_listed(brokers)
 
+    @_between_outages
     def pause(self, broker_id: int) -> None:
         """Freezes the broker. Its connections stay open, and nothing is answered."""
         self._broker(broker_id).send(signal.SIGSTOP)
         self._broker(broker_id).is_paused = True
 
+    @_between_outages
     def resume(self, broker_id: int) -> None:
         broker = self._broker(broker_id)
         broker.send(signal.SIGCONT)
         broker.is_paused = False
         self._wait_listed([broker])
 
+    @_between_outages
     def isolate(self, broker_id: int) -> None:
         """Cuts the broker off from the cluster. Clients reach it, but it serves no partition."""
         broker = self._broker(broker_id)
@@ -285,6 +321,7 @@ class Cluster:
         broker.is_isolated = True
         self._wait_unlisted(broker_id)
 
+    @_between_outages
     def heal(self, *broker_ids: int) -> None:
         """Ends the isolation of these, or of all."""
         brokers = [self._broker(node_id) for node_id in broker_ids or self.broker_ids]
@@ -337,11 +374,23 @@ class Cluster:
             require_known(api, _api_names(), "API")
         return [
             request
-            for request in read_journal(self._folder)
+            for request in read_journal(self._folder, self._journal_start)
             if api in (None, request.api)
             and topic in (None, *request.topics)
             and client in (None, request.client)
         ]
+
+    def _begin_test(self) -> None:
+        """Undoes the faults of the tests that had this cluster before, and hides their requests."""
+        Rules(self._folder).write([])
+        if not all(broker.is_healthy for broker in self._brokers.values()):
+            for broker in self._brokers.values():
+                if broker.is_paused:
+                    self.resume(broker.node_id)
+            self.heal()
+            self.start()
+            self.wait_in_sync()
+        self._journal_start = mark_journal(self._folder)
 
     @property
     def _folder(self) -> Path:
@@ -351,9 +400,8 @@ class Cluster:
 
     @property
     def _client(self) -> Client:
-        return Client(
-            {node_id: self._broker(node_id) for node_id in self.broker_ids}, self._own_security
-        )
+        brokers = {node_id: self._broker(node_id) for node_id in self.broker_ids}
+        return Client(brokers, self._own_security, self._gate)
 
     def _broker(self, broker_id: int) -> BrokerProcess:
         if self._folder and broker_id not in self._brokers:
@@ -377,13 +425,6 @@ class Cluster:
             return all(wanted <= {each.node_id for each in view.brokers} for view in views) or None
 
         wait_for(is_listed, lambda: f"the cluster to list broker(s) {sorted(wanted)}", PATIENCE_S)
-
-
-def _as_text(config: Config | None) -> dict[str, str]:
-    return {
-        name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in (config or {}).items()
-    }
 
 
 @functools.cache

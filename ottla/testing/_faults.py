@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from ottla.testing._aio import AsyncFault
 from ottla.testing._errors import PATIENCE_S, wait_for
 
 _RULES_FILE = "faults.json"
@@ -74,6 +75,11 @@ class Fault:
 
     def __exit__(self, *exception: object) -> None:
         self.remove()
+
+    @property
+    def aio(self) -> AsyncFault:
+        """Has `wait`, to be awaited."""
+        return AsyncFault(self)
 
     @property
     def hits(self) -> int:

@@ -11,13 +11,13 @@ from typing import Any
 import trio
 
 from ottla.broker.api.dispatch import (
-    ROUTES,
     CloseConnectionError,
     Deferred,
     Handler,
     RequestContext,
 )
 from ottla.broker.core import Broker
+from ottla.broker.network.connection import INTERCEPTORS
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.fetch import FetchRequest, FetchResponse
 from ottla.protocol.messages.metadata import MetadataRequest
@@ -26,6 +26,9 @@ from ottla.protocol.schema import Struct
 from ottla.testing._client import CLIENT_ID
 from ottla.testing._faults import Rule, Rules
 from ottla.testing._journal import JournalWriter, Request, plain
+from ottla.testing._sweep.nudge import Nudger
+from ottla.testing._sweep.strikes import Striker
+from ottla.testing._sweep.trap import STRUCK, Trap
 
 _NOT_CLIENTS = re.compile(rf"{CLIENT_ID}|broker-\d+(-fetcher|-cleaner|-transactions)?")
 _TOPIC_RESOURCE = 2
@@ -34,22 +37,35 @@ _NO_SESSION = -1
 
 class Interceptor:
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._rules = Rules(folder)
+        self._striker = Striker()
+        self._nudger: Nudger | None = None
         self._journal = JournalWriter(folder)
 
     def install(self) -> None:
-        for route in ROUTES.values():
-            if route.is_advertised:
-                for version, handler in route.handlers.items():
-                    route.handlers[version] = functools.partial(self._intercept, handler)
+        INTERCEPTORS.append(lambda handler: functools.partial(self._intercept, handler))
 
     def _intercept(
         self, handler: Handler, broker: Broker, context: RequestContext, request: Any
     ) -> Any:
         if _NOT_CLIENTS.fullmatch(context.client_id):
             return handler(broker, context, request)
+        if self._striker.is_doomed:
+            return trio.sleep_forever()
         api, version = type(request).__name__.removesuffix("Request"), context.version
         topics = list(dict.fromkeys(_topics_in(broker, request, version)))
+        fields = plain(request, version)
+        noted = Request(api, version, context.client_id, broker.node_id, topics, fields, False)
+        answer = functools.partial(_answer, handler, broker, context)
+        trap = Trap.find(self._folder)
+        if trap and (self._nudger is None or self._nudger.trap != trap):
+            self._nudger = Nudger(broker, trap)
+        if self._nudger:
+            self._nudger.note(context, noted)
+        if trap and self._striker.is_due(trap, noted):
+            trap.tell(STRUCK, self._journal.append(noted._replace(faulted=True)))
+            return self._striker.strike(trap, answer, broker, request, version)
         rules = [
             rule
             for rule in self._rules.read()
@@ -65,19 +81,14 @@ class Interceptor:
         named = [*broker.metadata.topics] if _asks_for_all(request, version) else topics
         matching = (rule for rule in rules if not ends_session and rule.topic in (None, *named))
         rule = next(filter(self._rules.claim, matching), None)
-        fields = plain(request, version)
-        self._journal.append(
-            Request(api, version, context.client_id, broker.node_id, topics, fields, bool(rule))
-        )
+        self._journal.append(noted._replace(faulted=bool(rule)))
         if ends_session:
             return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         if rules and isinstance(request, FetchRequest):
             request.session_epoch = _NO_SESSION
         if rule is None:
             return handler(broker, context, request)
-        return _strike(
-            rule, functools.partial(_answer, handler, broker, context), broker, request, version
-        )
+        return _strike(rule, answer, broker, request, version)
 
 
 async def _answer(handler: Handler, broker: Broker, context: RequestContext, request: Any) -> Any:

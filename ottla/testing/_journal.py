@@ -29,16 +29,28 @@ class JournalWriter:
     def __init__(self, folder: Path) -> None:
         self._handle = os.open(folder / _FILE_NAME, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
-    def append(self, request: Request) -> None:
+    def append(self, request: Request) -> int:
+        """Returns where it ends."""
         entry = pickle.dumps(tuple(request))
         os.write(self._handle, len(entry).to_bytes(_LENGTH_BYTES) + entry)
+        return os.lseek(self._handle, 0, os.SEEK_CUR)
 
 
-def read_journal(folder: Path) -> list[Request]:
-    data, position, requests = memoryview((folder / _FILE_NAME).read_bytes()), 0, []
+def mark_journal(folder: Path) -> int:
+    """Where the next request will begin. The file's size could be that of half an append."""
+    with open(folder / _FILE_NAME, "ab", buffering=0) as journal:
+        journal.write(bytes(_LENGTH_BYTES))
+        return journal.tell()
+
+
+def read_journal(folder: Path, begin: int, end: int | None = None) -> list[Request]:
+    with open(folder / _FILE_NAME, "rb") as journal:
+        journal.seek(begin)
+        data = memoryview(journal.read(-1 if end is None else end - begin))
+    position, requests = 0, []
     while (start := position + _LENGTH_BYTES) <= len(data):
         position = start + int.from_bytes(data[position:start])
-        if position <= len(data):
+        if start < position <= len(data):
             requests.append(Request(*pickle.loads(data[start:position])))
     return requests
 

@@ -1,8 +1,7 @@
 """Writes records to a topic and reads them back, with no client library."""
 
-import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ottla._client.client import TopicPartition
 from ottla._client.reading import unpack
@@ -24,22 +23,42 @@ class Record(NamedTuple):
 
     value: bytes | str | None
     key: bytes | str | None = None
-    headers: Sequence[tuple[str, bytes | str | None]] = ()
+    headers: Sequence[tuple[str, bytes | str | None]] | Mapping[str, bytes | str | None] = ()
     timestamp_ms: int | None = None
     partition: int | None = None
     offset: int | None = None
 
 
-def write(client: Client, topic: str, partition_count: int, records: Sequence[Record]) -> None:
+Encoded = tuple[int | None, stored.Record]
+"""A record to write, and its partition if it names one."""
+
+
+def encoded(given: Record | bytes | str | None, now_ms: int) -> Encoded:
+    record = given if isinstance(given, Record) else Record(given)
+    timestamp_ms = now_ms if record.timestamp_ms is None else record.timestamp_ms
+    for name, number in [("timestamp_ms", timestamp_ms), ("partition", record.partition or 0)]:
+        if not isinstance(number, int):
+            raise TypeError(f"A record's {name} is an int, not {type(number).__name__}.")
+    key, value = _as_bytes(record.key), _as_bytes(record.value)
+    return record.partition, stored.Record(0, timestamp_ms, key, value, _headers(record.headers))
+
+
+def _headers(given: Any) -> tuple[tuple[bytes, bytes | None], ...]:
+    pairs = list(given.items() if isinstance(given, Mapping) else given or ())
+    for pair in pairs:
+        # Text of two characters would unpack as a pair too.
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
+            raise TypeError(
+                f"Headers are a dict or a list of (name, value), with text for names: {given!r}."
+            )
+    return tuple((name.encode(), _as_bytes(value)) for name, value in pairs)
+
+
+def write(client: Client, topic: str, partition_count: int, records: Sequence[Encoded]) -> None:
     by_partition: dict[int, list[stored.Record]] = {}
-    now_ms = time.time_ns() // 1_000_000
-    for number, record in enumerate(records):
-        key, index = _as_bytes(record.key), record.partition
+    for number, (index, entry) in enumerate(records):
         if index is None:
-            index = partition_of(key, number, partition_count)
-        headers = tuple((name.encode(), _as_bytes(value)) for name, value in record.headers)
-        timestamp_ms = now_ms if record.timestamp_ms is None else record.timestamp_ms
-        entry = stored.Record(0, timestamp_ms, key, _as_bytes(record.value), headers)
+            index = partition_of(entry.key, number, partition_count)
         by_partition.setdefault(index, []).append(entry)
     for index in by_partition:
         client.partition(topic, index)

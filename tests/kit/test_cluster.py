@@ -1,5 +1,8 @@
+import re
+
 import confluent_kafka
 import pytest
+from confluent_kafka.admin import AdminClient, ConfigResource
 from kafka.partitioner.default import murmur2 as reference_murmur2
 
 from ottla._client.writing import murmur2
@@ -26,6 +29,82 @@ def test_records_come_back_as_they_were_seeded(kafka_broker):
     assert len(kafka_broker.records("large")) == 40
     with pytest.raises(TimeoutError, match=r"5 record\(s\) in t; it has 4"):
         kafka_broker.wait_for_records("t", 5, timeout_s=0)
+
+
+def test_headers_can_be_a_dict(kafka_broker):
+    kafka_broker.seed("t", [Record(b"v", headers={"id": "42", "none": None})])
+    assert kafka_broker.records("t")[0].headers == [("id", b"42"), ("none", None)]
+
+
+@pytest.mark.parametrize(
+    ("records", "message"),
+    [
+        ([Record("v", headers=("id", "42"))], "Headers are a dict or a list"),
+        ([Record("v", headers=["id"])], "Headers are a dict or a list"),
+        ([Record("v", headers=[{"key": "id", "value": "42"}])], "Headers are a dict or a list"),
+        ([Record("v", headers={"id": 42})], "not int"),
+        ([Record("v", timestamp_ms=1.5)], "timestamp_ms is an int"),
+        ({"key": "value"}, r"Record\(value, key\)"),
+    ],
+)
+def test_records_of_another_shape_are_refused_before_anything_is_made(records, message):
+    with pytest.raises(TypeError, match=message):
+        Cluster().seed("t", records)
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("auto.create.topic.enable", "Did you mean auto.create.topics.enable?"),
+        ("num_partitions", "Did you mean num.partitions?"),
+        ("retention.ms", "Did you mean log.retention.ms?"),
+        ("nothing.like.it", "Remove it"),
+    ],
+)
+def test_a_setting_that_brokers_do_not_have_is_refused(name, hint):
+    with pytest.raises(ValueError, match=re.escape(f"no broker setting {name!r}. {hint}")):
+        Cluster(config={name: 1})
+
+
+def test_a_setting_without_effect_is_warned_of():
+    with pytest.warns(UserWarning, match=r"no effect: log\.retention\.hours"):
+        Cluster(config={"log.retention.ms": 1000, "log.retention.hours": 1})
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "value"),
+    [
+        ({}, "write.caching", "true"),
+        ({"write.caching": False}, "write.caching", "false"),
+        ({"log.cleanup.policy": ["compact", "delete"]}, "log.cleanup.policy", "compact,delete"),
+    ],
+)
+def test_a_broker_gets_the_kits_defaults_under_the_tests_settings(config, name, value):
+    with Cluster(config=config) as cluster, AdminClient(cluster.client_settings()) as admin:
+        [described] = admin.describe_configs([ConfigResource("broker", "1")]).values()
+        assert described.result(30)[name].value == value
+
+
+def test_a_transaction_is_seen_as_soon_as_its_commit_returns(kafka_cluster):
+    topic = kafka_cluster.create_topic(partitions=3)
+    producer = confluent_kafka.Producer(kafka_cluster.client_settings() | {"transactional.id": "a"})
+    producer.init_transactions()
+    for count in range(1, 11):
+        producer.begin_transaction()
+        producer.produce(topic, b"x", partition=count % 3)
+        producer.commit_transaction()
+        assert len(kafka_cluster.records(topic)) == count
+
+
+def test_a_wait_for_a_commit_says_how_much_is_left(kafka_broker):
+    kafka_broker.seed("t", ["a", "b", "c"])
+    consumer = confluent_kafka.Consumer(kafka_broker.client_settings() | {"group.id": "g"})
+    consumer.commit(offsets=[confluent_kafka.TopicPartition("t", 0, 2)], asynchronous=False)
+    with pytest.raises(TimeoutError, match=r"g to commit all of t; 1 record\(s\) are left"):
+        kafka_broker.wait_for_commit("g", "t", timeout_s=0)
+    consumer.commit(offsets=[confluent_kafka.TopicPartition("t", 0, 3)], asynchronous=False)
+    kafka_broker.wait_for_commit("g", "t", timeout_s=0)
+    consumer.close()
 
 
 def test_a_key_goes_where_the_java_client_puts_it():

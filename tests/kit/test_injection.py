@@ -3,6 +3,7 @@ import time
 import confluent_kafka
 import kafka
 import pytest
+from confluent_kafka.admin import AclBinding, AdminClient, NewPartitions
 
 import ottla.broker.api.routes  # noqa: F401
 from compat_tests.harness.waiting import wait_until
@@ -114,6 +115,23 @@ def test_a_consumer_inside_a_fetch_session_gets_the_error(kafka_broker):
     assert next(consumer).value == b"first"
     assert fault.hits == 1
     consumer.close()
+
+
+@pytest.mark.kafka_security("SASL_PLAINTEXT", users=["alice"])
+def test_requests_that_acls_deny_are_logged_whole(kafka_broker):
+    kafka_broker.allow("alice", "Describe", topic=kafka_broker.create_topic("t"))
+    alice = kafka_broker.client_settings("alice")
+    assert produce(kafka_broker, "t", "x", alice).name() == "TOPIC_AUTHORIZATION_FAILED"
+    [denied] = kafka_broker.requests("Produce")
+    assert (denied.topics, len(denied.fields["topic_data"])) == (["t"], 1)
+    with AdminClient(alice) as admin:
+        [creation] = admin.create_partitions([NewPartitions("t", 2)]).values()
+        assert creation.exception(30).args[0].name() == "TOPIC_AUTHORIZATION_FAILED"
+        # This one is refused as a whole, before any handler.
+        wish = AclBinding("topic", "t", "literal", "User:alice", "*", "write", "allow")
+        assert admin.create_acls([wish])[wish].exception(30)
+    assert len(kafka_broker.requests("CreatePartitions", topic="t")) == 1
+    assert len(kafka_broker.requests("CreateAcls")) == 1
 
 
 def filled(cls):

@@ -1,31 +1,114 @@
 """The fixtures, in pytest runs of their own that have no conftest."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import psutil
+import pytest
 
-from compat_tests.harness.processes import spawn
 from compat_tests.harness.waiting import wait_until
+from tests.kit.inner import outcome, python_blocks, run_pytest, start_pytest
 
-ROOT = Path(__file__).parents[2]
-
-
-def start_pytest(folder, source, *options):
-    (folder / "test_it.py").write_text(source)
-    command = [sys.executable, "-m", "pytest", "-q", *options]
-    return spawn(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def run_pytest(folder, source, *options):
-    return start_pytest(folder, source, *options).communicate(timeout=120)[0]
+PRINTED = {
+    re.search(r"def (test_\w+)", block)[1]: block
+    for page in ("docs/testing.md", "README.md")
+    for block in python_blocks(page)
+    if block.startswith(("import", "from")) and "def test_" in block
+}
 
 
-def test_the_readmes_failover_test_passes_as_printed(tmp_path):
-    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert "1 passed" in run_pytest(tmp_path, source)
+@pytest.mark.parametrize("name", PRINTED)
+def test_the_whole_tests_in_the_readme_and_the_manual_do_as_printed(tmp_path, name):
+    output = run_pytest(tmp_path, PRINTED[name])
+    if "kafka_faults" in PRINTED[name]:
+        assert outcome(output) == "1 failed"
+        assert "enable.idempotence=true" in output
+    else:
+        assert outcome(output) == "1 passed"
+
+
+def test_no_argument_of_a_mark_is_ignored(tmp_path):
+    source = """
+import pytest
+
+@pytest.mark.kafka_config({"num.partitons": 3})
+def test_misspelt(kafka_broker): ...
+
+@pytest.mark.kafka_config(num_partitions=3)
+def test_keyword(kafka_broker): ...
+
+@pytest.mark.kafka_config({"num.partitions": 3})
+def test_shared(kafka_session_broker): ...
+
+@pytest.mark.kafka_security("SSL")
+def test_topic(kafka_topic): ...
+
+@pytest.mark.kafka_security("SASL_PLAINTEXT", ["alice"])
+def test_users_by_position(kafka_broker):
+    assert kafka_broker.client_settings("alice")["sasl.username"] == "alice"
+"""
+    output = run_pytest(tmp_path, source)
+    assert outcome(output) == "1 passed, 4 error"
+    assert "no broker setting 'num.partitons'. Did you mean num.partitions?" in output
+    assert "unexpected keyword argument 'num_partitions'" in output
+    assert "kafka_config cannot change kafka_session_broker" in output
+    assert "kafka_security cannot change kafka_session_broker" in output
+
+
+def test_tests_that_share_a_cluster_get_a_new_topic_and_none_of_each_others_faults(tmp_path):
+    source = """
+import pytest
+from confluent_kafka import Producer
+
+addresses, topics = set(), set()
+
+@pytest.fixture(scope="session")
+def kafka_session_config():
+    return {"num.partitions": 2}
+
+@pytest.mark.parametrize("fault", ["kill", "pause", "isolate", "stop"])
+def test_shared(kafka_topic, kafka_session_cluster, fault):
+    cluster = kafka_session_cluster
+    addresses.add(cluster.bootstrap_servers)
+    assert len(addresses) == 1 and kafka_topic not in topics
+    topics.add(kafka_topic)
+    assert cluster.requests() == cluster.records(kafka_topic) == []
+    producer = Producer(cluster.client_settings())
+    producer.produce(kafka_topic, b"x", partition=1)
+    producer.flush(30)
+    producer.close()
+    assert len(cluster.records(kafka_topic)) == 1
+    assert cluster.move_leader(kafka_topic, to=2) == 2
+    cluster.inject("Produce", error="INVALID_RECORD", times=None)
+    getattr(cluster, fault)(2)
+
+def test_topic_on_a_broker_of_its_own(kafka_topic, kafka_broker):
+    assert kafka_broker.records(kafka_topic) == []
+
+def test_fails(kafka_topic):
+    assert False
+"""
+    output = run_pytest(tmp_path, source)
+    assert outcome(output) == "1 failed, 5 passed"
+    assert "Log of broker 1 of kafka_session_broker" in output
+
+
+def test_a_forked_broker_never_asks_the_system_for_proxies(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("""
+import pathlib, sys, urllib.request
+
+if "ottla.testing._forker" in sys.orig_argv:
+    pathlib.Path("watched").touch()
+    urllib.request.getproxies = lambda: pathlib.Path("asked").touch() or {}
+""")
+    source = """
+import pytest
+
+@pytest.mark.kafka_security("SASL_PLAINTEXT")
+def test_starts(kafka_broker): ...
+"""
+    assert outcome(run_pytest(tmp_path, source)) == "1 passed"
+    assert (tmp_path / "watched").exists()
+    assert not (tmp_path / "asked").exists()
 
 
 def test_each_test_starts_clean_under_xdist_and_a_failure_shows_the_logs(tmp_path):

@@ -1,0 +1,71 @@
+"""The settings that a test cluster's brokers get."""
+
+import contextlib
+import warnings
+from collections.abc import Mapping, Sequence
+
+Config = Mapping[str, str | int | float | bool | Sequence[str]]
+
+# Nothing waits for the disk, failures are noticed soon, and a first group or transaction is quick.
+_DEFAULTS = {
+    "write.caching": "true",
+    "zookeeper.session.timeout.ms": "3000",
+    "replica.lag.time.max.ms": "3000",
+    "offsets.topic.num.partitions": "3",
+    "transaction.state.log.num.partitions": "3",
+}
+_SET_BY_THE_KIT = (
+    "node.id",
+    "broker.id",
+    "listeners",
+    "advertised.listeners",
+    "log.dirs",
+    "log.dir",
+    "metadata.store.path",
+    "zookeeper.connect",
+)
+
+
+def broker_settings(broker_count: int, config: Config | None) -> dict[str, str]:
+    given = as_text(config)
+    for name in set(given).intersection(_SET_BY_THE_KIT):
+        raise ValueError(f"A test cluster sets {name} itself.")
+    if given:
+        _require_effect(given)
+    return _DEFAULTS | {"default.replication.factor": str(min(broker_count, 3))} | given
+
+
+def as_text(config: Config | None) -> dict[str, str]:
+    return {name: _text_of(name, value) for name, value in (config or {}).items()}
+
+
+def _text_of(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    if value is None:
+        raise ValueError(f"{name} is None. Give it a value, or leave it out.")
+    return str(value)
+
+
+def _require_effect(given: dict[str, str]) -> None:
+    """`ottla serve` only logs these, but nobody reads the log of a test that passes."""
+    from ottla.broker.settings import BrokerSettings, load_settings
+    from ottla.broker.settings.broker import FALLBACKS
+    from ottla.broker.settings.declaration import SettingError
+    from ottla.broker.settings.security import listener_setting
+    from ottla.broker.settings.spelling import nearest
+
+    for name in given:
+        if name not in BrokerSettings.declared and listener_setting(name) is None:
+            meant = nearest(name, [*BrokerSettings.declared, *FALLBACKS])
+            if (
+                meant and meant in FALLBACKS
+            ):  # A topic's setting, which brokers know by another name.
+                meant = FALLBACKS[meant][0].name
+            hint = f"Did you mean {meant}?" if meant else "Remove it, or see docs/settings.md."
+            raise ValueError(f"ottla has no broker setting {name!r}. {hint}")
+    with contextlib.suppress(SettingError):  # The brokers judge values, with all their settings.
+        if ignored := load_settings(None, {}, given)[1]:
+            warnings.warn(f"These settings have no effect: {'; '.join(ignored)}.", stacklevel=4)

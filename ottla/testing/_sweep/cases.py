@@ -1,0 +1,102 @@
+"""Which faults a test's requests make possible, and what each is called."""
+
+import enum
+import itertools
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+from ottla.testing._faults import require_known
+from ottla.testing._journal import Request
+
+
+class Kind(enum.StrEnum):
+    LOST_REPLY = "lost-reply"
+    ERROR = "error"
+    REBALANCE = "rebalance"
+    CUT_OFF = "cut-off"
+    BROKER_DIES = "broker-dies"
+
+
+KINDS = {
+    "Produce": (Kind.LOST_REPLY, Kind.ERROR, Kind.BROKER_DIES),
+    "OffsetCommit": (Kind.REBALANCE, Kind.CUT_OFF, Kind.LOST_REPLY, Kind.ERROR, Kind.BROKER_DIES),
+    "TxnOffsetCommit": (Kind.REBALANCE, Kind.LOST_REPLY, Kind.ERROR, Kind.BROKER_DIES),
+    "EndTxn": (Kind.LOST_REPLY, Kind.ERROR, Kind.BROKER_DIES),
+    "Fetch": (Kind.BROKER_DIES,),
+}
+COMMITS = ("OffsetCommit", "TxnOffsetCommit")
+
+
+class Case(NamedTuple):
+    api: str
+    position: int
+    """From 1. For Produce it counts records, since batching differs from run to run."""
+    kind: Kind
+
+    def __str__(self) -> str:
+        return f"{self.api}:{self.position}:{self.kind}"
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        if not (found := re.fullmatch(r"(\w+):([1-9][0-9]{0,6}):([\w-]+)", name)):
+            raise ValueError(f"A fault is named like Produce:1:lost-reply, not {name!r}.")
+        api, position, kind = found.groups()
+        require_known(api, KINDS, "fault of")
+        require_known(kind, KINDS[api], f"{api} fault")
+        return cls(api, int(position), Kind(kind))
+
+    def error(self, acks: int | None) -> str:
+        """What a fault of the kind ERROR answers. Every client knows it to be retriable."""
+        if self.api != "Produce":
+            return "COORDINATOR_LOAD_IN_PROGRESS"
+        # The first uses up one of librdkafka's retries, but only acks=all can get it.
+        return "NOT_ENOUGH_REPLICAS" if acks == -1 else "NOT_LEADER_OR_FOLLOWER"
+
+
+def batches_in(request: Request) -> list[dict[str, Any]]:
+    return [
+        batch
+        for topic in request.fields.get("topic_data", ())
+        for partition in topic["partition_data"]
+        for batch in partition["records"]
+    ]
+
+
+def positions_taken(request: Request) -> int:
+    return max(sum(batch["record_count"] for batch in batches_in(request)), 1)
+
+
+def plan(requests: Sequence[Request]) -> list[Case]:
+    """All the cases, in an order that covers much if it is cut short."""
+    streams: dict[object, list[list[Case]]] = {}
+    taken = Counter[str]()
+    for request in requests:
+        api, position = request.api, taken[request.api] + 1
+        taken[api] += positions_taken(request)
+        # How many fetches there are is a matter of timing.
+        if api in KINDS and (api != "Fetch" or position == 1):
+            cases = [Case(api, position, kind) for kind in KINDS[api] if _can_meet(request, kind)]
+            streams.setdefault((api, request.client, *sorted(request.topics)), []).append(cases)
+    by_api = sorted(streams.values(), key=lambda stream: list(KINDS).index(stream[0][0].api))
+    rounds = itertools.zip_longest(*map(_spread, by_api), fillvalue=())
+    return [case for each_round in rounds for cases in each_round for case in cases]
+
+
+def _can_meet(request: Request, kind: Kind) -> bool:
+    if kind in (Kind.REBALANCE, Kind.CUT_OFF):
+        return bool(request.fields.get("member_id"))
+    return kind is not Kind.LOST_REPLY or request.fields.get("acks") != 0
+
+
+def _spread(stream: Sequence[list[Case]]) -> Iterator[Sequence[Case]]:
+    """The first, the last, and then the middle of each gap."""
+    last = len(stream) - 1
+    yield from (stream[index] for index in sorted({0, last}))
+    gaps = deque([(0, last)])
+    while gaps:
+        low, high = gaps.popleft()
+        if (middle := (low + high) // 2) > low:
+            yield stream[middle]
+            gaps += [(low, middle), (middle, high)]

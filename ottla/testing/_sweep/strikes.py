@@ -1,0 +1,93 @@
+"""What a sweep's fault does, inside the broker whose request has sprung it."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from ottla.broker.api.dispatch import CloseConnectionError
+from ottla.broker.core import Broker
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.messages.produce import ProduceRequest
+from ottla.protocol.refusals import refusal
+from ottla.testing._journal import Request
+from ottla.testing._sweep.cases import Kind, positions_taken
+from ottla.testing._sweep.trap import DOOMED, Trap
+
+Answer = Callable[[Any], Awaitable[Any]]
+
+_ANSWER_S = 10
+
+
+class Striker:
+    def __init__(self) -> None:
+        self.is_doomed = False
+        """It is about to be killed, and serves no client any more."""
+
+    def is_due(self, trap: Trap, noted: Request) -> bool:
+        counts = trap.case.api == noted.api and trap.client in (None, noted.client)
+        return counts and trap.springs(positions_taken(noted))
+
+    async def strike(
+        self, trap: Trap, answer: Answer, broker: Broker, request: Any, version: int
+    ) -> Any:
+        acks = getattr(request, "acks", None)
+        match trap.case.kind:
+            case Kind.ERROR if acks != 0:
+                return refusal(request, version, ErrorCode[trap.case.error(acks)])
+            case Kind.LOST_REPLY:
+                await answer(request)
+            case Kind.REBALANCE:
+                await _drop_member(broker, request)
+                return await answer(request)
+            case Kind.CUT_OFF:
+                await answer(request)
+                await _drop_member(broker, request)
+            case Kind.BROKER_DIES:
+                return await self._die(trap, answer, broker, request, version)
+        raise CloseConnectionError("a test injected that fault")
+
+    async def _die(
+        self, trap: Trap, answer: Answer, broker: Broker, request: Any, version: int
+    ) -> Any:
+        try:
+            if isinstance(request, ProduceRequest) and request.acks != -1:
+                if request.acks == 0:
+                    return None
+                if reply := _acknowledge_unreplicated(broker, request, version):
+                    return reply
+            if trap.case.api != "Fetch":
+                with trio.move_on_after(_ANSWER_S):
+                    await answer(request)
+        finally:
+            self.is_doomed = True
+            trap.tell(DOOMED, broker.node_id)
+        return await trio.sleep_forever()
+
+
+async def _drop_member(broker: Broker, request: Any) -> None:
+    """As when its session times out. The group rebalances, and the client has to join again."""
+    with contextlib.suppress(KafkaError):  # The request runs into it again.
+        shard = await broker.groups.shard_of(request.group_id)
+        if request.member_id:
+            shard.leave(request.group_id, [(request.member_id, request.group_instance_id)])
+
+
+def _acknowledge_unreplicated(broker: Broker, request: ProduceRequest, version: int) -> Any:
+    """The reply of a leader that dies before a follower has fetched. None if none could lead.
+
+    Its successor never has the records. Not writing them gives the same, without a race.
+    """
+    reply: Any = refusal(request, version, ErrorCode.NONE)
+    for topic in reply.responses:
+        known = broker.metadata.topics_by_id.get(topic.topic_id)
+        for result in topic.partition_responses:
+            try:
+                partition = broker.replicas.get(known.name if known else topic.name, result.index)
+            except KafkaError:
+                return None
+            if not partition.is_leader or len(partition.state.isr) < 2:
+                return None
+            result.base_offset = partition.log.end_offset
+    return reply

@@ -1,0 +1,73 @@
+"""The test's side of one run: sets the fault, kills a broker if it calls for that, and listens."""
+
+import contextlib
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from ottla.testing._cluster import Cluster
+from ottla.testing._errors import PATIENCE_S, wait_for
+from ottla.testing._journal import Request, mark_journal, read_journal
+from ottla.testing._sweep.cases import Case, Kind
+from ottla.testing._sweep.trap import DOOMED, STRUCK, Trap
+
+_POLL_S = 0.002
+_CATCH_UP_S = 10
+
+
+class Traffic(NamedTuple):
+    requests: list[Request]
+    struck: int | None
+    """The index of the request that the fault struck."""
+
+
+class Watch:
+    def __init__(self, cluster: Cluster, case: Case | None, client: str | None) -> None:
+        self._cluster = cluster
+        self._start = mark_journal(cluster._folder)
+        self._trap = case and Trap.set(cluster._folder, case, client, self._start)
+        self._is_over = threading.Event()
+        self._outage: Future[None] | None = None
+        if self._trap and self._trap.case.kind is Kind.BROKER_DIES:
+            cluster._gate = threading.RLock()
+            threads = ThreadPoolExecutor(1)
+            self._outage = threads.submit(self._kill_when_told, self._trap)
+            threads.shutdown(wait=False)
+
+    def end(self) -> None:
+        """Leaves every broker that the fault took down running again."""
+        try:
+            if self._trap and self._trap.remove():
+                trap, last_word = self._trap, DOOMED if self._outage else STRUCK
+                wait_for(lambda: trap.heard(last_word), lambda: "the fault to strike", PATIENCE_S)
+        finally:
+            self._is_over.set()
+            if self._outage:
+                self._outage.result()
+                self._cluster._gate = contextlib.nullcontext()
+
+    @property
+    def has_struck(self) -> bool:
+        return self._trap is not None and self._trap.heard(STRUCK) is not None
+
+    def traffic(self) -> Traffic:
+        folder, end = self._cluster._folder, self._trap and self._trap.heard(STRUCK)
+        struck = len(read_journal(folder, self._start, end)) - 1 if end else None
+        return Traffic(read_journal(folder, self._start), struck)
+
+    def _kill_when_told(self, trap: Trap) -> None:
+        while not trap.heard(DOOMED) and not self._is_over.wait(_POLL_S):
+            pass
+        if (broker_id := trap.heard(DOOMED)) is None:
+            return
+        cluster = self._cluster
+        with cluster._gate:
+            if cluster._broker(broker_id).pid is None:
+                return  # The test was quicker.
+            cluster.kill(broker_id)
+            cluster._wait_unlisted(broker_id)
+            # It comes back, as it may hold a partition's only replica.
+            cluster.start(broker_id)
+            # Before the test can take another away. One that it took earlier may prevent this.
+            with contextlib.suppress(TimeoutError):
+                cluster.wait_in_sync(_CATCH_UP_S)
