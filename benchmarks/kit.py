@@ -1,15 +1,21 @@
 """What the pytest kit costs a test, beside starting Apache Kafka."""
 
+import re
 import shutil
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from benchmarks import systems
 from benchmarks.report import Row
 from benchmarks.workloads import MAX_CLEAN_BROKER_RATIO, MAX_CLUSTER_START_RATIO
+from compat_tests.harness import processes
 from ottla.testing import Cluster, _launcher
 
 _TESTS = 20
+_MAX_FAULT_S = 0.3
+_SWEPT = Path(__file__).with_name("kit_sweep.py")
 
 
 def measure(run):
@@ -17,9 +23,20 @@ def measure(run):
         "A clean `kafka_broker`, set up and torn down", "s", 3, max_ratio=MAX_CLEAN_BROKER_RATIO
     )
     three = Row("Three brokers ready, for the first test", "s", max_ratio=MAX_CLUSTER_START_RATIO)
-    return run.compare(
+    run.compare(
         [one, three], lambda name: _kit_s() if name == "ottla" else _kafka_s(run.folder / name)
     )
+    sweeps = [
+        Row(f"Each fault of a `kafka_faults` sweep, on `{name}`", "s", max_value=_MAX_FAULT_S)
+        for name in ("kafka_broker", "kafka_cluster")
+    ]
+    run.compare(sweeps, lambda _: _fault_s(), contenders=("ottla",), warms_up=False)
+    return [one, three, *sweeps]
+
+
+def _fault_s():
+    command = [sys.executable, "-m", "pytest", "-qs", "-p", "no:cacheprovider", str(_SWEPT)]
+    return [float(each) for each in re.findall(r"(\S+) s for each fault", processes.run(command))]
 
 
 def _kit_s():
