@@ -130,7 +130,7 @@ def test_old_consumers_take_turns(besiege):
 def test_searches_by_time_take_turns(besiege):
     siege = besiege()
     topic = siege.normal.new_topic()
-    siege.normal.append(topic, huge())
+    siege.normal.append(topic, huge("lz4"))
     for response in first_answers(siege, list_offsets_request(topic, [(0, 1)]), LIST_OFFSETS):
         assert response.topics[0].partitions[0].offset == 0
 
