@@ -1,6 +1,7 @@
 """A broker as the kit runs it. Only this one has faults, a journal and signals to isolate it."""
 
 import gc
+import importlib
 import logging
 import random
 import signal
@@ -18,16 +19,24 @@ from ottla.testing._process import HEAL, ISOLATE
 
 logger = logging.getLogger("ottla")
 
-_FIRST_REQUESTS = {0, 1, 2, 3, 18, 19, 22}
+_FIRST_REQUESTS = {0, 1, 2, 3, 18, 19, 22, 66}
+_FETCH = 1
+_FIRST_IMPORTS = ("encodings.idna", "ottla.broker.patterns")
 
 
 def prepare() -> None:
     """Does once what each broker would do on first use."""
     load_settings(None, {}, {})
-    for key in _FIRST_REQUESTS:
-        request_class = ROUTES[key].request_class
-        codec.decoder(request_class, request_class.MAX_VERSION)
-        codec.encoder(request_class.RESPONSE, request_class.MAX_VERSION)
+    for name in _FIRST_IMPORTS:
+        importlib.import_module(name)
+    for key, route in ROUTES.items():
+        request_class, version = route.request_class, route.max_version
+        if key in _FIRST_REQUESTS or not route.is_advertised:
+            codec.counting_decoder(request_class, version)
+            codec.encoder(request_class.RESPONSE, version)
+        if key == _FETCH or not route.is_advertised:  # Brokers send these too.
+            codec.encoder(request_class, version)
+            codec.decoder(request_class.RESPONSE, version)
 
 
 def run(launch: Launch) -> None:
