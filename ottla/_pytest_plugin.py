@@ -20,8 +20,8 @@ _SHARED = ("kafka_session_broker", "kafka_session_cluster")
 _MARKS = (
     "kafka_config(settings): broker settings for kafka_broker and kafka_cluster",
     "kafka_security(protocol, users=()): secures kafka_broker and kafka_cluster",
-    "kafka_faults(skip=(), client=None, limit=40, fixture=None): runs the test again under each "
-    "fault that its Kafka requests make possible",
+    "kafka_faults(skip=(), client=None, limit=40, timeout_s=None, fixture=None): runs the test "
+    "again under each fault that its Kafka requests make possible",
 )
 
 

@@ -199,6 +199,28 @@ def test_after():
     assert outcome(sweep(tmp_path, source)) == "2 passed"
 
 
+def test_a_run_that_hangs_is_ended_and_an_interrupted_sweep_exits(tmp_path):
+    source = """
+@pytest.mark.kafka_faults(timeout_s=1)
+def test_hangs(kafka_broker, kafka_topic):
+    write(kafka_broker, kafka_topic, [b"a"])
+    while any(request.faulted for request in kafka_broker.requests()):
+        time.sleep(1000)
+
+runs = []
+
+@pytest.mark.kafka_faults
+def test_interrupted(kafka_broker):
+    runs.append(1)
+    if len(runs) == 2:
+        raise KeyboardInterrupt
+"""
+    output = sweep(tmp_path, source, "--kafka-fault=Produce:1:broker-dies")
+    assert outcome(output) == "1 failed"
+    assert "The run did not end within 1 s" in output
+    assert "KeyboardInterrupt" in output
+
+
 def test_correct_programs_pass_with_other_clients_and_event_loops(tmp_path):
     source = """
 import aiokafka, kafka, trio

@@ -16,6 +16,7 @@ from ottla._pytest_plugin import HAS_RAISED, TIMEOUT, clusters_of
 from ottla.testing._cluster import Cluster
 from ottla.testing._sweep import evidence
 from ottla.testing._sweep.cases import Case, Kind
+from ottla.testing._sweep.deadline import deadline
 from ottla.testing._sweep.explanation import explain
 from ottla.testing._sweep.options import Options
 from ottla.testing._sweep.watch import Watch
@@ -34,6 +35,7 @@ class Sweep:
         self._options = Options()
         self._waiting: deque[Case] = deque()
         self._clean_cluster: Cluster | None = None
+        self._clean_s = 0.0
         self._clean_topics: evidence.Topics = {}
         self._survived = self._unreached = self._beyond_limit = 0
         self._nothing_to_do = ""
@@ -105,7 +107,15 @@ class Sweep:
 
         if trouble := self._attempt("call", begin):
             return trouble
-        report = call_and_report(self._item, "call", log=False)
+        try:
+            with deadline(case and self._options.timeout_s(self._clean_s)):
+                report = call_and_report(self._item, "call", log=False)
+        except BaseException:
+            if watch:
+                watch.abandon()
+            raise
+        if case is None:
+            self._clean_s = report.duration
         has_failed = self._has_failed
         trouble = self._attempt("call", end)
         return trouble if trouble and not has_failed else report

@@ -46,6 +46,10 @@ class Watch:
                 self._outage.result()
                 self._cluster._gate = contextlib.nullcontext()
 
+    def abandon(self) -> None:
+        """For when pytest is interrupted. Its exit would wait for the thread."""
+        self._is_over.set()
+
     @property
     def has_struck(self) -> bool:
         return self._trap is not None and self._trap.heard(STRUCK) is not None
