@@ -60,6 +60,7 @@ async def run_broker(
             raise DataFolderError(
                 f"Stopped without a checkpoint of every log in {folder.path}. Check the disk."
             )
+        logs.note_ends()
         folder.mark_clean_exit(logs.fingerprint())
 
 

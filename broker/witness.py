@@ -15,7 +15,6 @@ from ottla.broker.data_folder import DataFolder, DataFolderError
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.log.identity import are_alike
 from ottla.controller import znodes
-from ottla.controller.leadership import Loss
 from ottla.controller.metadata import MetadataUpdate, TopicChange, format_id
 from ottla.controller.store.interface import (
     Create,
@@ -178,7 +177,7 @@ class Witness:
                 is_new = state.leader_epoch == 0 and node_id in state.isr
                 is_known = is_new or key in roster.losses or (log and log.is_on_disk)
                 if node_id in state.replicas and not is_known:
-                    roster.note_loss(key, Loss.POSSIBLE)
+                    roster.note_missing(key)
         roster.sync()
         self._folder.mark_losses_noted()
 

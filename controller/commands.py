@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ottla.controller.metadata import Position
+from ottla.controller.metadata import Loss, Position
 from ottla.protocol.security.acls import Acl, AclFilter
 
 
@@ -85,6 +85,7 @@ class LogEnd(NamedTuple):
     """That of the leaderless state which prompted the report."""
     last_record_epoch: int
     end_offset: int
+    loss: Loss | None = None
 
 
 class ReportLogEnds(NamedTuple):

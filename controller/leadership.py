@@ -3,13 +3,15 @@
 The rule that they keep: every replica in `isr` or `eligible` has every committed record.
 """
 
-import enum
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
-from ottla.controller.metadata import NO_LEADER, PartitionState
+from ottla.controller.metadata import NO_LEADER, UNKNOWN_OFFSET, Loss, PartitionState
 from ottla.controller.znodes import Exit
 from ottla.protocol.errors import ErrorCode, KafkaError
+
+OFFSET_JUMP = 1_000_000_000
+"""More than a log can grow between two notes of where it ends."""
 
 
 class Policy(NamedTuple):
@@ -18,16 +20,6 @@ class Policy(NamedTuple):
     min_insync_replicas: int = 1
     allows_unclean_election: bool = False
     syncs_every_write: bool = False
-
-
-class Loss(enum.IntEnum):
-    """What a replica whose folder is gone reports in place of its end offset."""
-
-    CERTAIN = -1
-    POSSIBLE = -2
-    """The whole data folder is new, so nothing says whether this log ever had a record."""
-    ACCEPTED = -3
-    """By the operator. If no replica has records, this one starts again far ahead."""
 
 
 def initial_state(replicas: tuple[int, ...], live: Container[int]) -> PartitionState:
@@ -92,6 +84,7 @@ def after_recovery(
     state: PartitionState,
     live: Container[int],
     log_ends: Mapping[int, tuple[int, int]],
+    losses: Mapping[int, Loss],
     policy: Policy,
 ) -> PartitionState:
     """With no replica that is sure to have everything, the one with the most leads.
@@ -104,26 +97,46 @@ def after_recovery(
     awaited = state.replicas if state.awaits_all else state.last_known or state.replicas
     if without(among(state.replicas, live) + awaited, log_ends):
         return state
-    losses = {n: log_ends[n][1] for n in among(state.replicas, log_ends) if log_ends[n][1] < 0}
-    heard = without(among(state.replicas, log_ends), losses)
-    if losses and not among(heard, state.last_known):
-        if without(state.replicas, log_ends):
+    heard = among(state.replicas, log_ends)
+    trusted = without(state.last_known, losses)
+    if losses and not trusted:
+        if heard != state.replicas:
             return state
-        has_records = any(log_ends[n][1] for n in heard)
-        if not has_records and (not heard or set(losses.values()) != {Loss.POSSIBLE}):
-            # To start again at offset 0 would use offsets twice.
-            accepted = [n for n, loss in losses.items() if loss == Loss.ACCEPTED]
-            return with_leader(state, accepted[0], policy) if accepted else state
+        if _lacks_records(log_ends, losses):
+            return _past_loss(state, log_ends, losses, policy)
     # A log whose records were all deleted has no epoch, but all before its end was committed.
     deleted_offset = max((log_ends[n][1] for n in heard if log_ends[n][0] < 0), default=0)
     fit = tuple(n for n in heard if log_ends[n][1] >= deleted_offset)
-    epoch, end_offset = max((log_ends[n] for n in among(fit, state.last_known)), default=(-1, 0))
+    epoch, end_offset = max((log_ends[n] for n in among(fit, trusted)), default=(-1, 0))
     if end_offset:
         # A later epoch proves nothing: a leader can commit older records and write none itself.
         fit = tuple(n for n in fit if log_ends[n][0] == epoch)
-    elif policy.syncs_every_write and without(state.replicas, log_ends):
+    elif policy.syncs_every_write and heard != state.replicas:
         return state
-    return with_leader(state, max(fit, key=log_ends.__getitem__), policy)
+    return with_leader(state, max(fit, key=lambda n: (log_ends[n], n not in losses)), policy)
+
+
+def _lacks_records(log_ends: Mapping[int, tuple[int, int]], losses: Mapping[int, Loss]) -> bool:
+    """Whether any leader would give out offsets that lost records have had."""
+    longest = max(end_offset for _, end_offset in log_ends.values())
+    lost_offset = max(loss.end_offset for loss in losses.values())
+    if lost_offset == UNKNOWN_OFFSET:
+        return not without(log_ends, losses)
+    return longest < max(lost_offset, 1)
+
+
+def _past_loss(
+    state: PartitionState,
+    log_ends: Mapping[int, tuple[int, int]],
+    losses: Mapping[int, Loss],
+    policy: Policy,
+) -> PartitionState:
+    """Only on the operator's word."""
+    if not any(loss.is_accepted for loss in losses.values()):
+        return state
+    lost_offset = max(state.resume_offset, *(loss.end_offset for loss in losses.values()))
+    leader = max(state.replicas, key=lambda n: (log_ends[n][1], n in losses))
+    return with_leader(state._replace(resume_offset=lost_offset + OFFSET_JUMP), leader, policy)
 
 
 def with_preferred_leader(state: PartitionState, policy: Policy) -> PartitionState:

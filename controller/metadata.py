@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ottla.protocol.security.acls import Entry, Pattern
 
 NO_LEADER = -1
+UNKNOWN_OFFSET = -1
 OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
 INTERNAL_TOPICS = frozenset({OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"})
@@ -78,10 +79,20 @@ class PartitionState(NamedTuple):
     """Were replicas until a reassignment dropped them, which is their leave to delete the log."""
     awaits_all: bool = False
     """Rebuilt by `ottla repair`, perhaps from an outdated view, so every replica must be heard."""
+    resume_offset: int = 0
+    """Records were lost, and offsets below this may have been theirs. A leader skips them."""
 
     @property
     def is_moving(self) -> bool:
         return bool(self.adding or self.removing)
+
+
+class Loss(NamedTuple):
+    """A replica's folder is missing, or is an older copy."""
+
+    end_offset: int
+    """Its log had got at least this far. Unknown, even if it had records, after a new disk."""
+    is_accepted: bool = False
 
 
 class Topic:

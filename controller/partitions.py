@@ -180,15 +180,18 @@ class PartitionDecisions:
         if state.leader != NO_LEADER:
             return state
         reports = self._log_ends.get((topic.topic_id, index), {})
-        log_ends = {
-            node_id: (end.last_record_epoch, end.end_offset)
+        ends = {
+            node_id: end
             for node_id, (broker_epoch, end) in reports.items()
             if node_id in live
+            and node_id in state.replicas
             and broker_epoch == self.broker_epochs[node_id]
             and end.leader_epoch == state.leader_epoch
         }
+        log_ends = {n: (end.last_record_epoch, end.end_offset) for n, end in ends.items()}
+        losses = {node_id: end.loss for node_id, end in ends.items() if end.loss}
         policy = self._policy(self._metadata, topic.name)
-        return leadership.after_recovery(state, live, log_ends, policy)
+        return leadership.after_recovery(state, live, log_ends, losses, policy)
 
     def _check_sender(self, broker_id: int, broker_epoch: int) -> None:
         broker = self._metadata.brokers.get(broker_id)

@@ -202,6 +202,7 @@ def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
         "last_known": state.last_known,
         "moved_off": state.moved_off,
         "awaits_all": state.awaits_all,
+        "resume_offset": state.resume_offset,
     }
     return encode(
         version=1,
@@ -225,6 +226,7 @@ def decode_state(name: str, index: int, node: Node, replicas: tuple[int, ...]) -
             _ids(fields.get("last_known", ())),
             moved_off=_ids(fields.get("moved_off", ())),
             awaits_all=bool(fields.get("awaits_all")),
+            resume_offset=int(fields.get("resume_offset", 0)),
         )
 
 

@@ -25,7 +25,6 @@ from ottla.broker.log.recovery import recover
 from ottla.broker.log.roster import Roster
 from ottla.broker.log.segment import Segment
 from ottla.broker.settings import TopicSettings
-from ottla.controller.leadership import Loss
 
 logger = logging.getLogger(__name__)
 
@@ -71,9 +70,10 @@ class LogDirectory:
             log, stored = recover(Folder(path, self._open_files), owner.topic_id, settings)
             self._add(owner.name, log, Durability(log, stored))
         present = [log for log, _ in self if log.is_on_disk]
+        self.roster.find_losses({owners[log.folder.path].key: log.end_offset for log in present})
         for log in present:
-            log.on_created()
-        self.roster.find_losses({owners[log.folder.path].key for log in present})
+            if owners[log.folder.path].key not in self.roster.losses:
+                log.on_created()
         self.roster.sync()
         for owner in owners.values():
             if owner.stored != (owner.topic_id, owner.name):
@@ -115,7 +115,7 @@ class LogDirectory:
         if not path.exists():
             return
         try:
-            self.roster.note_loss((log.topic_id, name[1]), Loss.CERTAIN)
+            self.roster.note_missing((log.topic_id, name[1]))
             log.folder.path = path.rename(put_away(path, STRAY))
         except OSError as error:
             self._folded_names[path.name.lower()] = None
@@ -126,6 +126,15 @@ class LogDirectory:
             "`ottla repair`. If it is not needed, delete it.",
             *(path, log.folder.path.name, reason),
         )
+
+    def note_end(self, index: int, log: Log, durability: Durability) -> bool:
+        """Returns whether the roster had another."""
+        safe_offset = min(log.high_watermark, durability.synced_offset)
+        return self.roster.note_end((log.topic_id, index), safe_offset, log.end_offset)
+
+    def note_ends(self) -> None:
+        for name, (log, durability) in self.logs.items():
+            self.note_end(name[1], log, durability)
 
     def discard(self, segment: Segment, delay_ms: int) -> None:
         for file in segment.files:

@@ -2,22 +2,31 @@
 
 Each has an empty file, made after its folder and synced with it. A name cannot be torn, and
 names reach the disk in order, so a power cut never leaves a file whose folder did not exist.
+The name ends in an offset that the log had committed and synced, which shows an older copy.
 """
 
 import contextlib
 import os
 import re
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from ottla.broker.log.files import open_folder, sync_and_close
-from ottla.controller.leadership import Loss
+from ottla.controller.metadata import UNKNOWN_OFFSET, Loss
 
 FOLDER_NAME = ".partitions"
-_ENTRY = re.compile(r"([0-9a-f]{32})-([0-9]{1,10})-(\w+)")
-_LOSSES = {loss.name.lower(): loss for loss in Loss}
+_ENTRY = re.compile(r"([0-9a-f]{32})-([0-9]{1,10})-(\w+)-(-1|[0-9]{1,18})")
+_MISSING, _ACCEPTED = "missing", "accepted"
 
 PartitionId = tuple[bytes, int]
+
+
+class _Entry(NamedTuple):
+    tag: str
+    """A digest of the folder's name, or what has become of the folder."""
+    end_offset: int
 
 
 def folders_above(partition_folder: Path) -> list[Path]:
@@ -29,42 +38,58 @@ def folders_above(partition_folder: Path) -> list[Path]:
 class Roster:
     def __init__(self, data_folder: Path) -> None:
         self._path = data_folder / FOLDER_NAME
-        self._tags: dict[PartitionId, str] = {}
-        """A digest of the folder's name, or the kind of loss."""
+        self._entries: dict[PartitionId, _Entry] = {}
         self._has_changed = False
         self.losses: dict[PartitionId, Loss] = {}
         with contextlib.suppress(FileNotFoundError):
             for match in filter(None, map(_ENTRY.fullmatch, sorted(os.listdir(self._path)))):
-                self._tags[bytes.fromhex(match[1]), int(match[2])] = match[3]
+                key = bytes.fromhex(match[1]), int(match[2])
+                self._entries[key] = _Entry(match[3], int(match[4]))
         self._owners: dict[str, list[PartitionId]] = {}
-        for key, tag in self._tags.items():
-            self._owners.setdefault(tag, []).append(key)
+        for key, entry in self._entries.items():
+            self._owners.setdefault(entry.tag, []).append(key)
 
     def owner_of(self, folder: Path) -> PartitionId | None:
         """Whose folder had this name when the roster was read."""
         owners = self._owners.get(_digest(folder), [])
         return owners[0] if len(owners) == 1 else None
 
-    def find_losses(self, present: set[PartitionId]) -> None:
+    def find_losses(self, end_offsets: Mapping[PartitionId, int]) -> None:
+        """Takes those of the logs that are on disk."""
         self.losses = {
-            key: _LOSSES.get(tag, Loss.CERTAIN)
-            for key, tag in self._tags.items()
-            if key not in present
+            key: Loss(entry.end_offset, entry.tag == _ACCEPTED)
+            for key, entry in self._entries.items()
+            if key not in end_offsets or end_offsets[key] < entry.end_offset
         }
 
     def enlist(self, key: PartitionId, folder: Path) -> None:
-        self._set(key, _digest(folder))
-        self.losses.pop(key, None)
+        """A loss stands while the new folder may lack what the old one was known to have."""
+        end_offset = max(self._end_offset(key), 0)
+        self._set(key, _Entry(_digest(folder), end_offset))
+        if not end_offset:
+            self.losses.pop(key, None)
 
-    def note_loss(self, key: PartitionId, loss: Loss) -> None:
-        self.losses[key] = loss
-        self._set(key, loss.name.lower())
+    def note_end(self, key: PartitionId, safe_offset: int, end_offset: int) -> bool:
+        """Returns whether that is news. The note may be late to reach the disk, or never do."""
+        entry = self._entries.get(key)
+        if entry is None or key in self.losses:
+            return False
+        noted = entry._replace(end_offset=max(min(entry.end_offset, end_offset), safe_offset))
+        with contextlib.suppress(OSError):
+            self._set(key, noted)
+        return noted != entry
+
+    def note_missing(self, key: PartitionId) -> None:
+        self._note_loss(key, _MISSING)
+
+    def accept_loss(self, key: PartitionId) -> None:
+        self._note_loss(key, _ACCEPTED)
 
     def forget(self, key: PartitionId) -> None:
         self.losses.pop(key, None)
-        if key in self._tags:
+        if key in self._entries:
             with contextlib.suppress(OSError):
-                self._file(key, self._tags.pop(key)).unlink()
+                self._file(key, self._entries.pop(key)).unlink()
                 self._has_changed = True
 
     def sync(self) -> None:
@@ -73,19 +98,26 @@ class Roster:
             sync_and_close([open_folder(self._path), open_folder(self._path.parent)])
             self._has_changed = False
 
-    def _set(self, key: PartitionId, tag: str) -> None:
-        if self._tags.get(key) == tag:
+    def _end_offset(self, key: PartitionId) -> int:
+        return self._entries[key].end_offset if key in self._entries else UNKNOWN_OFFSET
+
+    def _note_loss(self, key: PartitionId, tag: str) -> None:
+        self.losses[key] = Loss(self._end_offset(key), tag == _ACCEPTED)
+        self._set(key, _Entry(tag, self._end_offset(key)))
+
+    def _set(self, key: PartitionId, entry: _Entry) -> None:
+        old = self._entries.get(key)
+        if old == entry:
             return
-        file = self._file(key, tag)
-        if key in self._tags and (old := self._file(key, self._tags[key])).exists():
-            old.rename(file)
+        if old and self._file(key, old).exists():
+            self._file(key, old).rename(self._file(key, entry))
         else:
             self._path.mkdir(exist_ok=True)
-            os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o644))
-        self._tags[key], self._has_changed = tag, True
+            os.close(os.open(self._file(key, entry), os.O_WRONLY | os.O_CREAT, 0o644))
+        self._entries[key], self._has_changed = entry, True
 
-    def _file(self, key: PartitionId, tag: str) -> Path:
-        return self._path / f"{key[0].hex()}-{key[1]}-{tag}"
+    def _file(self, key: PartitionId, entry: _Entry) -> Path:
+        return self._path / f"{key[0].hex()}-{key[1]}-{entry.tag}-{entry.end_offset}"
 
 
 def _digest(folder: Path) -> str:

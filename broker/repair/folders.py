@@ -14,7 +14,6 @@ from ottla.broker.repair.finding import Finding, listed
 from ottla.broker.repair.holdings import Holding, Holdings
 from ottla.broker.repair.site import Site
 from ottla.broker.repair.stored import Stored
-from ottla.controller.leadership import Loss
 from ottla.controller.metadata import NO_LEADER, format_id, new_id
 
 
@@ -64,19 +63,21 @@ def check_places(site: Site, stored: Stored, holdings: Holdings) -> Iterator[Fin
 
 
 def check_losses(site: Site, stored: Stored, holdings: Holdings) -> Iterator[Finding]:
+    ends = {(each.topic_id, name[1]): each.recovered_end() for name, each in holdings.live.items()}
+    holdings.roster.find_losses({key: end for key, end in ends.items() if end is not None})
     topics = {topic.topic_id: topic for topic in stored.topics.values()}
     lost: dict[PartitionId, str] = {}
     for (topic_id, index), loss in holdings.roster.losses.items():
         topic = topics.get(topic_id)
-        if topic and index < len(topic.partitions) and loss != Loss.ACCEPTED:
+        if topic and index < len(topic.partitions) and not loss.is_accepted:
             state = topic.partitions[index]
             if site.node_id in state.replicas and state.leader in (NO_LEADER, site.node_id):
                 lost[topic_id, index] = plain_name((topic.name, index))
     if lost:
         yield Finding(
-            f"The folder of {listed(sorted(lost.values()))} is missing. Accept the loss: unless "
-            "another replica has the records, start again empty, at an offset far past any that "
-            "was used. If you have a copy of the folder, decline and put it back.",
+            f"The folder of {listed(sorted(lost.values()))} is missing, or is an older copy. "
+            "Accept the loss: unless another replica has the records, go on without them, at an "
+            "offset past any that was used. If you have the folder, decline and put it back.",
             partial(_accept, holdings.roster, list(lost)),
         )
 
@@ -109,5 +110,5 @@ def _move(source: Path, target: Path) -> None:
 
 def _accept(roster: Roster, keys: list[PartitionId]) -> None:
     for key in keys:
-        roster.note_loss(key, Loss.ACCEPTED)
+        roster.accept_loss(key)
     roster.sync()

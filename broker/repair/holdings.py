@@ -1,14 +1,19 @@
-"""The partitions' folders of a stopped broker, looked at without recovering them."""
+"""The partitions' folders of a stopped broker."""
 
 import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
-from ottla.broker.log import checkpoint, folder_names, identity, synced
+from ottla.broker.log import checkpoint, folder_names, identity
+from ottla.broker.log.files import Folder, OpenFiles
 from ottla.broker.log.identity import PartitionName
 from ottla.broker.log.ownership import owner_of
+from ottla.broker.log.recovery import recover
 from ottla.broker.log.roster import Roster
+from ottla.broker.settings import TopicSettings
 from ottla.protocol.records.batch import HEADER_BYTES, read_header
+
+_OPEN_FILES = 64
 
 
 class Holding(NamedTuple):
@@ -16,6 +21,15 @@ class Holding(NamedTuple):
     topic_id: bytes
     name: PartitionName
     is_stray: bool
+
+    def recovered_end(self) -> int | None:
+        """Recovers the log, as a start would. None if the folder has none."""
+        folder = Folder(self.path, OpenFiles(_OPEN_FILES))
+        try:
+            log, _ = recover(folder, self.topic_id, TopicSettings())
+        finally:
+            folder.open_files.close_all()
+        return log.end_offset if log.is_on_disk else None
 
     def used_epoch(self) -> int:
         epochs = [0]
@@ -43,19 +57,10 @@ class Holdings:
             if (stored := identity.read_identity(folder))
             and (name := stored.name or folder_names.name_before(folder))
         ]
-        self.roster.find_losses(
-            {(each.topic_id, each.name[1]) for each in self.live.values() if _has_log(each.path)}
-        )
 
 
 def _segments(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix == ".log")
-
-
-def _has_log(folder: Path) -> bool:
-    """Also if only its description is left, which makes it a damaged log and not a lost one."""
-    names = checkpoint.FILE_NAME, synced.FILE_NAME
-    return bool(_segments(folder)) or any((folder / name).exists() for name in names)
 
 
 def _last_epoch_in(segment: Path) -> int:

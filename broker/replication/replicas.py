@@ -1,21 +1,18 @@
 """Keeps the replicas on this broker in line with the cluster's metadata."""
 
-import contextlib
 import logging
 from collections.abc import Callable, Iterable
 
 import trio
 
-from ottla.broker.fresh_numbers import fresh_number
 from ottla.broker.log.directory import PartitionName
 from ottla.broker.log.roster import PartitionId
 from ottla.broker.replication import healing
 from ottla.broker.replication.fetcher import Fetcher
-from ottla.broker.replication.following import start_anew
 from ottla.broker.replication.host import Host
+from ottla.broker.replication.losses import Losses
 from ottla.broker.replication.partition import Partition
 from ottla.broker.settings import TopicSettings
-from ottla.controller.leadership import Loss
 from ottla.controller.metadata import (
     BROKER_CONFIGS,
     NO_LEADER,
@@ -30,7 +27,6 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 logger = logging.getLogger(__name__)
 
 _REVIEWS_PER_MAX_LAG = 4
-_NAMED_LOSSES = 10
 
 
 class Replicas:
@@ -42,7 +38,7 @@ class Replicas:
         self.partitions: dict[PartitionName, Partition] = {}
         self.is_current = False
         """The metadata knows this registration. Anything older may have been overtaken."""
-        self._told_of: set[str] = set()
+        self._losses = Losses(host)
 
     def get(self, topic: str, index: int) -> Partition:
         """Raises the error that a client should get for a partition that is not here."""
@@ -74,7 +70,8 @@ class Replicas:
         elif update.brokers is not None:
             self._review()
         self._stop_idle_fetchers()
-        self._tell_of_losses()
+        if self.is_current:
+            self._losses.tell()
 
     def resign(self) -> None:
         """Leads and follows nothing until the controller speaks again."""
@@ -130,9 +127,9 @@ class Replicas:
                 partition = Partition(*name, log, durability, self._host, self._heal)
                 self.partitions[name] = partition
                 partition.configure(settings)
-            if self.is_current and (change.topic_id, index) in self._host.logs.roster.losses:
-                self._get_over_loss(partition, state)
-            self._update(partition, state, self.is_current)
+            is_ready = self.is_current and self._losses.make_ready(partition, state)
+            self._update(partition, state, is_ready)
+            self._losses.watch(partition)
 
     def _configure(self, topic_names: Iterable[str]) -> None:
         for name in topic_names:
@@ -179,35 +176,6 @@ class Replicas:
             logs.set_aside(name, "it is not assigned to this broker, and no move is on record")
         else:
             logs.set_aside(name, "its topic is unknown, and no deletion is on record")
-
-    def _get_over_loss(self, partition: Partition, state: PartitionState) -> None:
-        host = self._host
-        if state.leader == host.node_id and len(state.isr) == 1:
-            if not partition.log.end_offset:
-                offset = fresh_number()
-                logger.warning("The records of %s are lost. It goes on at %d.", partition, offset)
-                # If the folder cannot be made now, the first write makes it.
-                with contextlib.suppress(OSError):
-                    start_anew(host, partition, offset)
-        elif host.node_id in state.isr:
-            host.logs.roster.forget((partition.log.topic_id, partition.index))
-
-    def _tell_of_losses(self) -> None:
-        metadata, offline = self._metadata, set()
-        for (topic_id, index), loss in self._host.logs.roster.losses.items():
-            topic = metadata.topics_by_id.get(topic_id)
-            partition = self.partitions.get((topic.name, index)) if topic else None
-            if partition and partition.state.leader == NO_LEADER and loss != Loss.ACCEPTED:
-                offline.add(str(partition))
-        if self.is_current and (new := sorted(offline - self._told_of)):
-            self._told_of |= offline
-            more = f" and {len(new) - _NAMED_LOSSES} more" * (len(new) > _NAMED_LOSSES)
-            logger.error(
-                "The folder of %s is missing from %s. Unless another replica has the records, "
-                "the partition stays offline: stop this broker, and put the folder back or "
-                "accept the loss with `ottla repair`.",
-                *(", ".join(new[:_NAMED_LOSSES]) + more, self._host.logs.path),
-            )
 
     def _stop_idle_fetchers(self) -> None:
         for leader_id in [key for key, fetcher in self._fetchers.items() if not fetcher.partitions]:

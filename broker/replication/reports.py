@@ -64,7 +64,8 @@ async def _report_ends(
             p.index,
             p.leader_epoch,
             last_record_epoch(p),
-            host.logs.roster.losses.get((p.log.topic_id, p.index), p.log.end_offset),
+            p.log.end_offset,
+            host.logs.roster.losses.get((p.log.topic_id, p.index)),
         )
         for p in partitions
         if p.state.leader == NO_LEADER

@@ -437,10 +437,10 @@ MUTATIONS = [
     ),
     Mutation(
         "22g",
-        "broker/replication/replicas.py",
-        "offset = fresh_number()",
-        "offset = 0",
-        _RECORDS + "replica_that_never_had_a_record_does_not_stand_in_for_the_lost_one",
+        "broker/replication/losses.py",
+        "if log.end_offset >= offset:",
+        "if True:",
+        _RECORDS + "replica_that_lacks_records_does_not_stand_in_for_the_lost_one",
     ),
     Mutation(
         "22h",

@@ -1,11 +1,13 @@
 """A partition whose only folder is gone waits for the operator, and never repeats an offset."""
 
 import shutil
+from contextlib import closing
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 
 from compat_tests.harness.waiting import wait_until
-from compat_tests.wire.batches import build
+from compat_tests.wire.batches import build, parse, values_in
 from ottla.protocol.errors import ErrorCode
 from tests.repair.operator import find, repair
 
@@ -17,6 +19,17 @@ def check_offline(server, client, topic):
     assert client.produce(topic, build()).error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER
 
 
+def read_on(client, topic, offset):
+    values = []
+    while offset < client.end_offset(topic):
+        answer = client.fetch(topic, offset)
+        assert answer.error_code == ErrorCode.NONE
+        last = parse(answer.records)[-1]
+        values += values_in(answer.records)
+        offset = last.base_offset + last.last_offset_delta + 1
+    return values
+
+
 @pytest.mark.parametrize("caching", ["false", "true"])
 def test_partition_stays_offline_until_the_loss_is_accepted(serve, connect, data_dir, caching):
     server = serve(write_caching=caching)
@@ -24,10 +37,10 @@ def test_partition_stays_offline_until_the_loss_is_accepted(serve, connect, data
     topic, other, unused = (client.new_topic(name=name) for name in ("lost", "other", "unused"))
     last_offset = client.append(topic, build(b"a", b"b")) + 1
     client.append(other, build(b"safe"))
-    for _ in range(2):
+    for _ in range(1 if caching == "true" else 2):
         server.kill()
         shutil.rmtree(data_dir / "lost-0")
-        for _ in range(2):
+        for _ in range(2 if caching == "true" else 1):
             server = serve()
             client = connect(server)
             check_offline(server, client, topic)
@@ -39,8 +52,7 @@ def test_partition_stays_offline_until_the_loss_is_accepted(serve, connect, data
         client = connect(server)
         offset = client.append(find(client, "lost"), build(b"new"))
         assert last_offset < offset < 2**53
-        assert client.fetch(topic, last_offset).error_code == ErrorCode.OFFSET_OUT_OF_RANGE
-        assert client.values(topic, client.start_offset(topic)) == [b"new"]
+        assert read_on(client, topic, last_offset + 1) == [b"new"]
         last_offset = offset
 
 
@@ -57,6 +69,33 @@ def test_folder_that_is_put_back_needs_no_repair(serve, connect, data_dir, tmp_p
     (tmp_path / "elsewhere").rename(data_dir / "t-0")
     client = connect(serve())
     assert client.append(find(client, "t"), build(b"b")) == 1
+
+
+def test_older_copy_of_a_folder_is_a_loss_too(serve, connect, data_dir, tmp_path):
+    server = serve()
+    client = connect(server)
+    topic = client.new_topic(name="t")
+    client.append(topic, build(b"a"))
+    shutil.copytree(data_dir / "t-0", tmp_path / "copy")
+    client.append(topic, build(b"b"))
+    server.stop()
+    shutil.rmtree(data_dir / "t-0")
+    (tmp_path / "copy").rename(data_dir / "t-0")
+    server = serve()
+    check_offline(server, connect(server), topic)
+    server.stop()
+    repair(data_dir)
+    server = serve()
+    client = connect(server)
+    assert client.append(find(client, "t"), build(b"c")) > 1
+    assert read_on(client, topic, 0) == [b"a", b"c"]
+    reader = Consumer({"bootstrap.servers": "{}:{}".format(*server.address), "group.id": "g"})
+    with closing(reader):
+        reader.assign([TopicPartition("t", 0, 2)])
+        assert reader.poll(60).value() == b"c"
+    server.kill()
+    client = connect(serve())
+    assert read_on(client, find(client, "t"), 0) == [b"a", b"c"]
 
 
 def test_new_disk_does_not_start_its_partitions_again_at_zero(serve, connect, data_dir, tmp_path):

@@ -208,9 +208,12 @@ async def test_accepting_a_loss_never_costs_the_records_of_another_replica(clust
     assert await cluster.converged() == ["a"]
 
 
+@pytest.mark.parametrize("shared", [[], ["shared"]], ids=["empty", "behind"])
 @in_cluster
-async def test_replica_that_never_had_a_record_does_not_stand_in_for_the_lost_one(cluster):
+async def test_replica_that_lacks_records_does_not_stand_in_for_the_lost_one(cluster, shared):
     await cluster.create(1, 2)
+    for value in shared:
+        await cluster.write(1, value)
     await cluster.kill(2)
     await cluster.write(1, "a")
     await cluster.kill(1)
@@ -221,6 +224,10 @@ async def test_replica_that_never_had_a_record_does_not_stand_in_for_the_lost_on
     await cluster.stop(1)
     await repair(cluster, 1)
     await cluster.start(1)
-    await until(lambda: cluster.state().leader == 1)
-    assert (await cluster.produce(1, "b")).base_offset > 1
-    assert await cluster.converged() == ["b"]
+    await until(lambda: len(cluster.state().isr) == 2)
+    assert (await cluster.produce(cluster.state().leader, "b")).base_offset > 2
+    await trio.sleep(2)
+    for node_id in (1, 2):
+        segments = sorted(cluster.folder(node_id).glob("t-0/*.log"))
+        kept = values_in(b"".join(path.read_bytes() for path in segments))
+        assert kept == [*map(str.encode, shared), b"b"]

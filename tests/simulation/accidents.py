@@ -53,6 +53,7 @@ class Accidents:
             if self._random.random() < 0.5:
                 self._end("kill", world.machine_list, seconds)
             world.reach("rolled back store")
+            world.oracle.ahead_of_store = set(world.machines)
             world.store.restore(self._random.choice([*backups, backups[-1]]))
 
     async def flipped_topic_id(self, machine, seconds):

@@ -87,6 +87,7 @@ class Machine:
             for finding in findings:
                 self._world.note(f"Broker {self.node_id} is repaired: {finding.description}")
                 self._world.reach("repair")
+                self._world.oracle.ahead_of_store.discard(self.node_id)
                 await finding.fix()
             self.needs_repair = bool(findings)
         await run_broker(self._settings, stop, self._on_started)

@@ -29,6 +29,8 @@ class Oracle:
         """The epoch of each offset that was ever below a high watermark."""
         self._seen = {}
         self._producer_ids = set()
+        self.ahead_of_store = set()
+        """The brokers that have not been repaired since the store was rolled back."""
 
     def has_commits(self, name):
         return bool(self._committed[name])
@@ -46,6 +48,9 @@ class Oracle:
         for path in paths:
             if path == znodes.CONTROLLER_EPOCH and self.states:
                 self._world.reach("new controller epoch")
+            elif path.startswith(f"{znodes.BROKER_IDS}/"):
+                node_id = int(path.rpartition("/")[2])
+                assert node_id not in self.ahead_of_store, f"Broker {node_id} uses an older store."
             elif (found := _STATE_PATH.fullmatch(path)) and found[1] != SCRATCH:
                 name = found[1], int(found[2])
                 [node] = self._world.store.tree.get_many([path])

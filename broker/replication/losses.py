@@ -1,0 +1,134 @@
+"""Replicas that have lost records: noting how far each log has got, and going on past a loss."""
+
+import logging
+from dataclasses import dataclass
+
+import trio
+
+from ottla.broker.clock import wall_ms
+from ottla.broker.fresh_numbers import fresh_number
+from ottla.broker.log.folder_names import plain_name
+from ottla.broker.log.roster import PartitionId
+from ottla.broker.replication.following import start_anew
+from ottla.broker.replication.host import Host
+from ottla.broker.replication.partition import Partition
+from ottla.controller.leadership import OFFSET_JUMP
+from ottla.controller.metadata import NO_LEADER, UNKNOWN_OFFSET, PartitionState
+from ottla.protocol.records.batch import empty_batch
+
+logger = logging.getLogger(__name__)
+
+_NAMED_LOSSES = 10
+_NOTES_PER_S = 100
+_OFFSETS_PER_EMPTY_BATCH = 1 << 30
+_LONGEST_BRIDGE = 1000 * _OFFSETS_PER_EMPTY_BATCH
+
+
+class Losses:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._roster = host.logs.roster
+        self._told_of: set[str] = set()
+        self._resting: dict[Partition, None] = {}
+        """Their ends were noted lately, and will be again after a pause."""
+
+    def make_ready(self, partition: Partition, state: PartitionState) -> bool:
+        """Before the replica takes up its role. Returns False if it is unable to."""
+        host, key = self._host, _key(partition)
+        loss = self._roster.losses.get(key)
+        offset = state.resume_offset
+        if state.leader == host.node_id:
+            # The controller has not accounted for the loss if the election was unclean.
+            if loss and len(state.isr) == 1 and loss.end_offset == UNKNOWN_OFFSET:
+                offset = max(offset, fresh_number())
+            elif (
+                loss and len(state.isr) == 1 and partition.log.end_offset < max(loss.end_offset, 1)
+            ):
+                offset = offset if offset > loss.end_offset else loss.end_offset + OFFSET_JUMP
+            try:
+                self._skip_to(partition, offset, state.leader_epoch)
+            except OSError as error:
+                logger.error("Cannot lead %s until the next start: %s.", partition, error.strerror)
+                return False
+        if loss and host.node_id in state.isr:
+            if partition.log.is_on_disk:
+                self._roster.losses.pop(key, None)
+                partition.log.on_created()
+            else:
+                self._roster.forget(key)
+        return True
+
+    def watch(self, partition: Partition) -> None:
+        """The next commit is noted at once: after a change of state it may be on this disk only."""
+        partition.watchers.add(_Watcher(self, partition))
+
+    def note(self, partition: Partition) -> None:
+        self._note_end(partition)
+        if not self._resting:
+            self._host.nursery.start_soon(self._note_again_later)
+        self._resting[partition] = None
+
+    def tell(self) -> None:
+        """Of each partition that is offline and may stay so, once."""
+        host, offline = self._host, set()
+        for (topic_id, index), loss in self._roster.losses.items():
+            topic = host.metadata.topics_by_id.get(topic_id)
+            state = host.metadata.partition(topic.name, index) if topic else None
+            is_offline = state and state.leader == NO_LEADER and host.node_id in state.replicas
+            if topic and is_offline and not loss.is_accepted:
+                offline.add(plain_name((topic.name, index)))
+        if new := sorted(offline - self._told_of):
+            self._told_of |= offline
+            more = f" and {len(new) - _NAMED_LOSSES} more" * (len(new) > _NAMED_LOSSES)
+            logger.error(
+                "The folder of %s is missing from %s, or is an older copy. Unless another replica "
+                "has the records, the partition stays offline: stop this broker, and put the "
+                "folder back or accept the loss with `ottla repair`.",
+                *(", ".join(new[:_NAMED_LOSSES]) + more, host.logs.path),
+            )
+
+    def _skip_to(self, partition: Partition, offset: int, leader_epoch: int) -> None:
+        """Empty batches take consumers across. Sent out of range, they might skip new records."""
+        host, log = self._host, partition.log
+        if log.end_offset >= offset:
+            return
+        logger.warning("%s has lost records, and goes on at offset %d.", partition, offset)
+        if offset - log.end_offset > _LONGEST_BRIDGE:
+            name = partition.topic, partition.index
+            host.logs.set_aside(name, "it is from before an earlier loss")
+            host.logs.open(name, log.topic_id, log.settings)
+            start_anew(host, partition, offset)
+            return
+        while log.end_offset < offset:
+            end_offset = min(log.end_offset + _OFFSETS_PER_EMPTY_BATCH, offset)
+            log.allow_gaps()
+            log.append(*empty_batch(log.end_offset, end_offset, 0), leader_epoch, wall_ms())
+            partition.after_write()
+
+    def _note_end(self, partition: Partition) -> bool:
+        durability = partition.durability
+        return not durability.is_closed and self._host.logs.note_end(
+            partition.index, partition.log, durability
+        )
+
+    async def _note_again_later(self) -> None:
+        while self._resting:
+            await trio.sleep(max(1, len(self._resting) / _NOTES_PER_S))
+            for partition in [each for each in self._resting if not self._note_end(each)]:
+                del self._resting[partition]
+                self.watch(partition)
+
+
+@dataclass(frozen=True, slots=True)
+class _Watcher:
+    """Equal to any other for its partition, so that a partition has one at most."""
+
+    losses: Losses
+    partition: Partition
+
+    def __call__(self) -> None:
+        self.losses.note(self.partition)
+
+
+def _key(partition: Partition) -> PartitionId:
+    return partition.log.topic_id, partition.index
