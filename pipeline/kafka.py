@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import socket
+import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,6 +27,14 @@ TIMESTAMP_HEADER = "ottla.timestamp"
 HAS_REPLACED_TIMESTAMP = f"try_element_at(headers, -1).key <=> '{TIMESTAMP_HEADER}'"
 _CONNECT_TIMEOUT_S = 5
 _ADMIN_DEFAULTS = {"request.timeout.ms": "10000", "default.api.timeout.ms": "20000"}
+_PRODUCER_DEFAULTS = {
+    "acks": "all",
+    "enable.idempotence": "true",
+    "batch.size": str(256 << 10),
+    "linger.ms": "20",
+    # Leaves it to the broker to say what is too large.
+    "max.request.size": str(32 << 20),
+}
 # One large partition is then still read by several tasks.
 _RECORDS_PER_TASK = 1_000_000
 
@@ -65,13 +74,13 @@ class Kafka:
         jvm: Any = spark._jvm
         self._java, self._kafka = jvm.java, jvm.org.apache.kafka
         client = {**settings, "bootstrap.servers": servers}
-        self.client_options = {f"kafka.{key}": value for key, value in client.items()}
+        self.producer_settings = _PRODUCER_DEFAULTS | client
         self.source_options = {
             "includeHeaders": "true",
             "kafka.max.poll.records": "5000",
             "kafka.receive.buffer.bytes": "-1",
             "maxRecordsPerPartition": str(_RECORDS_PER_TASK),
-            **self.client_options,
+            **{f"kafka.{key}": value for key, value in client.items()},
             "kafka.isolation.level": "read_committed",
         }
         self._admin = self._kafka.clients.admin.AdminClient.create(_ADMIN_DEFAULTS | client)
@@ -115,6 +124,13 @@ class Kafka:
     def latest(self, topics: Mapping[str, Topic]) -> Offsets:
         """Where `read_committed` ends."""
         return self._offsets(topics, self._kafka.clients.admin.OffsetSpec.latest())
+
+    def await_commits(self, topics: Mapping[str, Topic]) -> None:
+        """Readers see a transaction a moment after its commit. Another writer's may stay open."""
+        spec = self._kafka.clients.admin.OffsetSpec.latest()
+        written, deadline = self._offsets(topics, spec, "READ_UNCOMMITTED"), time.monotonic() + 5
+        while total(self.latest(topics)) < total(written) and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def topic_setting(self, topic: str, name: str) -> str:
         resource_class = self._kafka.common.config.ConfigResource
@@ -165,16 +181,18 @@ class Kafka:
         java.package(self._spark, "reading")
         return "ottla.reading.Topics"
 
-    def _offsets(self, topics: Mapping[str, Topic], spec: Any) -> Offsets:
+    def _offsets(
+        self, topics: Mapping[str, Topic], spec: Any, isolation: str = "READ_COMMITTED"
+    ) -> Offsets:
         names = {
             (name, index): self._kafka.common.TopicPartition(name, index)
             for name, topic in topics.items()
             for index in range(topic.partition_count)
         }
-        committed = self._kafka.common.IsolationLevel.READ_COMMITTED
+        level = self._kafka.common.IsolationLevel.valueOf(isolation)
         answers = self._admin.listOffsets(
             dict.fromkeys(names.values(), spec),
-            self._kafka.clients.admin.ListOffsetsOptions(committed),
+            self._kafka.clients.admin.ListOffsetsOptions(level),
         )
         offsets: Offsets = {name: {} for name in topics}
         for (name, index), partition in names.items():

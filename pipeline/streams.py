@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from pyspark.sql.streaming.query import StreamingQuery
     from pyspark.sql.streaming.readwriter import DataStreamWriter
 
+OnProgress = Callable[[dict[str, Any]], None]
+
 _POLL_S = 0.5
 _RETRY_S = 1
 _ATTEMPTS = 3
@@ -48,12 +50,14 @@ class Stream:
             return writer.trigger(availableNow=True)
         return writer.trigger(processingTime=f"{round(self._every_s * 1000)} milliseconds")
 
-    def run(self, start: Callable[[], StreamingQuery]) -> None:
+    def run(
+        self, start: Callable[[], StreamingQuery], after_batch: OnProgress | None = None
+    ) -> None:
         """`start` checks the topics each time, and so names the cause of most failures."""
         while not self._stop.is_set():
             try:
                 with explaining():
-                    self._follow(start())
+                    self._follow(start(), after_batch)
                 return
             except BrokerAwayError as error:
                 if self._once:
@@ -65,14 +69,22 @@ class Stream:
                     raise
             self._stop.wait(_RETRY_S)
 
-    def _follow(self, query: StreamingQuery) -> None:
-        reported, has_ended = None, False
+    def _follow(self, query: StreamingQuery, after_batch: OnProgress | None) -> None:
+        def report() -> None:
+            nonlocal reported
+            for progress in _progress_after(query, reported):
+                reported = progress["batchId"]
+                _report(progress)
+                if after_batch:
+                    after_batch(progress)
+
+        reported, has_ended = -1, False
         try:
             while not (has_ended or self._stop.is_set()):
                 has_ended = bool(query.awaitTermination(_POLL_S))  # type: ignore[arg-type]
-                if (progress := query.lastProgress) and progress.timestamp != reported:
-                    reported = progress.timestamp
-                    _report(json.loads(progress.json))
+                report()
+            query.stop()
+            report()
         except Exception:
             if self._failure is not None:
                 raise self._failure from None
@@ -83,6 +95,19 @@ class Stream:
             finally:
                 with self._handling:  # A JVM that has died does not wait for the batch.
                     self._failure = None
+
+
+def _progress_after(query: StreamingQuery, batch_id: int) -> list[dict[str, Any]]:
+    """Spark's reports of later batches. It also makes some while it is idle."""
+    running: Any = query._jsq
+    found: list[dict[str, Any]] = []
+    reports = running.recentProgress()
+    for index in reversed(range(len(reports))):
+        if reports[index].batchId() <= batch_id:
+            break
+        if "addBatch" in (progress := json.loads(reports[index].json()))["durationMs"]:
+            found.insert(0, progress)
+    return found
 
 
 def _report(progress: dict[str, Any]) -> None:

@@ -4,10 +4,13 @@ from datetime import UTC, datetime
 
 import pyarrow.parquet
 import pytest
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from compat_tests.harness.topics import end_offsets
-from compat_tests.test_spark import HEADERS, KEEP_OLD_RECORDS, START_MS, consume, produce
-from compat_tests.wire.batches import build
+from compat_tests.pipeline.records import committed
+from compat_tests.pipeline.tables import rows_in
+from compat_tests.test_spark import HEADERS, KEEP_OLD_RECORDS, START_MS, produce
+from compat_tests.wire.batches import Record, build
 from ottla.pipeline import PipelineError, replay, sink, verify
 
 pytestmark = [pytest.mark.java, pytest.mark.xdist_group("spark")]
@@ -16,7 +19,9 @@ PARTITIONS = 3
 
 
 def contents(broker, topic):
-    messages = sorted(consume(broker, topic, PARTITIONS), key=lambda m: (m.partition(), m.offset()))
+    messages = sorted(
+        committed(broker, topic, PARTITIONS), key=lambda m: (m.partition(), m.offset())
+    )
     return [(m.partition(), m.key(), m.value(), m.headers(), m.timestamp()[1]) for m in messages]
 
 
@@ -47,7 +52,61 @@ def test_sink_then_replay_reproduces_a_topic_or_a_time_range(broker, at, topic, 
     first_ms, end_ms = sorted(record[-1] for record in original)[500:1501:1000]
     since, until = (datetime.fromtimestamp(ms / 1000, UTC) for ms in (first_ms, end_ms))
     replay(table, to=f"{topic}-part", since=since, until=until.replace(tzinfo=None), **at)
-    assert contents(broker, f"{topic}-part") == [r for r in original if first_ms <= r[-1] < end_ms]
+    part = [record for record in original if first_ms <= record[-1] < end_ms]
+    assert contents(broker, f"{topic}-part") == part
+
+    assert replay(table, to=f"{topic}-part", **at) == 2000 - len(part)
+    assert sorted(contents(broker, f"{topic}-part"), key=repr) == sorted(original, key=repr)
+
+
+@pytest.mark.parametrize("format", ["delta", "iceberg"])
+def test_a_second_replay_adds_only_what_is_new_unless_asked(broker, at, client, table, format):
+    def replayed(*values, **options):
+        if values:
+            client.append(source, build(*values))
+            sink(source.name, to=table, format=format, once=True, **at)
+        return replay(table, to=target.name, **options, **at)
+
+    source, target = client.new_topic(), client.new_topic()
+    assert [replayed(b"a", b"a"), replayed(), replayed(b"b"), replayed(again=True)] == [2, 0, 1, 3]
+    assert b"".join(each.value() for each in committed(broker, target.name)) == b"aabaab"
+
+
+def test_a_replay_that_fails_half_way_goes_on_from_there(broker, at, client, table):
+    source, target = client.new_topic(), client.new_topic({"max.message.bytes": "2000"})
+    values = [b"%d" % number for number in range(3000)] + [b"x" * 3000, b"last" * 100]
+    client.append(source, build(*values))
+    sink(source.name, to=table, once=True, **at)
+    # So slowly that some transactions are committed first.
+    slow = {"batch.size": 0, "max.in.flight.requests.per.connection": 1, "buffer.memory": 4000}
+    with pytest.raises(PipelineError, match="RecordTooLarge"):
+        replay(table, to=target.name, client_settings=slow, **at)
+    before = [each.value() for each in committed(broker, target.name)]
+    assert before == values[: len(before)]
+    admin = AdminClient({"bootstrap.servers": broker.bootstrap_servers})
+    limit = ConfigEntry("max.message.bytes", "9000", incremental_operation=AlterConfigOpType.SET)
+    resource = ConfigResource("topic", target.name, incremental_configs=[limit])
+    admin.incremental_alter_configs([resource])[resource].result()
+    assert replay(table, to=target.name, **at) == len(values) - len(before)
+    assert [each.value() for each in committed(broker, target.name)] == values
+
+
+def test_a_record_lands_whatever_its_own_timestamp(broker, at, client, table):
+    sent = [START_MS, START_MS * 10**6 + 7, START_MS * 1000, -(10**16), 2**63 - 1, 10**17 // 2]
+    source = client.new_topic(KEEP_OLD_RECORDS | {"message.timestamp.after.max.ms": str(2**63 - 1)})
+    for timestamp in sent:
+        client.append(source, build(Record(timestamp=timestamp)))
+    sink(source.name, to=table, once=True, **at)
+    landed = rows_in(table, ["timestamp", "headers"])
+    assert [round(time.replace(tzinfo=UTC).timestamp() * 1000) for time, _ in landed] == [
+        *(START_MS, START_MS, START_MS, -1, (2**63 - 1) // 10**6, -1)
+    ]
+    kept = [[{"key": "ottla.timestamp", "value": b"%d" % each}] for each in sent[1:]]
+    assert [headers for _, headers in landed] == [None, *kept]
+    assert verify(source.name, table, **at).ok
+    replay(table, to=f"{source.name}-again", **at)
+    replayed = [each.timestamp()[1] for each in committed(broker, f"{source.name}-again")]
+    assert replayed[:3] + replayed[4:] == sent[:3] + sent[4:]
 
 
 def test_replay_refuses_what_it_cannot_keep_intact(broker, at, new_topic, table):

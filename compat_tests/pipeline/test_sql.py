@@ -1,11 +1,13 @@
 import json
 import shutil
+from base64 import b64encode
 
 import pyarrow.parquet
 import pytest
 
 from compat_tests.harness.topics import end_offsets
 from compat_tests.harness.waiting import wait_until
+from compat_tests.pipeline.tables import read
 from compat_tests.test_spark import PATIENCE_S, consume
 from compat_tests.wire.batches import Record, build
 from ottla.pipeline import PipelineError, sql
@@ -72,6 +74,18 @@ def test_a_result_goes_to_a_topic_or_a_new_folder(broker, at, orders, table):
         sql(query, to=table, **at)
 
 
+@pytest.mark.parametrize("format", ["delta", "iceberg"])
+def test_a_stream_adds_each_row_to_a_lake_table_once(at, client, orders, table, format):
+    query = f"SELECT amount, upper(user) AS name FROM `{orders.name}` WHERE amount > 2"
+    sql(query, to=table, format=format, follow=True, once=True, **at)
+    add(client, orders, {"amount": 20})
+    sql(query, to=table, follow=True, once=True, **at)
+    rows = read(table, format, ["amount", "name"])
+    assert sorted(rows) == [(3, "B"), (12, "A"), (20, None)]
+    with pytest.raises(PipelineError, match="holds the result of a query"):
+        sql(query, to=table, **at)
+
+
 def test_windows_reach_a_folder_once_each_across_restarts(at, client, orders, table):
     def windows():
         sql(WINDOWS.format(orders.name), to=table, **BY_EVENT_TIME, **at)
@@ -93,6 +107,89 @@ def test_windows_reach_a_folder_once_each_across_restarts(at, client, orders, ta
     shutil.rmtree(table / "_checkpoint")
     with pytest.raises(PipelineError, match="rows would be missed or repeated"):
         windows()
+
+
+def test_types_come_from_every_record_however_old(at, client, capsys):
+    topic = client.new_topic()
+    add(client, topic, *[{"price": 10}] * 1234, {"price": 999.99, "rare": True})
+    add(client, topic, *[{"price": 10}] * (30_000 - 1235))
+    for query, result in [
+        ("sum(price)", "300989.99"),
+        ("count(rare)", "1"),
+        ("count(*)", "30000"),
+    ]:
+        assert sql(f"SELECT {query} FROM `{topic.name}`", format="csv", **at) == (0, 0, 0)
+        assert capsys.readouterr().out.split()[1] == result
+
+
+def test_a_query_stops_at_a_misfit_only_in_a_column_that_it_reads(
+    broker, at, client, orders, capsys, caplog
+):
+    def result(select, where="true", **options):
+        query = f"SELECT {select} FROM `{orders.name}` WHERE {where}"
+        counts = sql(query, format="csv", **options, **at)
+        return capsys.readouterr().out.split()[-1], counts.misfits
+
+    add(client, orders, {"at": 20, "user": "a", "amount": "lots"})
+    named = rf"{orders.name}-0 at offset 4: amount is not bigint\. .*--allow-misfits"
+    for select, where in [("sum(amount)", "true"), ("count(*)", "amount > 1"), ("*", "true")]:
+        with pytest.raises(PipelineError, match=named):
+            result(select, where)
+    with pytest.raises(PipelineError, match=named):
+        result("amount", follow=True, once=True)
+    target = client.new_topic().name
+    with pytest.raises(PipelineError, match=named):
+        sql(f"SELECT amount FROM `{orders.name}`", to=target, **at)
+    assert end_offsets(broker, target) == [0]
+
+    assert result("sum(at)", "user = 'a'") == ("34", 1)
+    assert result("sum(amount)", allow_misfits=True) == ("18", 1)
+    assert result("sum(amount)", "amount > 1 AND decode_error IS NULL") == ("17", 1)
+    assert f"1 record of {orders.name} did not fit" in caplog.text
+    client.append(orders, build(None, b'{"at": 1} oops'))
+    with pytest.raises(PipelineError, match="offset 6: not JSON"):
+        result("sum(at)")
+
+
+def test_a_topic_gets_every_column_and_digit_or_the_records_as_they_are(broker, at, client):
+    def written(select):
+        target = client.new_topic().name
+        sql(f"SELECT {select} FROM `{source.name}`", to=target, **at)
+        return [(each.key(), each.value(), each.headers()) for each in consume(broker, target)]
+
+    source, sent = client.new_topic(), [b'{"id": 1, "amt": 2.50}', b'{"id": 2}', b"\xff"]
+    client.append(source, build(*(Record(each, b"k", headers=[(b"h", b"1")]) for each in sent)))
+    assert (
+        written("*") == written("key, value, headers") == [(b"k", x, [("h", b"1")]) for x in sent]
+    )
+    source = client.new_topic()
+    client.append(source, build(*sent[:2]))
+    rows = written("id, value, amt, timestamp'2026-01-31 12:00:00.123456' AS at")
+    assert [json.loads(value) for _, value, _ in rows] == [
+        {"id": n, "value": b64encode(x).decode(), "amt": amt, "at": "2026-01-31T12:00:00.123456Z"}
+        for n, x, amt in [(1, sent[0], 2.5), (2, sent[1], None)]
+    ]
+    assert json.loads(written("*, amt * 2 AS twice")[0][1])["twice"] == 5
+    with pytest.raises(PipelineError, match="two columns named id"):
+        written("id, id")
+
+
+def test_event_times_have_any_unit_and_those_left_out_are_counted(at, client, table, caplog):
+    def counts(*times, **options):
+        add(client, topic, *({"at": each, "amount": 1} for each in times))
+        return sql(WINDOWS.format(topic.name), to=table, **BY_EVENT_TIME, **options, **at)
+
+    topic, noon_s = client.new_topic(), 1769860800
+    in_each_unit = [noon_s * 1000**power for power in range(4)]
+    assert counts(*in_each_unit, None, (noon_s + 30) * 1000) == (0, 0, 1)
+    # The last is behind the watermark too, but its window is still open.
+    assert counts(noon_s, noon_s + 1, noon_s + 2, noon_s + 22) == (0, 3, 0)
+    assert f"3 records of {topic.name} came too late" in caplog.text
+    with pytest.raises(PipelineError, match=r"offset 10: at is not a time.*: 99999999999\."):
+        counts(99999999999, noon_s + 60)
+    assert counts(noon_s + 61, allow_misfits=True) == (0, 0, 1)
+    windows = sorted(tuple(x.values()) for x in pyarrow.parquet.read_table(table).to_pylist())
+    assert windows == [(noon_s, 4), (noon_s + 20, 1), (noon_s + 30, 1)]
 
 
 def test_a_running_count_streams_to_a_topic(broker, at, client, orders, tmp_path, in_background):
@@ -137,6 +234,8 @@ def test_a_stream_stops_at_lost_records_or_records_the_gap(at, client, orders, t
         ("SELECT amont FROM `{}`", {}, r"`amont` cannot be resolved. Did you mean .*`amount`"),
         ("SELECT * FROM no_such_topic", {}, "There is no topic 'no_such_topic'"),
         ("SELECT 1 / (amount - 1) FROM `{}`", {}, r"\[DIVIDE_BY_ZERO\]"),
+        ("SELECT 1", {"format": "delta"}, "needs --to"),
+        ("SELECT 1", {"format": "csv", "to": "out/"}, "is for printing"),
         ("SELECT 1", {"follow": True}, "nothing to follow"),
         ("SELECT * FROM `{}`", {"watermark": "1 second"}, "need --follow"),
         ("SELECT * FROM `{}`", {"follow": True, "watermark": "soon"}, "soon"),

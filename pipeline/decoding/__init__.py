@@ -1,7 +1,6 @@
 """Typed columns from JSON values. Each equals what was sent, or is null and named in an error."""
 
 from ottla.pipeline.decoding.columns import decode, fields
-from ottla.pipeline.decoding.former import decode_json, parse_schema, sample_schema
 from ottla.pipeline.decoding.growth import grow
 from ottla.pipeline.decoding.schema import ERROR_COLUMN, NEW_FIELDS_COLUMN, Change, Schema, change
 
@@ -12,9 +11,6 @@ __all__ = [
     "Schema",
     "change",
     "decode",
-    "decode_json",
     "fields",
     "grow",
-    "parse_schema",
-    "sample_schema",
 ]

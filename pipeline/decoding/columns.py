@@ -12,9 +12,8 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
     from pyspark.sql.types import DataType
 
-DECODER_NAME = "ottla_decode"
-"""How the decoder shows in a query's plan."""
 _DECODED = "__ottla_decoded"
+_MISFIT = "concat('[OTTLA_MISFIT] ', topic, '-', `partition`, ' at offset ', `offset`, ': ')"
 
 
 def decode(
@@ -24,22 +23,24 @@ def decode(
     source: str = "value",
     or_outgrow: bool = False,
     or_stop: bool = False,
+    alarm: Any = None,
 ) -> DataFrame:
     """Adds a column for each field, one that names the misfits, and one for keys without a field.
 
     With `or_outgrow`, a record that needs a wider schema fails the job with an OutgrownError.
     With `or_stop`, reading a column where it has a misfit fails the job with a MisfitError.
+    `alarm` is a LongAccumulator of the JVM's, which rises if any record has a misfit.
     """
     from pyspark.sql import functions as f
 
-    decoded = _decoded(frame.sparkSession, f.col(source), schema, or_outgrow)
+    decoded = _decoded(frame.sparkSession, f.col(source), schema, or_outgrow, alarm)
     typed = []
     for index, each in enumerate(schema.fields):
         value = f"{_DECODED}.fields.{quoted(each['name'])}"
         if or_stop:
             is_refused = f"{_DECODED}.fields IS NULL AND {_DECODED}.error IS NOT NULL"
             is_misfit = f"{is_refused} OR array_contains({_DECODED}.misfits, {index})"
-            value = f"if({is_misfit}, {stop_at_misfit(f'{_DECODED}.error')}, {value})"
+            value = f"if({is_misfit}, raise_error({_MISFIT} || {_DECODED}.error), {value})"
         typed.append(f"{value} AS {quoted(each['name'])}")
     return frame.withColumn(_DECODED, decoded).selectExpr(
         *map(quoted, frame.columns),
@@ -53,7 +54,7 @@ def fields(column: Column, schema: Schema) -> Column:
     """Only the typed fields, as a struct."""
     from pyspark.sql import SparkSession
 
-    return _decoded(SparkSession.active(), column, schema, False)["fields"]
+    return _decoded(SparkSession.active(), column, schema, False, None)["fields"]
 
 
 def moment(spark: SparkSession, column: Column) -> Column:
@@ -64,17 +65,20 @@ def moment(spark: SparkSession, column: Column) -> Column:
     return _call(spark, "ottla_moment", times, TimestampType(), column)
 
 
-def stop_at_misfit(reason: str) -> str:
-    """SQL that fails the job, naming the record. `reason` is SQL too."""
-    place = "topic, '-', `partition`, ' at offset ', `offset`"
-    return f"raise_error(concat('[OTTLA_MISFIT] ', {place}, ': ', {reason}))"
+def stop_at_misfit(reason: Column) -> Column:
+    """Fails the job with a MisfitError that names the record."""
+    from pyspark.sql import functions as f
+
+    return f.raise_error(f.concat(f.expr(_MISFIT), reason))
 
 
 def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def _decoded(spark: SparkSession, column: Column, schema: Schema, or_outgrow: bool) -> Column:
+def _decoded(
+    spark: SparkSession, column: Column, schema: Schema, or_outgrow: bool, alarm: Any
+) -> Column:
     from pyspark.sql.types import ArrayType, IntegerType, StringType, StructType
 
     decoder = java.package(spark, "decoding").Decoder(
@@ -83,10 +87,11 @@ def _decoded(spark: SparkSession, column: Column, schema: Schema, or_outgrow: bo
         spark.conf.get("spark.sql.session.timeZone"),
         schema.is_fixed,
         or_outgrow,
+        alarm,
     )
     result = StructType().add("fields", schema.struct()).add("error", StringType())
     result.add("new_keys", ArrayType(StringType())).add("misfits", ArrayType(IntegerType()))
-    return _call(spark, DECODER_NAME, decoder, result, column.cast("binary"))
+    return _call(spark, "ottla_decode", decoder, result, column.cast("binary"))
 
 
 def _call(

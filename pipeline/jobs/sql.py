@@ -9,19 +9,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from ottla.pipeline import decoding, files, targets, views
+from ottla.pipeline import files
+from ottla.pipeline.checkpoint import open_checkpoint
 from ottla.pipeline.connection import Connection, connect
+from ottla.pipeline.decoding import Schema
 from ottla.pipeline.errors import PipelineError
-from ottla.pipeline.following import Following, Watermark
-from ottla.pipeline.printing import FORMATS
+from ottla.pipeline.querying import printing, targets
+from ottla.pipeline.querying.counting import Counts
+from ottla.pipeline.querying.following import Following
+from ottla.pipeline.querying.one_off import OneOff
+from ottla.pipeline.querying.views import Query
+from ottla.pipeline.querying.watermarks import Watermark
 from ottla.pipeline.streams import Stream
-from ottla.pipeline.tables.former import open_checkpoint, require_hidden
-from ottla.pipeline.tables.output import CHECKPOINT_FOLDER, open_output
+from ottla.pipeline.tables import places
+from ottla.pipeline.tables.results import Results, open_results
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-
-    from ottla.pipeline.kafka import Kafka
+    from pyspark.sql.streaming.query import StreamingQuery
 
 EVERY_S = 1
 
@@ -30,8 +34,9 @@ def sql(
     query: str,
     *,
     to: files.PathLike | None = None,
-    format: Literal["table", "json", "csv"] = "table",
+    format: Literal["table", "json", "csv", "parquet", "delta", "iceberg"] | None = None,
     schemas: Mapping[str, str] | None = None,
+    allow_misfits: bool = False,
     follow: bool = False,
     once: bool = False,
     checkpoint: files.PathLike | None = None,
@@ -42,70 +47,79 @@ def sql(
     every_s: float = EVERY_S,
     stop: threading.Event | None = None,
     **connection: Unpack[Connection],
-) -> None:
-    """Runs a query, and prints its rows or writes them `to` a topic or a folder.
+) -> Counts:
+    """Runs a query, and prints its rows or writes them `to` a topic or a table.
 
-    A `to` that is a Path, has a slash or names an existing folder is a folder. With `follow` the
-    query streams until `stop` is set, or with `once` as well until it has caught up.
+    A `to` is a table if it is a Path, has a slash, names an existing folder or comes with a table's
+    format. With `follow` the query streams until `stop` is set, or with `once` as well until it has
+    caught up. Returns how many records did not fit, were late or had no event time.
     """
-    if format not in FORMATS:
-        raise PipelineError(f"The format must be one of {', '.join(FORMATS)}.")
     if not follow and (once or checkpoint or watermark or mode or skip_lost):
         raise PipelineError(
             "--once, --checkpoint, --watermark, --mode and --skip-lost need --follow."
         )
     if event_time != "timestamp" and not watermark:
         raise PipelineError("--event-time needs --watermark.")
-    topic = to if isinstance(to, str) and "/" not in to and not Path(to).is_dir() else None
-    folder = files.local_path(to) if to and not topic else None
+    topic, place = _destination(to, format)
     with ExitStack() as stack:
-        output, claimed = None, None
-        if folder and checkpoint:
-            require_hidden(files.local_path(checkpoint), folder)
-        if folder:
-            output = stack.enter_context(open_output(folder, {"job": "sql", "batch": -1}))
-            if not follow and (output.state["batch"] >= 0 or "checkpoint" in output.state):
-                raise PipelineError(f"{folder} holds the result of a query. Name a new folder.")
-        if follow:
-            job = {"kind": "sql", "query": " ".join(query.split())}
-            job |= {"target": topic or ("a folder" if folder else "the console")}
-            job |= {"watermark": f"{watermark} on {event_time}" if watermark else "none"}
-            path = files.local_path(checkpoint or _default_checkpoint(stack, topic, folder))
-            claimed = stack.enter_context(open_checkpoint(path, job))
-        spark, kafka = stack.enter_context(connect("sql", connection))
-        given = {name: decoding.parse_schema(text) for name, text in (schemas or {}).items()}
+        spark, kafka = stack.enter_context(connect("sql", connection, place))
+        given = {name: Schema.given(text) for name, text in (schemas or {}).items()}
         kafka.describe(list(given))
-        target: targets.Target = targets.Console(format, follow)
-        if output:
-            target = targets.ToFolder(output)
-        elif topic:
+        results = stack.enter_context(open_results(spark, place, follow)) if place else None
+        target: targets.Target = results or targets.Console(format or "table", follow)
+        if topic:
             target = targets.ToTopic(kafka, topic)
-        if claimed is None:
-            target.write(_one_off(spark, kafka, query, given), 0)
-            return
+        asked = Query(spark, kafka, query, bool(topic), allow_misfits)
+        if not follow:
+            return OneOff(spark, kafka, asked, given).run(target)
+
+        def start() -> StreamingQuery:
+            if results:
+                results.follow(claimed)
+            return following.start(stream, target, mode)
+
         if mode and mode not in target.modes:
             raise PipelineError(f"The mode for this target must be {' or '.join(target.modes)}.")
+        if results and checkpoint:
+            results.require_apart(checkpoint)
+        job = {"kind": "sql", "query": " ".join(query.split())}
+        job |= {"target": topic or ("a folder" if place else "the console")}
+        job |= {"watermark": f"{watermark} on {event_time}" if watermark else "none"}
+        location = checkpoint or _default_checkpoint(stack, topic, results)
+        claimed = stack.enter_context(open_checkpoint(spark, location, job))
         delay = Watermark(event_time, watermark) if watermark else None
         stream = Stream(once, every_s, stop)
-        following = Following(spark, kafka, claimed, output, given, delay, skip_lost)
-        stream.run(lambda: following.start(query, stream, target, mode))
+        following = Following(kafka, asked, claimed, given, delay, skip_lost)
+        stream.run(start, following.count)
+        return following.counts
 
 
-def _default_checkpoint(stack: ExitStack, topic: str | None, folder: Path | None) -> Path:
-    if folder:
-        return folder / CHECKPOINT_FOLDER
+def _destination(
+    to: files.PathLike | None, format: str | None
+) -> tuple[str | None, places.Place | None]:
+    """A topic, a table or neither."""
+    if format not in (None, *printing.FORMATS, *places.FORMATS):
+        raise PipelineError(
+            f"The format must be one of {', '.join(printing.FORMATS + places.FORMATS)}."
+        )
+    table_format = format if format in places.FORMATS else None
+    if not to:
+        if table_format:
+            raise PipelineError(f"--format {format} needs --to, with the table's place.")
+        return None, None
+    if isinstance(to, str) and not (table_format or "/" in to or Path(to).is_dir()):
+        if format == "csv":
+            raise PipelineError("--format csv is for printing. A topic gets JSON.")
+        return to, None
+    if format in ("csv", "json"):
+        raise PipelineError(f"--format {format} is for printing. Send the output to a file with >.")
+    return None, places.Place(to, table_format)
+
+
+def _default_checkpoint(stack: ExitStack, topic: str | None, results: Results | None) -> str:
+    if results:
+        return results.default_checkpoint
     if topic:
-        return Path("checkpoints", f"sql-{topic}")
+        return f"checkpoints/sql-{topic}"
     temporary = tempfile.TemporaryDirectory(prefix="ottla-", ignore_cleanup_errors=True)
-    return Path(stack.enter_context(temporary))
-
-
-def _one_off(spark: SparkSession, kafka: Kafka, query: str, given: Mapping[str, str]) -> DataFrame:
-    def rows_of(name: str) -> DataFrame:
-        topics = kafka.describe([name])
-        schema = given.get(name) or views.recent_schema(kafka, name, topics[name])
-        # Fixed here, so that a topic which is read twice gives the same rows.
-        rows = kafka.read(kafka.earliest(topics), kafka.latest(topics))
-        return decoding.decode_json(rows, schema) if schema else rows
-
-    return views.analyze(spark, kafka, query, rows_of)
+    return stack.enter_context(temporary)

@@ -10,8 +10,16 @@ EXAMPLE = "ottla pipeline sql 'SELECT partition, count(*) FROM orders GROUP BY 1
 
 def add_arguments(add: Add) -> None:
     add("query", metavar="QUERY")
-    add("--to", metavar="TOPIC|DIR", help="a folder if it has a slash or exists (default: print)")
-    add("--format", choices=["table", "json", "csv"], help="how to print (default: table)")
+    add(
+        "--to",
+        metavar="TOPIC|TABLE",
+        help="a table if it has a slash, exists or has a --format (default: print)",
+    )
+    add(
+        "--format",
+        choices=["table", "json", "csv", "parquet", "delta", "iceberg"],
+        help="how to print (default: table), or the format of a new table",
+    )
     add("--json", dest="format", action="store_const", const="json", help="print JSON Lines")
     add(
         "--schema",
@@ -21,6 +29,7 @@ def add_arguments(add: Add) -> None:
         metavar="TOPIC='NAME TYPE, ...'",
         help="the fields of a topic's JSON values (default: inferred)",
     )
+    add("--allow-misfits", action="store_true", help="read a value that does not fit as null")
     add("--follow", action="store_true", help="stream: keep running as records arrive")
     add("--once", action="store_true", help="stop the stream when it has caught up")
     add("--checkpoint", metavar="DIR", help="where the stream keeps its place and state")

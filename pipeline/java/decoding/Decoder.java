@@ -13,6 +13,7 @@ import org.apache.spark.sql.catalyst.expressions.Literal;
 import org.apache.spark.sql.types.*;
 import org.apache.spark.types.variant.*;
 import org.apache.spark.unsafe.types.*;
+import org.apache.spark.util.LongAccumulator;
 import scala.Option;
 
 /**
@@ -28,8 +29,11 @@ public final class Decoder implements UDF1<Object, Object> {
     final Shape root;
     final Times times;
     final boolean isFixed, mayOutgrow;
+    private final LongAccumulator alarm;
 
-    public Decoder(String struct, String notes, String zone, boolean isFixed, boolean mayOutgrow) {
+    public Decoder(String struct, String notes, String zone, boolean isFixed, boolean mayOutgrow,
+            LongAccumulator alarm) {
+        this.alarm = alarm;
         this.root = Shape.parse(struct, notes);
         this.times = new Times(zone);
         this.isFixed = isFixed;
@@ -53,6 +57,7 @@ public final class Decoder implements UDF1<Object, Object> {
             if (mayOutgrow && reading.hasOutgrown) {
                 throw new IllegalStateException("[OTTLA_OUTGROWN] A record needs a wider schema.");
             }
+            if (reading.errors != null) raiseAlarm();
             String error = reading.errors == null ? null : String.join("; ", reading.errors);
             return new GenericRow(new Object[] {fields, error, reading.newKeys, reading.misfits});
         } catch (JsonProcessingException malformed) {
@@ -62,7 +67,12 @@ public final class Decoder implements UDF1<Object, Object> {
         }
     }
 
-    private static Object refusal(String reason) {
+    private void raiseAlarm() {
+        if (alarm != null) alarm.add(1L);
+    }
+
+    private Object refusal(String reason) {
+        raiseAlarm();
         return new GenericRow(new Object[] {null, reason, null, null});
     }
 

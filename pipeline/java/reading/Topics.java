@@ -49,6 +49,9 @@ public final class Topics implements TableProvider {
             try {
                 result = method.invoke(target, arguments);
             } catch (InvocationTargetException failure) {
+                // Spark 4.1 has no metrics for a batch that it runs again, and would stop for that.
+                boolean isNull = failure.getCause() instanceof NullPointerException;
+                if (isNull && method.getName().equals("metrics")) return Collections.emptyMap();
                 throw failure.getCause();
             }
             if (result instanceof InputPartition[]) {

@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from pyspark.sql.types import DataType
 
 FORMATS = ("table", "json", "csv")
+# Spark would leave out nulls, and cut times to milliseconds.
+JSON_OPTIONS = {
+    "ignoreNullFields": "false",
+    "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX",
+    "timestampNTZFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",
+}
 _TABLE_ROWS = 1000
 _CELL_WIDTH = 80
 
@@ -34,7 +40,7 @@ class Printer:
             return self._print_table(names, frame.select([c.cast("string") for c in cells]))
         if self._form == "json":
             fields = f.struct(*map(lambda cell, name: cell.alias(name), cells, names))
-            lines = frame.select(f.to_json(fields, {"ignoreNullFields": "false"}))
+            lines = frame.select(f.to_json(fields, JSON_OPTIONS))
             for count, row in enumerate(lines.toLocalIterator(), 1):  # noqa: B007
                 print(row[0])
         else:

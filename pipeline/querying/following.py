@@ -1,0 +1,164 @@
+"""Starts a streaming SQL query, or resumes it from its checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ottla.pipeline import positions
+from ottla.pipeline.connection import logger
+from ottla.pipeline.decoding import ERROR_COLUMN, Change, Schema, change, decode
+from ottla.pipeline.decoding.columns import quoted
+from ottla.pipeline.errors import PipelineError, first_line
+from ottla.pipeline.kafka import Kafka, Offsets, parse_offsets
+from ottla.pipeline.querying.counting import Counts
+from ottla.pipeline.querying.views import Extent, Query
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+    from pyspark.sql.streaming.query import StreamingQuery
+
+    from ottla.pipeline.checkpoint import Checkpoint
+    from ottla.pipeline.querying.targets import Target
+    from ottla.pipeline.querying.watermarks import Watermark
+    from ottla.pipeline.streams import Stream
+
+_BATCH_RECORDS = 5_000_000
+
+
+@dataclass
+class Following:
+    """The checkpoint's note keeps each topic's id and schema, the output mode and any gaps."""
+
+    kafka: Kafka
+    query: Query
+    checkpoint: Checkpoint
+    given_schemas: Mapping[str, Schema]
+    watermark: Watermark | None
+    skip_lost: bool
+    counts: Counts = field(default_factory=Counts)
+
+    def start(self, stream: Stream, target: Target, mode: str | None) -> StreamingQuery:
+        from pyspark.errors import AnalysisException
+
+        note = self.checkpoint.note
+        rows = self.query.rows(self._rows_of)
+        if not rows.isStreaming:
+            raise PipelineError("There is nothing to follow: the query names no topic.")
+        if mode and note.get("mode", mode) != mode:
+            raise PipelineError(f"{self.checkpoint} is of a job in {note['mode']} mode.")
+        self._check_topics(self.checkpoint.last_batch_id())
+
+        def write(batch: DataFrame, batch_id: int) -> None:
+            self._check_topics(batch_id - 1 if batch_id else None, is_thorough=self.skip_lost)
+            # Not before the first batch, so that a query which never ran leaves no claim.
+            self.checkpoint.save()
+            target.write(batch, batch_id)
+
+        writer = stream.writer(rows, write)
+        writer.option("checkpointLocation", self.checkpoint.spark_location)
+        refusals = []
+        for candidate in [mode] if (mode := mode or note.get("mode")) else target.modes:
+            try:
+                note["mode"] = candidate
+                return writer.outputMode(candidate).start()
+            except AnalysisException as error:
+                refusals.append(first_line(str(error)))
+        hint = " An aggregate needs a window and --watermark."
+        if self.watermark:
+            column = self.watermark.column
+            hint = f" The watermark is on {column}. If the window is not, pass --event-time."
+        raise PipelineError(f"This query cannot be followed to this target: {refusals[0]}{hint}")
+
+    def count(self, progress: dict[str, Any]) -> None:
+        """Takes Spark's report of a finished batch."""
+        has_dropped = any(each["numRowsDroppedByWatermark"] for each in progress["stateOperators"])
+        for name, seen in progress.get("observedMetrics", {}).items():
+            late = self._count_late(name, progress["batchId"]) if has_dropped else 0
+            counts = Counts(seen["misfits"], late, seen["timeless"])
+            counts.report(name)
+            self.counts = self.counts.plus(counts)
+
+    def _count_late(self, name: str, batch_id: int) -> int:
+        if not (self.watermark and batch_id):
+            return 0
+        start, end = map(self.checkpoint.end_offsets, (batch_id - 1, batch_id))
+        # Retention may have removed some since.
+        earliest = self.kafka.earliest(self.kafka.describe([name]))[name]
+        last = {p: at for p, at in end[name].items() if at > earliest[p]}
+        first = {p: max(start.get(name, {}).get(p, 0), earliest[p]) for p in last}
+        if not last:
+            return 0
+        rows = self._decoded(name, self.kafka.read({name: first}, {name: last}), or_stop=False)
+        # Spark judges records by the watermark of the batch before.
+        watermark_ms = self.checkpoint.watermark_ms(batch_id - 1)
+        return self.watermark.count_late(rows, self.query.text, watermark_ms)
+
+    def _rows_of(self, name: str) -> DataFrame:
+        from pyspark.sql import functions as f
+
+        note, topics = self.checkpoint.note, self.kafka.describe([name])
+        note.setdefault("topic_ids", {}).setdefault(name, topics[name].topic_id)
+        note.setdefault("first_offsets", {}).setdefault(name, self.kafka.earliest(topics)[name])
+        self._note_schema(name)
+        rows = self.kafka.stream(
+            subscribe=name,
+            startingOffsets="earliest",
+            failOnDataLoss=str(not self.skip_lost),
+            maxOffsetsPerTrigger=str(_BATCH_RECORDS),
+        )
+        rows = self._decoded(name, rows, self.query.stops_at_misfits)
+        is_misfit = f"{ERROR_COLUMN} IS NOT NULL" if ERROR_COLUMN in rows.columns else "false"
+        is_timeless = f"{quoted(self.watermark.column)} IS NULL" if self.watermark else "false"
+        if self.watermark:
+            rows = self.watermark.with_event_time(rows, self.query.stops_at_misfits)
+        rows = rows.observe(
+            name,
+            f.expr(f"count_if({is_misfit}) AS misfits"),
+            f.expr(f"count_if({is_timeless}) AS timeless"),
+        )
+        if self.watermark:
+            rows = rows.withWatermark(quoted(self.watermark.column), self.watermark.delay)
+        return rows
+
+    def _note_schema(self, name: str) -> None:
+        """Spark's state and the target have these types, so they cannot change later."""
+        schemas, given = (
+            self.checkpoint.note.setdefault("schemas", {}),
+            self.given_schemas.get(name),
+        )
+        if name not in schemas:
+            extent = Extent(self.kafka, name)
+            schema = given or extent.whole_schema(extent.recent_schema())
+            schemas[name] = schema.stored() if schema else None
+        elif given and (
+            not schemas[name] or change(Schema.parse(schemas[name]), given) != Change.NONE
+        ):
+            raise PipelineError(
+                f"{self.checkpoint} is of a job with another schema for {name}. "
+                "Other types need a new checkpoint and a new target."
+            )
+
+    def _decoded(self, name: str, rows: DataFrame, or_stop: bool) -> DataFrame:
+        if not (stored := self.checkpoint.note["schemas"][name]):
+            return rows
+        return decode(rows, self.given_schemas.get(name) or Schema.parse(stored), or_stop=or_stop)
+
+    def _check_topics(self, last_batch_id: int | None, is_thorough: bool = True) -> None:
+        """Spark itself stops at lost records, unless told to skip them. Then it notes nothing."""
+        note = self.checkpoint.note
+        topics = self.kafka.describe(list(note["topic_ids"]))
+        positions.require_same_topics(note["topic_ids"], topics)
+        if not is_thorough:
+            return
+        reached: Offsets = parse_offsets(note["first_offsets"])
+        if last_batch_id is not None:
+            reached |= self.checkpoint.end_offsets(last_batch_id)
+        gaps = positions.find_gaps(self.kafka, topics, reached)
+        if gaps and not self.skip_lost:
+            raise positions.loss_error(gaps)
+        for gap in gaps:
+            if asdict(gap) not in note.setdefault("gaps", []):
+                logger.warning("Skipping %s, which the broker no longer has.", gap)
+                note["gaps"].append(asdict(gap))

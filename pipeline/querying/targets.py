@@ -1,0 +1,53 @@
+"""Where the rows of a query go. A table is one too: see tables/results.py."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+from ottla.pipeline.querying.printing import Printer
+from ottla.pipeline.querying.producing import produce
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from ottla.pipeline.kafka import Kafka
+
+
+class Target(Protocol):
+    modes: tuple[str, ...]
+    """The output modes that it can take, the best first."""
+
+    def write(self, rows: DataFrame, batch_id: int) -> None: ...
+
+
+class Console:
+    modes: tuple[str, ...] = ("update", "complete", "append")
+
+    def __init__(self, form: str, is_stream: bool) -> None:
+        self._printer = Printer(form, is_stream)
+
+    def write(self, rows: DataFrame, batch_id: int) -> None:
+        self._printer.print(rows)
+
+
+class ToTopic:
+    """Its rows are records already."""
+
+    modes: tuple[str, ...] = ("append", "update", "complete")
+
+    def __init__(self, kafka: Kafka, topic: str) -> None:
+        self._kafka = kafka
+        self._topic = topic
+        self._is_created = False
+
+    def write(self, rows: DataFrame, batch_id: int) -> None:
+        # A topic cannot take back the rows that came before a misfit, so all are computed first.
+        rows = rows.persist()
+        try:
+            rows.count()
+            if not self._is_created:
+                self._kafka.create_topic(self._topic, None, {})
+                self._is_created = True
+            produce(self._kafka, rows, self._topic)
+        finally:
+            rows.unpersist()

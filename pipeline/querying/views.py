@@ -1,0 +1,93 @@
+"""Makes a view of each topic that a query names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ottla.pipeline.decoding import ERROR_COLUMN, Schema, growth
+from ottla.pipeline.errors import PipelineError
+from ottla.pipeline.kafka import RAW_COLUMNS, Kafka, Offsets
+from ottla.pipeline.querying import producing
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_SAMPLED_OFFSETS = 20_000
+
+
+class Query:
+    def __init__(
+        self, spark: SparkSession, kafka: Kafka, text: str, to_topic: bool, allow_misfits: bool
+    ) -> None:
+        self.text = text
+        # A query that asks for the errors deals with them itself.
+        self.stops_at_misfits = not (allow_misfits or re.search(rf"(?i)\b{ERROR_COLUMN}\b", text))
+        self._spark = spark
+        self._kafka = kafka
+        self._to_topic = to_topic
+        self._views: dict[str, list[str]] = {}
+
+    def rows(self, rows_of: Callable[[str], DataFrame]) -> DataFrame:
+        """As the target takes them. `rows_of` gives a topic's."""
+        while self._views:
+            self._spark.catalog.dropTempView(self._views.popitem()[0])
+        rows = self._analyze(rows_of)
+        is_copy = rows.columns in (RAW_COLUMNS, *self._views.values())
+        return producing.as_records(rows, is_copy) if self._to_topic else rows
+
+    def _analyze(self, rows_of: Callable[[str], DataFrame]) -> DataFrame:
+        """Spark says which table it misses, so no SQL is parsed here."""
+        from pyspark.errors import AnalysisException
+
+        spark, names = self._spark, self._kafka.topic_names()
+        while True:
+            try:
+                return spark.sql(self.text)
+            except AnalysisException as error:
+                missed = (error.getMessageParameters() or {}).get("relationName")
+                if not missed or not str(error).lstrip().startswith("[TABLE_OR_VIEW_NOT_FOUND]"):
+                    raise
+            parts = re.findall(r"`((?:[^`]|``)*)`", missed)
+            name = ".".join(parts)
+            fold = str if spark.conf.get("spark.sql.caseSensitive") == "true" else str.lower
+            alike = [each for each in names if fold(each) == fold(name)]
+            if not alike:
+                raise self._kafka.unknown_topic(name)
+            if len(alike) > 1:
+                raise PipelineError(
+                    f"SQL cannot tell the topics {' and '.join(alike)} apart. "
+                    "Pass --conf spark.sql.caseSensitive=true."
+                )
+            if len(parts) > 1 or name in self._views:
+                raise PipelineError(f"Put the topic's name in backticks: `{name}`.")
+            view = rows_of(alike[0])
+            view.createOrReplaceTempView(f"`{name}`")
+            self._views[name] = view.columns
+
+
+class Extent:
+    """What a topic holds now. It is fixed, so that reading it twice gives the same rows."""
+
+    def __init__(self, kafka: Kafka, name: str) -> None:
+        topics = kafka.describe([name])
+        self._kafka = kafka
+        self._start, self._end = kafka.earliest(topics), kafka.latest(topics)
+        first, count = self._start[name], max(_SAMPLED_OFFSETS // len(self._end[name]), 100)
+        self._recent: Offsets = {
+            name: {p: min(max(first[p], end - count), end) for p, end in self._end[name].items()}
+        }
+        self.is_all_recent = self._recent == self._start
+
+    def rows(self) -> DataFrame:
+        return self._kafka.read(self._start, self._end)
+
+    def recent_schema(self) -> Schema:
+        """Empty unless most of the newest values are JSON objects."""
+        tally = growth.survey(self._kafka.read(self._recent, self._end), Schema())
+        is_json = 2 * (tally.counts["struct"] + tally.counts["empty"]) > tally.total
+        return growth.grown(Schema(), tally) if is_json else Schema()
+
+    def whole_schema(self, recent: Schema) -> Schema:
+        return growth.grow(self.rows(), Schema()) if recent and not self.is_all_recent else recent
