@@ -35,7 +35,7 @@ WIDENINGS = [
     ["long", "long", "cents", "cents"],
     ["cents", "cents", "digits", "long"],
     ["null", "null", "truth", "truth"],
-    ["null", "text", "small", "absurd"],
+    ["null", "null", "text", "text"],
 ]
 WRAPPINGS = ["%s", "[%s, null]", '{"in": %s}', '{"in": [{"most": %s}]}']
 
