@@ -70,6 +70,8 @@ class Stream:
             self._stop.wait(_RETRY_S)
 
     def _follow(self, query: StreamingQuery, after_batch: OnProgress | None) -> None:
+        reported, has_ended = -1, False
+
         def report() -> None:
             nonlocal reported
             for progress in _progress_after(query, reported):
@@ -78,7 +80,6 @@ class Stream:
                 if after_batch:
                     after_batch(progress)
 
-        reported, has_ended = -1, False
         try:
             while not (has_ended or self._stop.is_set()):
                 has_ended = bool(query.awaitTermination(_POLL_S))  # type: ignore[arg-type]

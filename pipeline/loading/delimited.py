@@ -38,7 +38,8 @@ def read(path: Path, reading: Reading) -> Iterator[Row]:
     names = header.filled
     texts = {place_of(name, names, path) for name in reading.text}
     columns = [cells.Column(name, index in texts) for index, name in enumerate(names)]
-    first, last = [], None
+    first: list[Line] = []
+    last = None
     for last in _data(path, reading, separator, header):
         first += [last] if len(first) < _SAMPLE_ROWS else []
         for column, cell in zip(columns, last.cells, strict=True):
