@@ -16,6 +16,7 @@ pytest.register_assert_rewrite(
     "compat_tests.security.grants",
     "compat_tests.wire.batches",
     "compat_tests.wire.client",
+    "tests.durability.clients",
     "tests.log.rig",
 )
 
@@ -37,6 +38,7 @@ TOOLS = {
     "node": "Node.js with npm",
     "browser": "Chromium with chromedriver",
     "linux_x86": "Linux on x86-64",
+    "loop_device": "the right to mount a loop device, and mkfs.ext4",
 }
 FOUND = {
     "java": shutil.which("javac"),
@@ -45,6 +47,7 @@ FOUND = {
     "node": shutil.which("node") and shutil.which("npm"),
     "browser": shutil.which("chromedriver"),
     "linux_x86": (platform.system(), platform.machine()) == ("Linux", "x86_64"),
+    "loop_device": os.access("/dev/loop-control", os.W_OK) and shutil.which("mkfs.ext4"),
 }
 MISSING = [marker for marker in TOOLS if not FOUND[marker]]
 LEFT_OUT = Counter()

@@ -10,7 +10,7 @@ from kazoo.client import KazooClient
 
 from benchmarks import prebuilt
 from benchmarks.report import Row
-from benchmarks.systems import SETTINGS, running
+from benchmarks.systems import running, settings_for
 from benchmarks.workloads import (
     FAILOVER_PARTITIONS,
     MAX_PAUSE_AFTER_DEATH_S,
@@ -48,7 +48,7 @@ def _measure(run, store):
 @contextlib.contextmanager
 def wide_cluster(folder, on_zookeeper, partitions):
     """Three brokers, and a topic of three replicas that has a record in every partition."""
-    settings = SETTINGS | {"zookeeper.session.timeout.ms": SESSION_TIMEOUT_MS}
+    settings = settings_for("ottla") | {"zookeeper.session.timeout.ms": SESSION_TIMEOUT_MS}
     with contextlib.ExitStack() as stack:
         address = stack.enter_context(ZooKeeper(folder / "zk")).address if on_zookeeper else None
         cluster = stack.enter_context(running(OttlaCluster(folder, 3, address, settings)))

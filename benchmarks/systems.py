@@ -41,8 +41,13 @@ SETTINGS = {
 }
 
 
+def settings_for(name):
+    """Kafka acknowledges without a sync, so in these rows ottla does too."""
+    return SETTINGS if name == "kafka" else SETTINGS | {"write.caching": "true"}
+
+
 def new_broker(name, folder, more_settings=None):
-    settings = SETTINGS | (more_settings or {})
+    settings = settings_for(name) | (more_settings or {})
     return (
         KafkaBroker(folder, settings, KAFKA_JVM)
         if name == "kafka"
@@ -53,7 +58,9 @@ def new_broker(name, folder, more_settings=None):
 def new_tls_broker(name, folder):
     """The load goes to its TLS listener, and the set-up to its open one."""
     no_acls = {"authorizer.class.name": None, "super.users": None, "ssl.client.auth": "none"}
-    secured = SecuredBroker(name == "kafka", folder, "SSL", (), SETTINGS | no_acls, KAFKA_JVM)
+    secured = SecuredBroker(
+        name == "kafka", folder, "SSL", (), settings_for(name) | no_acls, KAFKA_JVM
+    )
     secured.broker.tls_servers = secured.bootstrap_servers
     secured.broker.tls_settings = secured.security.client_settings("admin", "PLAIN", "java")
     return secured.broker
@@ -62,7 +69,7 @@ def new_tls_broker(name, folder):
 def new_cluster(name, folder):
     if name == "kafka":
         return KafkaCluster(folder, 3, SETTINGS, jvm_options=KAFKA_JVM)
-    return OttlaCluster(folder, 3, settings=SETTINGS)
+    return OttlaCluster(folder, 3, settings=settings_for(name))
 
 
 def start_both(stack, new_system, folder):

@@ -37,6 +37,7 @@ async def heal(host: Host, partition: Partition, on_change: Callable[[Partition]
             await trio.sleep(retry_s)
             retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
     partition.is_healing = partition.lacks_sound_copy = False
+    partition.wake()
     if not partition.durability.is_closed:
         logger.info("%s is sound again.", partition)
         _note_lack(partition, False)
@@ -96,6 +97,7 @@ class _Healing:
         _note_lack(partition, error.have_all_answered and len(partition.state.replicas) > 1)
         if not partition.lacks_sound_copy:
             partition.lacks_sound_copy = True
+            partition.wake()
             logger.error(
                 "No replica that is up has a sound copy of %s of %s, so readers stop there. "
                 "Start one that has, or stop this broker and run `ottla repair` to give them up.",

@@ -353,12 +353,22 @@ class Partition:
         return changed.is_set()
 
     async def replay(self) -> AsyncIterator[tuple[memoryview, BatchHeader]]:
-        try:
-            async for batch in replay(self.log):
-                yield batch
-        except DamagedLogError as error:
-            self.on_damage(error)
-            raise
+        """Every batch. At damage it waits for healing, unless there is no replica to heal from."""
+        offset = 0
+        while True:
+            try:
+                async for batch, header in replay(self.log, offset):
+                    offset = header.next_offset
+                    yield batch, header
+                return
+            except DamagedLogError as error:
+                self.on_damage(error)
+                if not self.is_healing:
+                    raise
+                while self.is_healing:
+                    if self.lacks_sound_copy and len(self.state.replicas) == 1:
+                        raise
+                    await self.next_change(math.inf)
 
     def wake(self) -> None:
         _call_once(self.watchers)

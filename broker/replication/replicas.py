@@ -98,10 +98,6 @@ class Replicas:
     def _on_health_change(self, partition: Partition) -> None:
         if partition.is_following:
             self._fetchers[partition.state.leader].ask_again(partition)
-        elif partition.is_leader and not partition.log.is_damaged:
-            # A coordinator that could not read its log tries again.
-            self._on_role_change(partition)
-            partition.wake_all()
 
     def _review(self) -> None:
         for partition in self.partitions.values():

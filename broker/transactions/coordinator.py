@@ -45,11 +45,8 @@ class TransactionCoordinator:
 
     def on_role_change(self, partition: Partition) -> None:
         """Each term loads afresh, as its leader epoch is the coordinator epoch of its markers."""
-        runner = self._runners.get(partition.index)
-        if runner and runner.serves(partition):
-            return
-        if runner:
-            self._runners.pop(partition.index).stop()
+        if runner := self._runners.pop(partition.index, None):
+            runner.stop()
         if partition.is_leader:
             broker = self._broker
             runner = self._runners[partition.index] = ShardRunner(

@@ -66,11 +66,6 @@ class ShardRunner:
     def id_count(self) -> int:
         return len(self._shard.transactions)
 
-    def serves(self, partition: Partition) -> bool:
-        """In its present term, and without having failed."""
-        is_same = partition is self._partition and partition.leader_epoch == self._epoch
-        return is_same and partition.is_leader and not self._scope.cancel_called
-
     async def run(self) -> None:
         with self._scope:
             try:

@@ -1,0 +1,1 @@
+from tests.server.conftest import connect, data_dir, serve, serve_gated  # noqa: F401
