@@ -101,7 +101,7 @@ def test_metrics_name_only_what_the_user_may_see(site):
 
 def test_tree_hides_credentials_even_from_an_administrator(site):
     data = site.view("tree", log_in(site, "admin"), path="/config/users/ann")["data"]
-    assert '"SCRAM-SHA-256": "(hidden)"' in data and "stored_key" not in data
+    assert '"SCRAM-SHA-256":"(hidden)"' in data and "stored_key" not in data
 
 
 def test_secured_broker_that_nobody_can_log_in_to_shows_nothing(tmp_path):
