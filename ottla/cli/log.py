@@ -53,7 +53,9 @@ def _verify(args: argparse.Namespace) -> int:
         summary = f"{verdict}: {counted(records, 'sound record')}, {in_bytes(size)}."
         say("\n".join([*(inert(str(each)) for each in damage), summary]))
     if damage and not args.json:
-        note("For the ways to repair it, see Damage in ottla's docs/storage.md.")
+        note(
+            "A broker copies that back from another replica. If there is none, run `ottla repair`."
+        )
     return int(bool(damage))
 
 

@@ -2,18 +2,25 @@
 
 import contextlib
 import fcntl
+import math
 import re
 from collections.abc import Generator, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from ottla._explained import ExplainedError
 from ottla.broker.data_folder import fingerprint_at_stop
-from ottla.broker.log import checkpoint, identity
+from ottla.broker.log import checkpoint, identity, synced
 from ottla.broker.log.directory import LogEnd, fingerprint_of
 from ottla.broker.log.epochs import LeaderEpochs
-from ottla.broker.log.folder_names import partition_named
-from ottla.broker.log.log import GAPS_FILE_NAME
+from ottla.broker.log.files import Folder, LogFile, OpenFiles
+from ottla.broker.log.folder_names import partition_folders, partition_named, plain_name
+from ottla.broker.log.log import GAPS_FILE_NAME, stamp_of
+from ottla.broker.log.roster import Roster
+from ottla.broker.log.segment import UNKNOWN_CRC, SegmentSummary
+from ottla.broker.memory import Memory
+from ottla.controller.metadata import UNKNOWN_OFFSET
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
 
 _SEGMENT = re.compile(r"[0-9]{20}\.log")
@@ -46,16 +53,16 @@ class Damage(NamedTuple):
 def scan(path: Path) -> Iterator[Batch | Damage]:
     """Takes a data folder, a cluster's folder of those, a partition's folder or a segment."""
     if path.is_file() and _SEGMENT_OR_CUT.fullmatch(path.name):
-        require_stopped(path.absolute().parent.parent)
+        _require_stopped(path.absolute().parent.parent)
         yield from _Cursor(path.parent).read(path)
     elif not path.is_dir():
         problem = "is not a segment, which ends in .log" if path.exists() else "does not exist"
         raise LogFilesError(f"{path} {problem}. Name a data folder, or a partition's in it.")
     elif _segments(path) or (path / identity.FILE_NAME).exists():
-        require_stopped(path.absolute().parent)
+        _require_stopped(path.absolute().parent)
         yield from _scan_partition(path)
     elif (path / "meta.properties").exists():
-        require_stopped(path)
+        _require_stopped(path)
         yield from _scan_data_folder(path)
     elif brokers := sorted(path.glob("broker-*/meta.properties")):
         for meta in brokers:
@@ -64,7 +71,7 @@ def scan(path: Path) -> Iterator[Batch | Damage]:
         raise LogFilesError(f"{path} holds no logs. Name a data folder, or a partition's in it.")
 
 
-def require_stopped(data_folder: Path) -> None:
+def _require_stopped(data_folder: Path) -> None:
     with contextlib.suppress(FileNotFoundError), (data_folder / ".lock").open("rb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -81,49 +88,75 @@ def _segments(folder: Path) -> list[Path]:
 def _scan_data_folder(path: Path) -> Iterator[Batch | Damage]:
     ends: list[LogEnd] = []
     are_ends_known = True
-    for folder in sorted(path.iterdir()):
-        if folder.is_dir() and (name := partition_named(folder.name)):
-            end_offset = yield from _scan_partition(folder)
-            stored = identity.read_identity(folder)
-            if end_offset and stored:
-                ends.append((name, stored.topic_id, end_offset))
-            elif end_offset != 0:  # Its damage has been named.
-                are_ends_known = False
+    for folder in partition_folders(path):
+        end_offset = yield from _scan_partition(folder)
+        stored, name = identity.read_identity(folder), partition_named(folder.name)
+        if end_offset is not None and stored and name:
+            ends.append((name, stored.topic_id, end_offset))
+        elif end_offset != 0:  # Its damage has been named.
+            are_ends_known = False
+    roster = Roster(path)
+    roster.find_losses({(topic_id, name[1]): end_offset for name, topic_id, end_offset in ends})
     if are_ends_known and fingerprint_at_stop(path) not in (None, fingerprint_of(ends)):
         problem = "a partition's folder has gone, come or changed since the broker stopped"
         yield Damage(path, None, None, problem)
+    elif are_ends_known and (view := Memory(path).view):
+        for (topic_id, index), loss in roster.losses.items():
+            if (topic := view.topics_by_id.get(topic_id)) and loss.end_offset != UNKNOWN_OFFSET:
+                problem = "the partition's folder is missing, or is an older copy"
+                yield Damage(path / plain_name((topic.name, index)), None, None, problem)
 
 
 def _scan_partition(folder: Path) -> Generator[Batch | Damage, None, int | None]:
     """Returns the log's end offset, unless damage hides it."""
-    segments, vouched, stored = _segments(folder), {}, None
-    if segments and not identity.read_identity(folder):
+    segments, named = _segments(folder), identity.read_identity(folder)
+    if segments and not named:
         yield Damage(folder / identity.FILE_NAME, None, None, "it is missing, or names no topic")
+    place = Folder(folder, OpenFiles(1))
+    # A copy under another name is still the partition that its own file names.
+    home = Folder(Path(plain_name(named.name)), place.open_files) if named and named.name else place
+    owner = stamp_of(home, named.topic_id) if named else None
+    stored = yield from _read_checkpoint(folder, owner)
+    mark = None if owner is None else synced.read_synced(LogFile(place, synced.FILE_NAME), owner)
+    vouched = {each.base_offset: each for each in stored.segments} if stored else {}
+    if stored and stored.swap:
+        segments = _after_swap(folder, segments, stored.swap)
+    segments = [path for path in segments if int(path.stem) >= min(vouched, default=0)]
+    present = {int(path.stem) for path in segments}
+    # Retention may have deleted the oldest since the checkpoint was written.
+    first_base = min(present, default=-1)
+    for base, next_base in pairwise([*sorted(vouched), math.inf]):
+        if base not in present and (base > first_base or (mark and next_base > mark.start_offset)):
+            yield Damage(folder / f"{base:020}.log", None, base, "the segment is missing")
+    cursor = _Cursor(folder, stored)
+    for path in segments:
+        yield from cursor.read(path, vouched.get(int(path.stem)))
+    if segments and cursor.next_offset is None:
+        return None
+    end_offset = max(cursor.next_offset or 0, stored.recovery_point if stored else 0)
+    if mark and end_offset < mark.end_offset:
+        problem = f"the log ends here, but was synced up to offset {mark.end_offset}"
+        yield Damage(folder, None, end_offset, problem)
+        return None
+    return end_offset
+
+
+def _read_checkpoint(
+    folder: Path, owner: int | None
+) -> Generator[Damage, None, checkpoint.Checkpoint | None]:
     file = folder / checkpoint.FILE_NAME
     try:
         stored = checkpoint.decode_checkpoint(file.read_bytes())
+        if None in (owner, stored.owner) or stored.owner == owner:
+            return stored
+        yield Damage(file, None, None, "it is another partition's")
     except FileNotFoundError:
         pass
     except checkpoint.NewerFormatError as error:
         raise LogFilesError(f"{file} {error}. Upgrade ottla.") from None
     except checkpoint.UnreadableCheckpointError as error:
         yield Damage(file, None, None, str(error))
-    else:
-        if stored.swap:
-            segments = _after_swap(folder, segments, stored.swap)
-        vouched = {each.base_offset: each.size for each in stored.segments}
-        segments = [path for path in segments if int(path.stem) >= min(vouched)]
-    present = {int(path.stem) for path in segments}
-    # Retention may have deleted the oldest since the checkpoint was written.
-    for base in sorted(vouched.keys() - present):
-        if base > min(present, default=-1):
-            yield Damage(folder / f"{base:020}.log", None, base, "the segment is missing")
-    cursor = _Cursor(folder, stored)
-    for path in segments:
-        yield from cursor.read(path, vouched.get(int(path.stem), 0))
-    if segments and cursor.next_offset is None:
-        return None
-    return max(cursor.next_offset or 0, stored.recovery_point if stored else 0)
+    return None
 
 
 def _after_swap(folder: Path, segments: list[Path], swap: checkpoint.Swap) -> list[Path]:
@@ -144,7 +177,9 @@ class _Cursor:
         self._has_gaps = (folder / GAPS_FILE_NAME).exists()
         self.next_offset: int | None = None
 
-    def read(self, path: Path, vouched_bytes: int = 0) -> Iterator[Batch | Damage]:
+    def read(self, path: Path, vouched: SegmentSummary | None = None) -> Iterator[Batch | Damage]:
+        vouched_bytes = vouched.size if vouched else 0
+        first_crc = vouched.first_crc if vouched and vouched.size else UNKNOWN_CRC
         offset, position, size = int(path.name[:20]), 0, path.stat().st_size
         # What recovery has set aside begins anywhere in its segment.
         is_sound = path.suffix == ".log"
@@ -166,6 +201,9 @@ class _Cursor:
                     offset = max(offset, header.base_offset)
                 if not (is_sound := checksum(data) == header.crc):
                     yield Damage(path, position, offset, "a batch does not match its CRC")
+                elif not position and first_crc not in (UNKNOWN_CRC, header.crc):
+                    yield Damage(path, position, offset, "it holds another segment's records")
+                    return
                 elif header.base_offset != offset:
                     yield Damage(
                         path, position, offset, f"a batch claims offset {header.base_offset}"

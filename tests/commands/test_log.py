@@ -99,6 +99,18 @@ def test_partition_that_went_after_a_clean_stop_is_noticed(folder, harm):
     assert damage["file"] == str(folder) and "since the broker stopped" in damage["problem"]
 
 
+@pytest.mark.parametrize(
+    ("name", "told"), [(".", "folder is missing"), (f"{0:020}.log", "segment is missing")]
+)
+def test_what_went_after_a_crash_is_noticed(folder, name, told):
+    with serving(folder) as broker:
+        broker.kill()
+    path = folder / "t-0" / name
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    found = ottla("log", "verify", folder, status=1)
+    assert told in found.text and "`ottla repair`" in found.errors
+
+
 def test_logs_may_have_grown_or_gone_before_a_stop_of_either_kind(folder):
     with serving(folder) as broker:
         Ottla("-b", broker.bootstrap_servers)("produce", "t", stdin=b"more\n")

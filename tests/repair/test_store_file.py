@@ -78,6 +78,7 @@ def test_flipped_bit_in_a_node_is_corrected(store):
         assert found.is_whole
     rebuild(store, list(found.rows.values()))
     assert read_embedded(store) == nodes
+    assert store.stat().st_mode & 0o777 == 0o600
     assert len(list(store.parent.glob("metadata.db.damaged-*[0-9]"))) == 1
 
 
