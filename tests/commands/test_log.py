@@ -131,27 +131,22 @@ def serving(folder):
     return OttlaBroker(folder.parent, {"log.cleaner.enable": False})
 
 
-@pytest.mark.parametrize(
-    ("position", "told"), [(99, "at offset 6 is unreadable"), (6, "out of order from offset 6")]
-)
-def test_consume_prints_what_precedes_damage_and_stops_there(folder, position, told):
+@pytest.mark.parametrize("position", [99, 6], ids=["record", "offset"])
+def test_consume_prints_what_precedes_damage_and_stops_there(folder, position):
     segment = folder / "t-0" / f"{4:020}.log"
     sound = segment.read_bytes()
     segment.write_bytes(flip(sound, len(sound) // 2 + position))
     with serving(folder) as broker:
         live = Ottla("-b", broker.bootstrap_servers)
         ended = live("consume", "t", "--exit", "--format", "{offset}", status=1)
-    assert ended.text.split() == list("012345") and told in ended.errors
+    assert ended.text.split() == list("012345") and "`ottla repair`" in ended.errors
 
 
-def test_what_recovery_set_aside_can_be_dumped(folder):
+def test_what_repair_set_aside_can_be_dumped(folder):
     segment = folder / "t-0" / f"{4:020}.log"
     sound = segment.read_bytes()
     segment.write_bytes(flip(sound, len(sound) - 5))
-    (folder / "t-0" / "checkpoint").unlink()
-    with serving(folder) as broker:
-        assert broker.stop() == 0
-    assert "have changed since the broker stopped" in broker.output()
-    damaged, later = sorted((folder / "t-0").glob("*.log.cut-*"))
+    ottla("repair", "--data-dir", folder, "--yes")
+    assert ottla.json("log", "verify", folder / "t-0")["records"] == 10
+    [damaged] = (folder / "t-0").glob("*.log.cut-*")
     assert "CRC" in ottla("log", "dump", damaged, status=1).errors
-    assert "offsets 10-11" in ottla("log", "dump", later).text

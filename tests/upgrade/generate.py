@@ -5,7 +5,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -21,6 +20,7 @@ from compat_tests.security.grants import acl
 from compat_tests.transactions.producer import Producer
 from compat_tests.wire.batches import CODECS, TRANSACTIONAL, Record, build
 from compat_tests.wire.client import Client
+from ottla.controller.store.embedded import read_embedded
 from ottla.pipeline import files
 from ottla.pipeline.tables.output import STATE_FILE
 from ottla.pipeline.tables.state import TableState
@@ -80,6 +80,9 @@ def write_logs(client):
         client.append(table, build(Record(value, key, THEN_MS + 1000 * number)))
     wait_until(lambda: b"1" not in client.values(table), "compaction")
 
+    client.append(client.new_topic(name="Events"), build(Record(b"cased", timestamp=THEN_MS)))
+    client.delete_topic(client.new_topic(name="gone"))
+
     ledger = client.new_topic({"index.interval.bytes": 100}, name="ledger")
     producer = _PastProducer(client, True, "settled").start()
     for value, is_commit in ((b"aborted", False), (b"committed", True)):
@@ -122,9 +125,8 @@ def generate(target):
             write_access(client)
         assert broker.stop() == 0
         shutil.copytree(broker.data_dir, target / "data", ignore=shutil.ignore_patterns(".lock"))
-    command = [sys.executable, "-m", "ottla", "tree", "--json", "--data-dir", target / "data"]
-    nodes = json.loads(subprocess.check_output(command))
-    lines = (json.dumps([node["path"], node["version"], node["data"]]) + "\n" for node in nodes)
+    nodes = read_embedded(target / "data" / "metadata.db")
+    lines = (json.dumps([path, node.version, node.data.decode()]) + "\n" for path, node in nodes)
     (target / "znodes.jsonl").write_text("".join(lines))
     offsets = {"first_offsets": {"events": {0: 1}}, "next_offsets": {"events": {0: 7}}}
     state = TableState(topic_ids={"events": "id"}, records={"events": 6}, **offsets)

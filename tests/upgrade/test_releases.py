@@ -3,12 +3,14 @@
 import json
 import re
 import shutil
+import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 import trio
 
+from compat_tests.commands.runner import Ottla
 from compat_tests.groups.client import Group
 from compat_tests.groups.consumer import member
 from compat_tests.groups.requests import assignment
@@ -21,6 +23,7 @@ from compat_tests.quotas import admin as quotas
 from compat_tests.transactions.producer import Producer, committed_values, stable_offset
 from compat_tests.wire.batches import CODECS, Record, parse
 from compat_tests.wire.client import Client, Topic
+from ottla.controller.metadata import format_id, parse_id
 from ottla.controller.store.interface import Create, Set
 from ottla.controller.store.zookeeper import open_zookeeper
 from ottla.pipeline.files import read_state
@@ -79,6 +82,8 @@ def test_everything_that_was_stored_is_served(release, kind, tmp_path):
         check_logs(client, events, table)
         check_transactions(client, ledger)
         check_configs(client)
+        if release.name != "1":
+            assert client.values(find(client, "Events")) == [b"cased"]
         alice = stack.enter_context(Client(secured))
         exchange = sasl.scram_exchange(ScramMechanism.SHA_256, "alice", "secret")
         log_in(alice, sasl.Login("SCRAM-SHA-256", exchange))
@@ -154,3 +159,53 @@ def check_configs(client):
 def test_a_pipeline_tables_state_is_read(release):
     state = TableState.parse(read_state(release / "_table.json"))
     assert (state.next_offsets, state.records) == ({"events": {0: 7}}, {"events": 6})
+
+
+def released_broker(release, tmp_path):
+    broker = OttlaBroker(tmp_path, SETTINGS | TIMELESS)
+    shutil.copytree(release / "data", broker.data_dir)
+    return broker
+
+
+@each_release
+def test_a_sound_folder_needs_no_repair_and_is_sound_after_a_start(release, tmp_path):
+    broker = released_broker(release, tmp_path)
+    for _ in range(2):
+        assert "Nothing to repair" in Ottla()("repair", "--data-dir", broker.data_dir).text
+        with broker:
+            assert broker.stop() == 0
+        assert Ottla()("log", "verify", broker.data_dir).text.startswith("OK")
+    assert "WARNING" not in broker.output()
+
+
+def test_folder_that_the_first_release_would_have_deleted_is_set_aside(tmp_path):
+    broker = released_broker(RELEASES[0], tmp_path)
+    with closing(sqlite3.connect(broker.data_dir / "metadata.db")) as store, store:
+        store.execute("DELETE FROM nodes WHERE path LIKE '%/topics/table%'")
+    with broker:
+        assert broker.stop() == 0
+    assert "no deletion is on record" in broker.output()
+    Ottla()("repair", "--data-dir", broker.data_dir, "--yes")
+    with broker, Client(broker.address) as client:
+        assert len(batches_of(client, find(client, "table"))) == 3
+
+
+def test_flipped_bit_in_a_topic_id_of_the_first_release_is_refused_and_repaired(tmp_path):
+    broker = released_broker(RELEASES[0], tmp_path)
+    file = broker.data_dir / "table-0" / "partition.metadata"
+    head, text = file.read_text().rsplit(" ", 1)
+    topic_id = parse_id(text)
+    file.write_text(f"{head} {format_id(bytes([topic_id[0] ^ 1]) + topic_id[1:])}")
+    with pytest.raises(RuntimeError, match="no record of a deletion"):
+        broker.start()
+    Ottla()("repair", "--data-dir", broker.data_dir, "--yes")
+    with broker, Client(broker.address) as client:
+        assert len(batches_of(client, find(client, "table"))) == 3
+
+
+def test_folder_that_went_before_the_upgrade_is_missed(tmp_path):
+    broker = released_broker(RELEASES[0], tmp_path)
+    shutil.rmtree(broker.data_dir / "table-0")
+    with broker, Client(broker.address) as client:
+        find(client, "events")
+        assert client.describe("table").partitions[0].leader_id == -1
