@@ -54,10 +54,7 @@ class Store:
 
         options = {"access_key": KEY, "secret_key": KEY, "region": REGION}
         files = pyarrow.fs.S3FileSystem(endpoint_override=self.endpoint, **options)
-        selector = pyarrow.fs.FileSelector(url.removeprefix("s3a://"), recursive=True)
-        for found in files.get_file_info(selector):
-            if found.is_file:
-                assert self.request("DELETE", f"/{found.path}") == 204
+        files.delete_dir(url.removeprefix("s3a://"))
 
     def request(self, method, path):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
