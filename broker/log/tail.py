@@ -1,14 +1,16 @@
 """Takes in what a log's checkpoint does not vouch for.
 
 A bad batch that was never synced is a torn tail, and is cut. One that was synced is damage: it may
-have been acknowledged, so the log keeps its offsets, and goes on after it.
+have been acknowledged, so the log keeps its offsets, and goes on after it. The mark of what was
+synced can be behind after a power cut. Past it, a bad batch is damage only if no tear explains it.
 """
 
 import logging
 import time
+from itertools import pairwise
 
 from ottla.broker.log.epochs import UNDEFINED, LeaderEpochs
-from ottla.broker.log.files import cut_suffix, open_folder, sync_and_close
+from ottla.broker.log.files import SCRATCH_BYTES, cut_suffix, open_folder, sync_and_close
 from ottla.broker.log.integrity import Place, search_past_damage
 from ottla.broker.log.log import Log
 from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary
@@ -18,6 +20,7 @@ from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, re
 logger = logging.getLogger(__name__)
 
 _SCAN_BUFFER_BYTES = 1 << 20
+SECTOR_BYTES = 512
 _INCOMPLETE = "the last batch is incomplete"
 
 
@@ -47,6 +50,8 @@ class _Tail:
                 is_readable = True
             elif is_synced:
                 is_readable = self._skip_damage(fault or "the file ends too soon", is_readable)
+            elif fault and is_readable and (after := self._after_untorn_damage()):
+                self._leave_hole(fault, after, self._epochs_before(after))
             elif fault or later_bases:
                 return self._cut(fault or f"the next segment starts at offset {later_bases[0]}")
             else:
@@ -98,11 +103,63 @@ class _Tail:
         is_synced = log.end_offset < mark.end_offset
         if header.base_offset != log.end_offset and not self._may_follow_gap(header, is_synced):
             return f"a batch claims offset {header.base_offset}"
-        if is_synced:
-            epoch = self._synced_epochs.epoch_at(header.next_offset - 1)
-            if epoch not in (header.leader_epoch, UNDEFINED):
-                return f"a batch claims leader epoch {header.leader_epoch}"
-        return _INCOMPLETE if header.size > bytes_left else None
+        if header.size > bytes_left:
+            return _INCOMPLETE
+        epoch = self._synced_epochs.epoch_at(header.next_offset - 1) if is_synced else UNDEFINED
+        if header.leader_epoch != epoch and (epoch != UNDEFINED or not self._fits_between(header)):
+            return f"a batch claims leader epoch {header.leader_epoch}"
+        return None
+
+    def _fits_between(self, header: BatchHeader) -> bool:
+        """Epochs never fall. Of two neighbours that say so, the one that differs is to blame."""
+        log = self._log
+        previous = log.epochs.epoch_at(log.end_offset - 1)
+        if header.leader_epoch <= previous:
+            return header.leader_epoch == previous
+        following = self._header_at(log.segments[-1].size + header.size)
+        if following is None or following.base_offset != header.next_offset:
+            return True
+        return not previous <= following.leader_epoch < header.leader_epoch
+
+    def _header_at(self, position: int) -> BatchHeader | None:
+        """Unless a tear may have zeroed part of it."""
+        data = self._log.segments[-1].file.peek(position, HEADER_BYTES)
+        header = read_header(data) if len(data) == HEADER_BYTES else None
+        is_whole = header and header.is_plausible
+        return header if is_whole and not self._has_zeroed_sector(position, HEADER_BYTES) else None
+
+    def _has_zeroed_sector(self, position: int, size: int) -> bool:
+        """As far as it lies within these bytes."""
+        file, end = self._log.segments[-1].file, position + size
+        edges = [position, *range(-position % SECTOR_BYTES + position, end, SECTOR_BYTES), end]
+        return any(not any(file.peek(a, b - a)) for a, b in pairwise(edges) if a < b)
+
+    def _after_untorn_damage(self) -> Place | None:
+        """A tear cuts a file short or leaves sectors of zeros. It flips no bits in between."""
+        log, segment = self._log, self._log.segments[-1]
+        damage, file_size = Place(segment.size, log.end_offset), segment.file.size_on_disk() or 0
+        last_offset = segment.base_offset + MAX_RELATIVE_OFFSET
+        header = self._header_at(damage.position)
+        if header and damage.position + header.size > file_size and header.size < SCRATCH_BYTES:
+            return None  # Cut short. Whatever looks like a batch in it is a record's value.
+        after = next(
+            filter(None, search_past_damage(segment.file, damage, file_size, last_offset)), None
+        )
+        if after is None or self._has_zeroed_sector(
+            damage.position, after.position - damage.position
+        ):
+            return None
+        return after
+
+    def _epochs_before(self, after: Place) -> list[tuple[int, int]]:
+        """That of a damaged batch, which the mark does not know."""
+        log, file = self._log, self._log.segments[-1].file
+        own, following = (
+            read_header(file.read(position, HEADER_BYTES)).leader_epoch
+            for position in (log.segments[-1].size, after.position)
+        )
+        previous = log.epochs.epoch_at(log.end_offset - 1)
+        return [(own if previous <= own <= following else following, log.end_offset)]
 
     def _may_follow_gap(self, header: BatchHeader, is_synced: bool) -> bool:
         log = self._log
@@ -117,21 +174,26 @@ class _Tail:
     def _skip_damage(self, fault: str, is_readable: bool) -> bool:
         """Moves the log's end past it. Returns whether this segment has more to scan."""
         log, segment = self._log, self._log.segments[-1]
-        damage = Place(segment.size, log.end_offset)
-        log.note_damage(segment.damaged(*damage, fault))
-        log.doubt_from(log.transactions.stable_offset(damage.offset))
-        file_size = segment.file.size_on_disk() or 0
+        damage, file_size = Place(segment.size, log.end_offset), segment.file.size_on_disk() or 0
         end_offset = min([self._mark.end_offset, *self._later_bases[:1]])
         search = search_past_damage(segment.file, damage, file_size, end_offset)
         found = next(filter(None, search), None) if is_readable else None
         # Even of a file that is too short, so that a read finds something wrong there.
         after = found or Place(max(file_size, damage.position + 1), end_offset)
-        for epoch, start_offset in self._mark.epochs:
-            if start_offset < after.offset and epoch >= self._synced_epochs.epoch_at(damage.offset):
-                log.epochs.assign(epoch, max(start_offset, damage.offset))
-        segment.size, log.end_offset = after
+        first_epoch = self._synced_epochs.epoch_at(damage.offset)
+        epochs = [e for e in self._mark.epochs if e[0] >= first_epoch and e[1] < after.offset]
+        self._leave_hole(fault, after, epochs)
         self._is_after_damage = found is not None
         return found is not None
+
+    def _leave_hole(self, fault: str, after: Place, epochs: list[tuple[int, int]]) -> None:
+        log, segment = self._log, self._log.segments[-1]
+        log.note_damage(segment.damaged(segment.size, log.end_offset, fault))
+        log.doubt_from(log.transactions.stable_offset(log.end_offset))
+        for epoch, start_offset in epochs:
+            log.epochs.assign(epoch, max(start_offset, log.end_offset))
+        segment.size, log.end_offset = after
+        self._is_after_damage = True
 
     def _set_aside_bases_below(self, offset: int) -> None:
         while self._later_bases and self._later_bases[0] < offset:

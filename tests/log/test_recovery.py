@@ -44,7 +44,8 @@ async def test_tail_harmed_at_any_byte_is_cut_reported_and_kept_aside(rig, caplo
     rig.fill(2)
     [segment], whole, stored = rig.files(), rig.snapshot(), rig.stored
     content, size = whole[segment.name], len(stored[0].data)
-    for position in range(3 * size, 5 * size):
+    # Only the last batch can be garbled by a tear that leaves no zeros.
+    for position in range((3 if harm == "cut" else 4) * size, 5 * size):
         count, within = divmod(position, size)
         if within in (EPOCH_BYTES if harm == "garbled" else [0]):
             continue
@@ -63,6 +64,28 @@ async def test_tail_harmed_at_any_byte_is_cut_reported_and_kept_aside(rig, caplo
         assert len(caplog.messages) == 1
 
 
+async def test_garbled_batch_before_a_sound_one_is_damage_although_no_mark_says_so(rig):
+    for _ in range(3):
+        rig.append(epoch=2)
+    [segment], whole, size = rig.files(), rig.snapshot(), len(rig.stored[0].data)
+    # A length that is a little too great looks just like a file that was cut short.
+    for position in set(range(size, 2 * size)) - {size + 10, size + 11}:
+        rig.restore(whole | {segment.name: flipped(whole[segment.name], position)})
+        rig.reopen()
+        assert rig.log.is_damaged, position
+        assert (readable(rig), rig.log.epochs.entries) == (rig.stored[::2], [(2, 0)])
+
+
+async def test_sector_of_zeros_before_a_sound_batch_is_a_tear(rig):
+    rig.fill(10)
+    with rig.files()[0].open("r+b") as file:
+        os.pwrite(file.fileno(), bytes(512), 512)
+    rig.reopen()
+    rig.stored = rig.stored[: 512 // len(rig.stored[0].data)]
+    assert not rig.log.is_damaged
+    rig.check()
+
+
 @pytest.mark.parametrize("tail", [bytes(5000), b"\xff" * 5000, build()], ids=["0", "ff", "batch"])
 async def test_foreign_bytes_after_the_last_batch_are_cut(rig, tail):
     rig.fill(3)
@@ -74,15 +97,15 @@ async def test_foreign_bytes_after_the_last_batch_are_cut(rig, tail):
     assert kept_aside(rig) == tail
 
 
-@pytest.mark.parametrize("harm", ["garbled", "emptied", "missing"])
+@pytest.mark.parametrize("harm", ["zeroed", "emptied", "missing"])
 async def test_segments_after_a_tear_are_set_aside_with_it(rig, caplog, harm):
     rig.fill(5)
     await rig.durability.checkpoint()
     rig.fill(45)
     _, torn, *later = rig.files()
     later_bytes = b"".join(path.read_bytes() for path in later)
-    if harm == "garbled":
-        garble(torn, 100)
+    if harm == "zeroed":
+        torn.write_bytes(bytes(512) + torn.read_bytes()[512:])
     elif harm == "emptied":
         os.truncate(torn, 0)
     else:

@@ -7,7 +7,7 @@ to its own last one. A file's unsynced bytes may each be old, new or zero after 
 import errno
 import os
 
-_SECTOR_BYTES = 48
+SECTOR_BYTES = 48
 
 
 def error(code, path=None):
@@ -135,5 +135,5 @@ def _torn(old, new, choose):
     old, new = old.ljust(size, b"\0"), new.ljust(size, b"\0")
     if luck < 0.75:
         return new[:size]
-    sectors = range(0, size, _SECTOR_BYTES)
-    return b"".join(choose.choice([old, new])[at : at + _SECTOR_BYTES] for at in sectors)[:size]
+    sectors = range(0, size, SECTOR_BYTES)
+    return b"".join(choose.choice([old, new])[at : at + SECTOR_BYTES] for at in sectors)[:size]

@@ -13,7 +13,7 @@ from ottla.broker import data_folder, fetch_sessions, server
 from ottla.broker.api import delete_records
 from ottla.broker.cleaning.rewrite import Round
 from ottla.broker.cleaning.worker import RoundFailedError, Worker
-from ottla.broker.log import recent
+from ottla.broker.log import recent, tail
 from ottla.broker.log.log import Log
 from ottla.broker.log.mending import Mending
 from ottla.broker.network.peer import Peer
@@ -22,6 +22,7 @@ from ottla.broker.replication import fetcher, following
 from ottla.broker.replication.partition import Partition
 from ottla.broker.store_location import StoreLocation
 from tests.simulation import system_calls, tasking
+from tests.simulation.disk import SECTOR_BYTES
 
 _WALL_START_S = 1_800_000_000
 
@@ -59,6 +60,7 @@ def substituted(world):
         patch.setattr(fetch_sessions, "_HURRY_S", 0.02)
         patch.setattr(fetcher, "_AFTER_WRITE_FAILURE_S", 1)
         patch.setattr(recent, "RECENT_S", 0.5)
+        patch.setattr(tail, "SECTOR_BYTES", SECTOR_BYTES)
         _watch(patch, Mending, "replace", lambda *_: world.reach("mending from another replica"))
         _watch(patch, Log, "rewind", lambda *_: world.reach("truncation"))
         _watch(patch, Log, "drop_oldest", lambda *_: world.reach("retention"))
