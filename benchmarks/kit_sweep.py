@@ -1,7 +1,8 @@
 """A test for pytest to sweep, which prints what each fault adds to the test's own time.
 
 Its client has no back-off to subtract: it tries the brokers in turn, a few milliseconds apart. So
-the figure includes new brokers for each run, and waiting for a failover or a restart.
+the figure includes new brokers for each run, and waiting for a failover or a restart. It has no
+transaction and is in no group: all that their faults add to these is the client's recovery.
 """
 
 import contextlib

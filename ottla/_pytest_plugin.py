@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # Not the stash or a new-style wrapper: this has to load in old releases of pytest too.
 _CLUSTERS = "_ottla_clusters"
-HAS_RAISED, TIMEOUT = "_ottla_has_raised", "_ottla_timeout"
+_SWEEP, _TIMER_SETTINGS, _TOPICS_CLUSTER = "_ottla_sweep", "_ottla_timer", "_ottla_topics_cluster"
 _SHOWN_CHARACTERS = 10_000
 _NO_FAULT = "none"
 _OWN = ("kafka_broker", "kafka_cluster")
@@ -85,23 +85,25 @@ def kafka_topic(request: pytest.FixtureRequest) -> str:
     """The name of a new topic on the test's cluster, which by default is kafka_session_broker."""
     for name in set(request.fixturenames).intersection(_OWN):
         request.getfixturevalue(name)
-    clusters = clusters_of(request.node)
+    clusters = _clusters_of(request.node)
     if len(clusters) > 1:
         message = f"kafka_topic could be on {' or '.join(clusters)}. Call create_topic() on one."
         pytest.fail(message, pytrace=False)
     if not clusters:
         _refuse_idle_marks(request.node, _SHARED[0])
         clusters = {_SHARED[0]: request.getfixturevalue(_SHARED[0])}
-    return clusters.popitem()[1].create_topic(partitions=-1)
+    [cluster] = clusters.values()
+    setattr(request.node, _TOPICS_CLUSTER, cluster)
+    return cluster.create_topic(partitions=-1)
 
 
-def clusters_of(item: pytest.Item) -> dict[str, Cluster]:
+def _clusters_of(item: pytest.Item) -> dict[str, Cluster]:
     """The running clusters that the test's fixtures have given it so far, by fixture."""
     from ottla.testing import Cluster
 
     given = {**(getattr(item, "funcargs", None) or {}), **getattr(item, _CLUSTERS, {})}
-    if "kafka_topic" in given and not any(isinstance(each, Cluster) for each in given.values()):
-        given[_SHARED[0]] = getattr(item.session, _CLUSTERS, {}).get(_SHARED[0])
+    if not any(isinstance(each, Cluster) for each in given.values()):
+        given[_SHARED[0]] = getattr(item, _TOPICS_CLUSTER, None)
     # A fixture may hand on the cluster of another.
     names = {each: name for name, each in given.items() if isinstance(each, Cluster)}
     return {name: cluster for cluster, name in names.items() if cluster._open_folder}
@@ -151,6 +153,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         cluster._begin_test()
 
 
+def pytest_runtest_call(item: pytest.Item) -> None:
+    cluster = getattr(item, _TOPICS_CLUSTER, None)
+    if cluster and cluster not in (clusters := _clusters_of(item)).values():
+        late = " or ".join(clusters)
+        message = f"kafka_topic was made before {late} was there. Name it after {late}."
+        pytest.fail(message, pytrace=False)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
     if not (isinstance(item, pytest.Function) and item.get_closest_marker("kafka_faults")):
@@ -159,30 +169,49 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
         return None
     from ottla.testing._sweep.runs import Sweep
 
-    Sweep(item, nextitem).run()
+    sweep = Sweep(item, nextitem, lambda: _clusters_of(item), getattr(item, _TIMER_SETTINGS, None))
+    setattr(item, _SWEEP, sweep)
+    sweep.run()
+    delattr(item, _SWEEP)
     return True
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
 def pytest_timeout_set_timer(item: pytest.Item, settings: object) -> None:
-    setattr(item, TIMEOUT, settings)
+    setattr(item, _TIMER_SETTINGS, settings)
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not session.exitstatus and _has_chosen_in_vain(reporter):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
-    swept = [each for each in terminalreporter.getreports("passed") if "kafka_faults" in vars(each)]
-    if swept:
+    if swept := _swept(terminalreporter):
         terminalreporter.section("kafka_faults")
     for report in sorted(swept, key=lambda each: each.nodeid):
         terminalreporter.line(f"{report.nodeid}: {report.kafka_faults}")
+    if _has_chosen_in_vain(terminalreporter):
+        terminalreporter.line("No test that passed was struck by --kafka-fault.", red=True)
+
+
+def _swept(reporter: Any) -> list[Any]:
+    return [each for each in reporter.getreports("passed") if "kafka_faults" in vars(each)]
+
+
+def _has_chosen_in_vain(reporter: Any) -> bool:
+    counts = [report.kafka_faults_struck for report in _swept(reporter)]
+    return bool(reporter.config.getoption("kafka_fault") and counts and not any(counts))
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: Any) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    if call.excinfo:
-        setattr(item, HAS_RAISED, True)
+    if call.excinfo and (sweep := getattr(item, _SWEEP, None)):
+        sweep.note_exception(call.excinfo)
     has_clusters = getattr(item, _CLUSTERS, None) or getattr(item.session, _CLUSTERS, None)
-    for name, cluster in clusters_of(item).items() if report.failed and has_clusters else ():
+    for name, cluster in _clusters_of(item).items() if report.failed and has_clusters else ():
         for broker_id in cluster.broker_ids:
             text = cluster.log(broker_id)[-_SHOWN_CHARACTERS:]
             report.sections.append((f"Log of broker {broker_id} of {name}", text))

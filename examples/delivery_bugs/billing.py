@@ -25,14 +25,26 @@ def bill(servers, stop, fixed=False):
         producer.produce("invoices", b"invoice for " + order.value())
         try:
             if fixed:
-                producer.send_offsets_to_transaction(done, consumer.consumer_group_metadata())
-                producer.commit_transaction()
+                member = consumer.consumer_group_metadata()
+                retrying(producer.send_offsets_to_transaction, done, member)
+                retrying(producer.commit_transaction)
             else:
-                producer.commit_transaction()
+                retrying(producer.commit_transaction)
                 consumer.commit(offsets=done, asynchronous=False)
         except KafkaException as error:
+            if error.args[0].fatal():
+                raise
             print(f"Going on from the last commit: {error}")
             if error.args[0].txn_requires_abort():
-                producer.abort_transaction()
+                retrying(producer.abort_transaction)
                 consumer.seek(TopicPartition(order.topic(), order.partition(), order.offset()))
     consumer.close()
+
+
+def retrying(step, *arguments):
+    while True:
+        try:
+            return step(*arguments)
+        except KafkaException as error:
+            if not error.args[0].retriable():
+                raise

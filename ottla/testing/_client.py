@@ -28,16 +28,16 @@ class Client:
         self,
         brokers: dict[int, BrokerProcess],
         security: ClientSecurity,
-        gate: contextlib.AbstractContextManager[object],
+        outage_lock: contextlib.AbstractContextManager[object],
     ) -> None:
         self._security = security
-        self._gate = gate
+        self._outage_lock = outage_lock
         self._brokers = brokers
         self.deadline = time.monotonic() + PATIENCE_S
         """Until when `ask_leader` waits for one."""
 
     def healthy_ids(self) -> list[int]:
-        with self._gate:
+        with self._outage_lock:
             return [node_id for node_id, broker in self._brokers.items() if broker.is_healthy]
 
     def call(self, request: Request, via: int | None = None, version: int | None = None) -> Any:
@@ -46,7 +46,7 @@ class Client:
         broker = self._brokers[via or self.healthy_ids()[0]]
         version = request.MAX_VERSION if version is None else version
         try:
-            with self._gate, contextlib.ExitStack() as stack:
+            with self._outage_lock, contextlib.ExitStack() as stack:
                 address, (tls, new_login) = (HOST, broker.port), self._security
                 sock = stack.enter_context(socket.create_connection(address, PATIENCE_S + 5))
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -45,11 +45,11 @@ def _between_outages(
     method: Callable[Concatenate["Cluster", P], T],
 ) -> Callable[Concatenate["Cluster", P], T]:
     @functools.wraps(method)
-    def gated(cluster: "Cluster", /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        with cluster._gate:
+    def locked(cluster: "Cluster", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        with cluster._outage_lock:
             return method(cluster, *arguments, **keywords)
 
-    return gated
+    return locked
 
 
 class Cluster:
@@ -83,7 +83,7 @@ class Cluster:
         self._open_folder: Path | None = None
         self._fault_numbers = itertools.count()
         self._journal_start = 0
-        self._gate: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        self._outage_lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         """A sweep holds it while it has a broker down, which the kit's own calls then sit out."""
 
     def __enter__(self) -> Self:
@@ -296,8 +296,10 @@ class Cluster:
     @_between_outages
     def pause(self, broker_id: int) -> None:
         """Freezes the broker. Its connections stay open, and nothing is answered."""
-        self._broker(broker_id).send(signal.SIGSTOP)
-        self._broker(broker_id).is_paused = True
+        broker = self._broker(broker_id)
+        if not broker.is_paused:
+            broker.freeze()
+        broker.is_paused = True
 
     @_between_outages
     def resume(self, broker_id: int) -> None:
@@ -401,7 +403,7 @@ class Cluster:
     @property
     def _client(self) -> Client:
         brokers = {node_id: self._broker(node_id) for node_id in self.broker_ids}
-        return Client(brokers, self._own_security, self._gate)
+        return Client(brokers, self._own_security, self._outage_lock)
 
     def _broker(self, broker_id: int) -> BrokerProcess:
         if self._folder and broker_id not in self._brokers:

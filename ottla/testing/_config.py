@@ -54,18 +54,17 @@ def _require_effect(given: dict[str, str]) -> None:
     from ottla.broker.settings import BrokerSettings, load_settings
     from ottla.broker.settings.broker import FALLBACKS
     from ottla.broker.settings.declaration import SettingError
-    from ottla.broker.settings.security import listener_setting
     from ottla.broker.settings.spelling import nearest
+    from ottla.broker.settings.validate import broker_setting
 
-    for name in given:
-        if name not in BrokerSettings.declared and listener_setting(name) is None:
-            meant = nearest(name, [*BrokerSettings.declared, *FALLBACKS])
-            if (
-                meant and meant in FALLBACKS
-            ):  # A topic's setting, which brokers know by another name.
-                meant = FALLBACKS[meant][0].name
-            hint = f"Did you mean {meant}?" if meant else "Remove it, or see docs/settings.md."
-            raise ValueError(f"ottla has no broker setting {name!r}. {hint}")
+    # A name that is near none of ours may be one of Kafka's that ottla has no use for.
+    for name in (each for each in given if broker_setting(each) is None):
+        meant = nearest(name, [*BrokerSettings.declared, *FALLBACKS])
+        if meant and meant in FALLBACKS:  # A topic's setting, which brokers know by another name.
+            meant = FALLBACKS[meant][0].name
+        cut_short = (each for each in BrokerSettings.declared if each.startswith(f"{name}."))
+        if meant := meant or next(cut_short, None):
+            raise ValueError(f"ottla has no broker setting {name!r}. Did you mean {meant}?")
     with contextlib.suppress(SettingError):  # The brokers judge values, with all their settings.
         if ignored := load_settings(None, {}, given)[1]:
             warnings.warn(f"These settings have no effect: {'; '.join(ignored)}.", stacklevel=4)

@@ -1,5 +1,6 @@
 """The process that brokers are forked from."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -8,7 +9,7 @@ import socket
 import traceback
 from io import BufferedIOBase
 
-from ottla.testing._launcher import Launch, Reap
+from ottla.testing._launcher import Freeze, Launch, Reap
 
 
 def serve() -> None:
@@ -22,6 +23,9 @@ def serve() -> None:
         message = pickle.load(channel)
         if isinstance(message, Reap):
             _answer(channel, _reap(message))
+        elif isinstance(message, Freeze):
+            _freeze(message.pid)
+            _answer(channel, True)
         elif pid := os.fork():
             _answer(channel, pid)
         else:
@@ -39,6 +43,13 @@ def _reap(message: Reap) -> bool:
         return os.waitpid(message.pid, 0 if message.waits else os.WNOHANG)[0] != 0
     except ChildProcessError:
         return True
+
+
+def _freeze(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, ChildProcessError):
+        os.kill(pid, signal.SIGCONT)  # One that is stopped already would not report it again.
+        os.kill(pid, signal.SIGSTOP)
+        os.waitpid(pid, os.WUNTRACED)
 
 
 def _detach(channel: BufferedIOBase, launch: Launch) -> None:

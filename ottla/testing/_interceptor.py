@@ -64,7 +64,7 @@ class Interceptor:
         if self._nudger:
             self._nudger.note(context, noted)
         if trap and self._striker.is_due(trap, noted):
-            trap.tell(STRUCK, self._journal.append(noted._replace(faulted=True)))
+            trap.write_note(STRUCK, self._journal.append(noted._replace(faulted=True)))
             return self._striker.strike(trap, answer, broker, request, version)
         rules = [
             rule

@@ -36,6 +36,12 @@ class Reap(NamedTuple):
     waits: bool
 
 
+class Freeze(NamedTuple):
+    """Answered once the process has stopped."""
+
+    pid: int
+
+
 class _Launcher:
     def __init__(self) -> None:
         self.owner = os.getpid()
@@ -61,7 +67,7 @@ _launcher: _Launcher | None = None
 _is_answer_due = False
 
 
-def ask(message: Launch | Reap) -> Any:
+def ask(message: Launch | Reap | Freeze) -> Any:
     global _launcher, _is_answer_due
     with _lock:
         if _launcher is None or _launcher.process.poll() is not None:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -57,6 +58,15 @@ class BrokerProcess:
         if self.pid is None:
             raise ClusterError(f"Broker {self.node_id} is not running.")
         os.kill(self.pid, number)
+
+    def freeze(self) -> None:
+        """Between two writes to the store. With its lock, it would stop the whole cluster."""
+        self.send(0)
+        assert self.pid is not None
+        path = self._launch.settings["metadata.store.path"]
+        with contextlib.closing(sqlite3.connect(path, PATIENCE_S)) as store:
+            store.execute("BEGIN IMMEDIATE")
+            _launcher.ask(_launcher.Freeze(self.pid))
 
     def kill(self) -> None:
         if self.pid is not None:

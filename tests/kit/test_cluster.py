@@ -1,4 +1,9 @@
 import re
+import signal
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import confluent_kafka
 import pytest
@@ -58,10 +63,10 @@ def test_records_of_another_shape_are_refused_before_anything_is_made(records, m
         ("auto.create.topic.enable", "Did you mean auto.create.topics.enable?"),
         ("num_partitions", "Did you mean num.partitions?"),
         ("retention.ms", "Did you mean log.retention.ms?"),
-        ("nothing.like.it", "Remove it"),
+        ("auto.create.topics", "Did you mean auto.create.topics.enable?"),
     ],
 )
-def test_a_setting_that_brokers_do_not_have_is_refused(name, hint):
+def test_a_misspelt_setting_is_refused(name, hint):
     with pytest.raises(ValueError, match=re.escape(f"no broker setting {name!r}. {hint}")):
         Cluster(config={name: 1})
 
@@ -69,6 +74,9 @@ def test_a_setting_that_brokers_do_not_have_is_refused(name, hint):
 def test_a_setting_without_effect_is_warned_of():
     with pytest.warns(UserWarning, match=r"no effect: log\.retention\.hours"):
         Cluster(config={"log.retention.ms": 1000, "log.retention.hours": 1})
+    for name in ("num.io.threads", "inter.broker.protocol.version"):
+        with pytest.warns(UserWarning, match=f"no effect: {name}"):
+            Cluster(config={name: 3})
 
 
 @pytest.mark.parametrize(
@@ -150,6 +158,21 @@ def test_each_fault_moves_the_leader_and_can_be_undone(kafka_cluster, fault, rem
         assert cluster.move_leader("t", to=victim) == cluster.leader("t") == victim
     assert values(cluster.records("t")) == [b"1", b"2"]
     assert cluster.bootstrap_servers == servers
+
+
+def test_a_paused_broker_never_keeps_the_others_from_the_store(kafka_broker):
+    store = sqlite3.connect(kafka_broker._folder / "metadata.db", timeout=10)
+    with closing(store), ThreadPoolExecutor(1) as thread:
+        writes = [thread.submit(kafka_broker.create_topic, partitions=20) for _ in range(10)]
+        while not writes[-1].done():
+            kafka_broker._broker(1).freeze()
+            try:
+                store.execute("BEGIN IMMEDIATE")
+                store.rollback()
+            finally:
+                kafka_broker._broker(1).send(signal.SIGCONT)
+            time.sleep(0.003)
+    assert len({each.result() for each in writes}) == 10
 
 
 def test_a_lone_broker_comes_back_with_its_data(kafka_broker):

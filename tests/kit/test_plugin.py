@@ -58,6 +58,7 @@ def test_tests_that_share_a_cluster_get_a_new_topic_and_none_of_each_others_faul
     source = """
 import pytest
 from confluent_kafka import Producer
+from ottla.testing import Cluster
 
 addresses, topics = set(), set()
 
@@ -86,9 +87,20 @@ def test_topic_on_a_broker_of_its_own(kafka_topic, kafka_broker):
 
 def test_fails(kafka_topic):
     assert False
+
+@pytest.fixture
+def mine():
+    with Cluster() as cluster:
+        yield cluster
+
+def test_topic_on_a_cluster_of_the_users(mine, kafka_topic):
+    assert mine.records(kafka_topic) == []
+
+def test_topic_too_early(kafka_topic, mine): ...
 """
     output = run_pytest(tmp_path, source)
-    assert outcome(output) == "1 failed, 5 passed"
+    assert outcome(output) == "2 failed, 6 passed"
+    assert "kafka_topic was made before mine was there" in output
     assert "Log of broker 1 of kafka_session_broker" in output
 
 

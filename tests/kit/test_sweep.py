@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.kit.inner import flowed, outcome, run_pytest
+from tests.kit.inner import flowed, outcome, run_pytest, start_pytest
 
 PRELUDE = """
 import asyncio, time, uuid
@@ -94,7 +94,7 @@ def test_it(kafka_cluster):
 """
     output = sweep(tmp_path, source, f"--kafka-fault=Produce:2:{fault}")
     assert outcome(output) == "1 failed"
-    assert "t has 1 record(s), and had 2 in the clean run. lost: b'b' (t)" in flowed(output)
+    assert "t got 1 record(s), and 2 in the clean run. lost: b'b' (t)" in flowed(output)
     assert advice in flowed(output)
 
 
@@ -128,12 +128,12 @@ def test_one_of_two(kafka_broker, kafka_session_broker):
     write(kafka_broker, kafka_broker.create_topic(), [b"a"])
 """
     output = sweep(tmp_path, source)
-    assert outcome(output) == "4 failed, 3 passed"
+    assert outcome(output) == "5 failed, 2 passed"
     for phrase in [
-        "test_narrow: passed under 2 fault(s); 1 more are beyond limit=2",
-        "test_nobody: NO FAULT was tried, as it sent no request to strike (its clients: app)",
+        "test_narrow: passed under 2 fault(s); limit=2 left out 1",
+        "No client is called 'ap'. The test's are ['app']",
         "Did you mean rebalance?",
-        "unexpected keyword argument 'limt'",
+        "no argument 'limt'. Did you mean limit?",
         "It needs a fixture that gives a Cluster",
         "Say with fixture= which cluster to strike",
         "test_one_of_two: passed under 1 fault(s)",
@@ -179,6 +179,49 @@ def test_next(): ...
     assert output.count("fails under the fault") == 1
     assert output.count("although its fault had not struck") == 1
     assert "enable.idempotence=true" in output
+
+
+def test_a_failing_subtest_is_explained_and_a_skipped_one_stops_nothing(tmp_path):
+    source = """
+@pytest.mark.kafka_faults
+def test_it(kafka_broker, kafka_topic, subtests):
+    write(kafka_broker, kafka_topic, [b"a"], enable_idempotence=False, acks=1)
+    with subtests.test():
+        pytest.skip()
+    with subtests.test():
+        assert values(kafka_broker, kafka_topic) == [b"a"]
+"""
+    output = flowed(sweep(tmp_path, source, "--kafka-fault=Produce:1:broker-dies"))
+    # With no other replica, the write outlives its leader, even with acks=1.
+    assert "was applied, but before the reply broker 1, the leader, was killed" in output
+    assert "doubled: b'a'" in output
+    assert "acks=all" not in output
+
+
+def test_what_earlier_runs_left_in_a_shared_topic_is_told_apart(tmp_path):
+    source = """
+@pytest.mark.kafka_faults
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_it(kafka_session_broker, idempotent):
+    cluster = kafka_session_broker
+    cluster.seed("fixed", [])
+    before = [] if idempotent else values(cluster, "fixed")
+    write(cluster, "fixed", [b"a"], enable_idempotence=idempotent)
+    assert values(cluster, "fixed") == [*before, b"a"]
+"""
+    output = flowed(sweep(tmp_path, source))
+    assert output.count("fixed still held what the earlier runs wrote") >= 2
+    assert "retries by itself" not in output
+    assert set(re.findall(r"fixed got .*? clean run", output)) == {
+        "fixed got 2 record(s), and 1 in the clean run"
+    }
+
+
+def test_a_chosen_fault_that_strikes_nothing_fails_the_run(tmp_path):
+    source = "@pytest.mark.kafka_faults\ndef test_it(kafka_broker): ..."
+    with start_pytest(tmp_path, PRELUDE + source, "--kafka-fault=Produce:9:error") as run:
+        assert "No test that passed was struck" in run.communicate(timeout=120)[0]
+    assert run.returncode == 1
 
 
 def test_a_time_limit_is_for_each_run(tmp_path):

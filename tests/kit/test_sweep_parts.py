@@ -50,23 +50,22 @@ def test_a_fault_cannot_strike_once_its_run_is_over(tmp_path):
 
 def test_only_what_differs_from_the_clean_run_is_called_lost_or_doubled():
     clean = {"t": records(b"a", b"a", b"b", b"c")}
-    assert differences(clean, clean, False) == []
-    [change] = differences(clean, {"t": records(b"a", b"a", b"c", b"c")}, False)
+    assert differences(clean, clean) == []
+    [change] = differences(clean, {"t": records(b"a", b"a", b"c", b"c")})
     assert [each.value for each in change.lost] == [b"b"]
     assert [(each.value, each.offset) for each in change.doubled] == [(b"c", 3)]
-    [change] = differences(clean, {"t": records(b"b", b"a", b"a", b"c")}, False)
+    [change] = differences(clean, {"t": records(b"b", b"a", b"a", b"c")})
     assert (change.is_reordered, change.has_loss, change.doubled) == (True, False, [])
-    [change] = differences(clean, {}, False)
+    [change] = differences(clean, {})
     assert len(change.lost) == 4
 
 
 def test_values_that_are_new_in_each_run_are_counted_and_not_called_lost():
     clean = {"old": records(b"1", b"2")}
-    assert differences(clean, {"new": records(b"3", b"4")}, True) == []
-    [change] = differences(clean, {"new": records(b"3")}, True)
+    assert differences(clean, {"new": records(b"3", b"4")}) == []
+    [change] = differences(clean, {"new": records(b"3")})
     assert (change.topic, change.lost, change.has_loss) == ("new", [], True)
 
 
-def test_a_topic_that_runs_share_or_that_cannot_be_read_is_not_compared():
-    assert differences({"t": records(b"a")}, {"t": records(b"a", b"a")}, True) == []
-    assert differences({"t": records(b"a")}, {"t": None}, False) == []
+def test_a_topic_that_cannot_be_read_is_not_compared():
+    assert differences({"t": records(b"a")}, {"t": None}) == []

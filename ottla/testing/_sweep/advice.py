@@ -1,10 +1,9 @@
 """Which client setting or habit is the likely cause, going by what the client sent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ottla.testing._journal import Request
-from ottla.testing._sweep.cases import Case, Kind, batches_in
-from ottla.testing._sweep.evidence import Difference
+from ottla.testing._sweep.cases import Kind, batches_in
+from ottla.testing._sweep.evidence import Incident
 
 _COMMIT_LAST = (
     "Commit after the work is done, and flush what it produced first. If the client commits by "
@@ -12,14 +11,20 @@ _COMMIT_LAST = (
 )
 
 
-def advise(
-    case: Case, requests: Sequence[Request], struck: int, changes: Sequence[Difference]
-) -> Iterator[str]:
-    has_loss, has_doubles = any(c.has_loss for c in changes), any(c.doubled for c in changes)
+def advise(incident: Incident) -> Iterator[str]:
+    case, requests = incident.case, incident.requests
+    if incident.reused_topics:
+        yield (
+            f"The cluster is shared, and {', '.join(incident.reused_topics)} still held what the "
+            "earlier runs wrote. Unless the test allows for that, the fault is not to blame: use "
+            "kafka_topic or create_topic(), which are new in each run."
+        )
+        if not incident.changes:
+            return
     if case.api == "Produce":
-        yield from _for_a_write(case, requests, struck, changes)
+        yield from _for_a_write(incident)
     elif case.api == "OffsetCommit":
-        yield _for_a_commit(case, requests, has_loss, has_doubles)
+        yield _for_a_commit(incident)
     elif case.kind is Kind.REBALANCE:
         yield (
             "When sending the offsets fails, abort the transaction, and seek the consumer back to "
@@ -41,20 +46,17 @@ def advise(
         )
 
 
-def _for_a_write(
-    case: Case, requests: Sequence[Request], struck: int, changes: Sequence[Difference]
-) -> Iterator[str]:
-    write, acks = requests[struck], requests[struck].fields["acks"]
-    has_loss, has_doubles = any(c.has_loss for c in changes), any(c.doubled for c in changes)
-    is_idempotent = any(batch["producer_id"] >= 0 for batch in batches_in(write))
-    if has_loss and (acks == 0 or (acks == 1 and case.kind is Kind.BROKER_DIES)):
+def _for_a_write(incident: Incident) -> Iterator[str]:
+    acks = incident.request.fields["acks"]
+    is_idempotent = any(batch["producer_id"] >= 0 for batch in batches_in(incident.request))
+    if incident.is_unreplicated or (acks == 0 and incident.has_loss):
         yield f"With acks={acks}, a write counts as done before it is safe. Set acks=all."
-    elif has_loss:
+    elif incident.has_loss:
         yield (
             "The write was not repeated. Leave retries at its default, flush before the program "
             "ends, and check the result of each write."
         )
-        if any(each.api == "OffsetCommit" for each in requests[:struck]):
+        if any(each.api == "OffsetCommit" for each in incident.requests[: incident.struck]):
             yield _COMMIT_LAST
     elif not is_idempotent:
         harm = "be written twice, or after later records"
@@ -62,7 +64,7 @@ def _for_a_write(
             f"The producer is not idempotent, so a retry can {harm}. Set enable.idempotence=true, "
             "and leave retries to the client."
         )
-    elif has_doubles:
+    elif incident.has_doubles:
         yield (
             "The producer is idempotent, but that covers only its own retries. Do not send again "
             "after a timeout: raise delivery.timeout.ms, or use a transaction."
@@ -71,11 +73,9 @@ def _for_a_write(
         yield "The client retries by itself. Give it time, and go on after a passing error."
 
 
-def _for_a_commit(
-    case: Case, requests: Sequence[Request], has_loss: bool, has_doubles: bool
-) -> str:
-    apis = {each.api for each in requests}
-    if has_loss or (case.kind is Kind.CUT_OFF and not has_doubles):
+def _for_a_commit(incident: Incident) -> str:
+    apis, kind = {each.api for each in incident.requests}, incident.case.kind
+    if incident.has_loss or (kind is Kind.CUT_OFF and not incident.has_doubles):
         return (
             "A commit that seems to fail may have been stored, and then its records never come "
             f"again. {_COMMIT_LAST}"
@@ -85,7 +85,7 @@ def _for_a_commit(
             "The offsets are committed outside the transaction, so one can succeed without the "
             "other. Use send_offsets_to_transaction, and set enable.auto.commit=false."
         )
-    if case.kind is Kind.REBALANCE or has_doubles:
+    if kind is Kind.REBALANCE or incident.has_doubles:
         return (
             "A commit can fail in a rebalance, and its records then come again. Catch that error "
             "and keep polling. Commit after the work, and make the work safe to repeat or do it in "

@@ -43,8 +43,8 @@ class Case(NamedTuple):
         if not (found := re.fullmatch(r"(\w+):([1-9][0-9]{0,6}):([\w-]+)", name)):
             raise ValueError(f"A fault is named like Produce:1:lost-reply, not {name!r}.")
         api, position, kind = found.groups()
-        require_known(api, KINDS, "fault of")
-        require_known(kind, KINDS[api], f"{api} fault")
+        require_known(api, KINDS, "API with faults called")
+        require_known(kind, KINDS[api], f"{api} fault called")
         return cls(api, int(position), Kind(kind))
 
     def error(self, acks: int | None) -> str:

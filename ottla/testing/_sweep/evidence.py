@@ -10,7 +10,7 @@ from ottla.testing._cluster import Cluster
 from ottla.testing._errors import ClusterError
 from ottla.testing._journal import Request
 from ottla.testing._records import Record
-from ottla.testing._sweep.cases import COMMITS
+from ottla.testing._sweep.cases import COMMITS, Case
 
 Topics = dict[str, list[Record] | None]
 """None for one that could not be read."""
@@ -32,6 +32,64 @@ class Difference(NamedTuple):
         return bool(self.lost) or self.faulty_count - len(self.doubled) < self.clean_count
 
 
+class Incident(NamedTuple):
+    """A run in which the fault struck."""
+
+    case: Case
+    requests: list[Request]
+    struck: int
+    """The index of that request."""
+    is_unreplicated: bool
+    """It was a write that counted as done, and that died with its leader."""
+    changes: Sequence[Difference] = ()
+    covered: Topics | None = None
+    """The records that it was to commit."""
+    reused_topics: Sequence[str] = ()
+    """Those that an earlier run used too, on the same cluster."""
+
+    @property
+    def request(self) -> Request:
+        return self.requests[self.struck]
+
+    @property
+    def has_loss(self) -> bool:
+        return any(change.has_loss for change in self.changes)
+
+    @property
+    def has_doubles(self) -> bool:
+        return any(change.doubled for change in self.changes)
+
+
+def topics_used(requests: Iterable[Request]) -> set[str]:
+    return {name for each in requests if each.api in ("Produce", "Fetch") for name in each.topics}
+
+
+def added(records: list[Record] | None, before: list[Record] | None) -> list[Record] | None:
+    if records is None or before is None:
+        return None
+    old = {(each.partition, each.offset) for each in before}
+    return [each for each in records if (each.partition, each.offset) not in old]
+
+
+def written_last(
+    records: list[Record] | None, topic: str, requests: Iterable[Request]
+) -> list[Record] | None:
+    """Of each partition, as many of the last records as these requests sent to it."""
+    if records is None:
+        return None
+    left = Counter[int | None]()
+    for request in (each for each in requests if each.api == "Produce"):
+        for name, data in zip(request.topics, request.fields["topic_data"], strict=False):
+            for each in data["partition_data"] if name == topic else ():
+                left[each["index"]] += sum(batch["record_count"] for batch in each["records"])
+    kept = []
+    for record in reversed(records):
+        left[record.partition] -= 1
+        if left[record.partition] >= 0:
+            kept.append(record)
+    return kept[::-1]
+
+
 def written_topics(cluster: Cluster, requests: Iterable[Request]) -> Topics:
     """In the order of their first writes."""
     names = (name for each in requests if each.api == "Produce" for name in each.topics)
@@ -44,14 +102,13 @@ def read(cluster: Cluster, topic: str) -> list[Record] | None:
     return None
 
 
-def differences(clean: Topics, faulty: Topics, is_same_cluster: bool) -> list[Difference]:
-    # On one cluster, a topic of the same name also holds what the earlier runs wrote.
-    pairs = [] if is_same_cluster else [(name, name) for name in clean if name in faulty]
+def differences(clean: Topics, faulty: Topics) -> list[Difference]:
+    pairs = [(name, name) for name in clean if name in faulty]
     # Names that are new in each run are matched by their order.
     old, new = [n for n in clean if n not in faulty], [n for n in faulty if n not in clean]
     if len(old) == len(new):
         pairs += zip(old, new, strict=True)
-    elif not new and not is_same_cluster:
+    elif not new:
         pairs += [(name, name) for name in old]
     found = (
         _compare(name, before, after)

@@ -7,8 +7,8 @@ from ottla.testing._journal import Request
 from ottla.testing._records import Record
 from ottla.testing._sweep import evidence
 from ottla.testing._sweep.advice import advise
-from ottla.testing._sweep.cases import COMMITS, Case, Kind, batches_in, positions_taken
-from ottla.testing._sweep.evidence import Difference
+from ottla.testing._sweep.cases import COMMITS, Kind, batches_in, positions_taken
+from ottla.testing._sweep.evidence import Difference, Incident
 
 _AROUND = 5
 _SHOWN_RECORDS = 5
@@ -20,24 +20,17 @@ _TELLING = {
 }
 
 
-def explain(
-    case: Case,
-    requests: Sequence[Request],
-    struck: int,
-    changes: Sequence[Difference] = (),
-    covered: evidence.Topics | None = None,
-) -> str:
-    """`covered` has the records that the struck commit was for."""
-    fate = "read but not committed" if case.kind is Kind.REBALANCE else "committed all the same"
-    records = [line for change in changes for line in _changed(change)]
-    records += [
-        line for name, each in (covered or {}).items() for line in _listed(name, fate, each)
-    ]
+def explain(incident: Incident) -> str:
+    is_refused = incident.case.kind is Kind.REBALANCE
+    fate = "read but not committed" if is_refused else "committed all the same"
+    records = [line for change in incident.changes for line in _changed(change)]
+    for name, covered in (incident.covered or {}).items():
+        records += _listed(name, fate, covered)
     parts = {
-        "The fault": _wrapped(_story(case, requests[struck])),
-        "The requests around it": _timeline(requests, struck),
+        "The fault": _wrapped(_story(incident)),
+        "The requests around it": _timeline(incident.requests, incident.struck),
         "The records": records,
-        "The likely cause": _wrapped(*advise(case, requests, struck, changes)),
+        "The likely cause": _wrapped(*advise(incident)),
     }
     return "\n\n".join(
         "\n  ".join([f"{title}:", *lines]) for title, lines in parts.items() if lines
@@ -50,7 +43,8 @@ def _wrapped(*paragraphs: str) -> list[str]:
     ]
 
 
-def _story(case: Case, request: Request) -> str:
+def _story(incident: Incident) -> str:
+    case, request = incident.case, incident.request
     what = f"{case.api} number {case.position}"
     if case.api == "Produce":
         what = f"The Produce with record number {case.position}"
@@ -73,8 +67,8 @@ def _story(case: Case, request: Request) -> str:
             )
         case Kind.BROKER_DIES if case.api == "Fetch":
             return f"{what} was waiting when {death}."
-        case Kind.BROKER_DIES if acks in (0, 1):
-            return f"{what} had reached no other replica when {death}."
+        case Kind.BROKER_DIES if incident.is_unreplicated:
+            return f"{what} counted as done, but had reached no other replica when {death}."
         case Kind.BROKER_DIES:
             return f"{what} was applied, but before the reply {death}."
 
@@ -110,7 +104,7 @@ def _gist(request: Request) -> str:
 def _changed(change: Difference) -> Iterator[str]:
     order = ", in another order" if change.is_reordered else ""
     yield (
-        f"{change.topic} has {change.faulty_count} record(s), and had {change.clean_count} in the "
+        f"{change.topic} got {change.faulty_count} record(s), and {change.clean_count} in the "
         f"clean run{order}."
     )
     yield from _listed(change.topic, "lost", change.lost)

@@ -46,9 +46,9 @@ class Nudger:
             tick += 1
             if (current := Trap.find(folder)) == self.trap:
                 last_tick_of_the_run = tick
-            elif current or not self.trap.heard(STRUCK):
+            elif current or not self.trap.read_note(STRUCK):
                 return
-            if self.trap.heard(STRUCK):
+            if self.trap.read_note(STRUCK):
                 start, position = position, mark_journal(folder)
                 self._follow(read_journal(folder, start, position), tick)
                 self._free_the_stuck(tick)

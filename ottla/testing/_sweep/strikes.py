@@ -13,7 +13,7 @@ from ottla.protocol.messages.produce import ProduceRequest
 from ottla.protocol.refusals import refusal
 from ottla.testing._journal import Request
 from ottla.testing._sweep.cases import Kind, positions_taken
-from ottla.testing._sweep.trap import DOOMED, Trap
+from ottla.testing._sweep.trap import DOOMED, UNREPLICATED, Trap
 
 Answer = Callable[[Any], Awaitable[Any]]
 
@@ -51,19 +51,28 @@ class Striker:
     async def _die(
         self, trap: Trap, answer: Answer, broker: Broker, request: Any, version: int
     ) -> Any:
+        is_early = isinstance(request, ProduceRequest) and request.acks != -1
+        reply = _acknowledge_unreplicated(broker, request, version) if is_early else None
+        if reply:
+            self.is_doomed = True
+            trap.write_note(UNREPLICATED, broker.node_id)
+            broker.host.nursery.start_soon(_ask_for_death_after_reply, trap, broker.node_id)
+            return reply if request.acks else None
         try:
-            if isinstance(request, ProduceRequest) and request.acks != -1:
-                if request.acks == 0:
-                    return None
-                if reply := _acknowledge_unreplicated(broker, request, version):
-                    return reply
             if trap.case.api != "Fetch":
                 with trio.move_on_after(_ANSWER_S):
                     await answer(request)
         finally:
             self.is_doomed = True
-            trap.tell(DOOMED, broker.node_id)
+            trap.write_note(DOOMED, broker.node_id)
         return await trio.sleep_forever()
+
+
+async def _ask_for_death_after_reply(trap: Trap, broker_id: int) -> None:
+    # Several short sleeps: however long the process is held up, the connection gets its turns.
+    for _ in range(10):
+        await trio.sleep(0.002)
+    trap.write_note(DOOMED, broker_id)
 
 
 async def _drop_member(broker: Broker, request: Any) -> None:

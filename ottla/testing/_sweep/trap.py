@@ -42,12 +42,13 @@ class Trap(NamedTuple):
     def remove(self) -> bool:
         """Returns whether a request has sprung it. None can from now on."""
         (self.folder.parent / _CURRENT).unlink()
+        # Taking every position up to the fault's either gets it, or shows that a broker did.
         return not self.springs(self.case.position)
 
-    def tell(self, what: str, number: int) -> None:
+    def write_note(self, what: str, number: int) -> None:
         (self.folder / what).write_text(f"{number}\n")
 
-    def heard(self, what: str) -> int | None:
+    def read_note(self, what: str) -> int | None:
         try:
             text = (self.folder / what).read_text()
         except FileNotFoundError:
@@ -57,5 +58,7 @@ class Trap(NamedTuple):
 
 STRUCK = "struck"
 """Where the struck request ends in the journal."""
+UNREPLICATED = "unreplicated"
+"""The id of the leader that acknowledged the struck write, which then died with it."""
 DOOMED = "doomed"
 """The id of the broker that waits to be killed."""

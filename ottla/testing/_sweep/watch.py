@@ -3,22 +3,16 @@
 import contextlib
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
 
 from ottla.testing._cluster import Cluster
 from ottla.testing._errors import PATIENCE_S, wait_for
 from ottla.testing._journal import Request, mark_journal, read_journal
 from ottla.testing._sweep.cases import Case, Kind
-from ottla.testing._sweep.trap import DOOMED, STRUCK, Trap
+from ottla.testing._sweep.evidence import Incident
+from ottla.testing._sweep.trap import DOOMED, STRUCK, UNREPLICATED, Trap
 
 _POLL_S = 0.002
 _CATCH_UP_S = 10
-
-
-class Traffic(NamedTuple):
-    requests: list[Request]
-    struck: int | None
-    """The index of the request that the fault struck."""
 
 
 class Watch:
@@ -29,7 +23,7 @@ class Watch:
         self._is_over = threading.Event()
         self._outage: Future[None] | None = None
         if self._trap and self._trap.case.kind is Kind.BROKER_DIES:
-            cluster._gate = threading.RLock()
+            cluster._outage_lock = threading.RLock()
             threads = ThreadPoolExecutor(1)
             self._outage = threads.submit(self._kill_when_told, self._trap)
             threads.shutdown(wait=False)
@@ -39,33 +33,37 @@ class Watch:
         try:
             if self._trap and self._trap.remove():
                 trap, last_word = self._trap, DOOMED if self._outage else STRUCK
-                wait_for(lambda: trap.heard(last_word), lambda: "the fault to strike", PATIENCE_S)
+                wait_for(
+                    lambda: trap.read_note(last_word), lambda: "the fault to strike", PATIENCE_S
+                )
         finally:
             self._is_over.set()
             if self._outage:
                 self._outage.result()
-                self._cluster._gate = contextlib.nullcontext()
+                self._cluster._outage_lock = contextlib.nullcontext()
 
     def abandon(self) -> None:
         """For when pytest is interrupted. Its exit would wait for the thread."""
         self._is_over.set()
 
-    @property
-    def has_struck(self) -> bool:
-        return self._trap is not None and self._trap.heard(STRUCK) is not None
+    def requests(self) -> list[Request]:
+        return read_journal(self._cluster._folder, self._start)
 
-    def traffic(self) -> Traffic:
-        folder, end = self._cluster._folder, self._trap and self._trap.heard(STRUCK)
-        struck = len(read_journal(folder, self._start, end)) - 1 if end else None
-        return Traffic(read_journal(folder, self._start), struck)
+    def incident(self) -> Incident | None:
+        """None if the fault has not struck."""
+        if self._trap is None or (end := self._trap.read_note(STRUCK)) is None:
+            return None
+        struck = len(read_journal(self._cluster._folder, self._start, end)) - 1
+        is_unreplicated = self._trap.read_note(UNREPLICATED) is not None
+        return Incident(self._trap.case, self.requests(), struck, is_unreplicated)
 
     def _kill_when_told(self, trap: Trap) -> None:
-        while not trap.heard(DOOMED) and not self._is_over.wait(_POLL_S):
+        while not trap.read_note(DOOMED) and not self._is_over.wait(_POLL_S):
             pass
-        if (broker_id := trap.heard(DOOMED)) is None:
+        if (broker_id := trap.read_note(DOOMED)) is None:
             return
         cluster = self._cluster
-        with cluster._gate:
+        with cluster._outage_lock:
             if cluster._broker(broker_id).pid is None:
                 return  # The test was quicker.
             cluster.kill(broker_id)
