@@ -1,5 +1,7 @@
+import os
 import random
 import shutil
+import signal
 from datetime import UTC, datetime
 
 import pyarrow.parquet
@@ -7,15 +9,18 @@ import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from compat_tests.harness.topics import end_offsets
+from compat_tests.harness.waiting import wait_until
 from compat_tests.pipeline.records import committed
 from compat_tests.pipeline.tables import rows_in
-from compat_tests.test_spark import HEADERS, KEEP_OLD_RECORDS, START_MS, produce
+from compat_tests.test_spark import HEADERS, KEEP_OLD_RECORDS, PATIENCE_S, START_MS, produce
 from compat_tests.wire.batches import Record, build
 from ottla.pipeline import PipelineError, replay, sink, verify
 
 pytestmark = [pytest.mark.java, pytest.mark.xdist_group("spark")]
 
 PARTITIONS = 3
+# A request for each record, so that a few thousand take several transactions.
+SLOW = {"batch.size": 0, "max.in.flight.requests.per.connection": 1, "buffer.memory": 4000}
 
 
 def contents(broker, topic):
@@ -77,10 +82,8 @@ def test_a_replay_that_fails_half_way_goes_on_from_there(broker, at, client, tab
     values = [b"%d" % number for number in range(3000)] + [b"x" * 3000, b"last" * 100]
     client.append(source, build(*values))
     sink(source.name, to=table, once=True, **at)
-    # So slowly that some transactions are committed first.
-    slow = {"batch.size": 0, "max.in.flight.requests.per.connection": 1, "buffer.memory": 4000}
     with pytest.raises(PipelineError, match="RecordTooLarge"):
-        replay(table, to=target.name, client_settings=slow, **at)
+        replay(table, to=target.name, client_settings=SLOW, **at)
     before = [each.value() for each in committed(broker, target.name)]
     assert before == values[: len(before)]
     admin = AdminClient({"bootstrap.servers": broker.bootstrap_servers})
@@ -88,6 +91,24 @@ def test_a_replay_that_fails_half_way_goes_on_from_there(broker, at, client, tab
     resource = ConfigResource("topic", target.name, incremental_configs=[limit])
     admin.incremental_alter_configs([resource])[resource].result()
     assert replay(table, to=target.name, **at) == len(values) - len(before)
+    assert [each.value() for each in committed(broker, target.name)] == values
+
+
+def test_a_replay_that_is_killed_leaves_each_record_once(broker, at, client, table, command):
+    def has_committed():
+        assert job.poll() is None, job.communicate()
+        return client.list_offset(target, -1, isolation_level=1).offset > 0
+
+    source, target = client.new_topic(), client.new_topic()
+    values = [b"%d" % number for number in range(50_000)]
+    client.append(source, build(*values))
+    sink(source.name, to=table, once=True, **at)
+    slow = [f"-X{name}={value}" for name, value in SLOW.items()]
+    job = command.start("replay", table, "--to", target.name, "-b", broker.bootstrap_servers, *slow)
+    wait_until(has_committed, "a commit", 2 * PATIENCE_S)
+    os.killpg(job.pid, signal.SIGKILL)
+    job.communicate()
+    assert 0 < replay(table, to=target.name, **at) < len(values)
     assert [each.value() for each in committed(broker, target.name)] == values
 
 

@@ -18,6 +18,7 @@ Parse = Callable[[str], str | None]
 """From a cell to JSON, or None if it is no such value."""
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]*")
 _NUMBERS = {
     mark: re.compile(
         r"(?P<minus>[-\N{MINUS SIGN}])?"
@@ -40,7 +41,7 @@ _DATE = re.compile(
 )
 _DRESSED_NUMBER = re.compile(r"[-(]?[$€£¥]?\s?\d[\d.,]*\s?[$€£¥%]?[-)]?")
 _WHICH_MARK = "--decimal . or --decimal , to name the decimal mark"
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?")
 
 
 def number(cell: str, mark: str = ".") -> str | None:
@@ -64,10 +65,10 @@ def truth(cell: str) -> str | None:
 
 def date(cell: str, order: str = "dmy") -> str | None:
     """In ISO 8601. `order` counts only where the spelling leaves it open."""
+    if _ISO_DATE.fullmatch(cell):
+        return quote(cell.replace(" ", "T"))
     if not (parts := _DATE.fullmatch(cell)):
         return None
-    if _ISO_DATE.match(cell):
-        return quote(cell)
     a, b, c = parts["a"], parts["b"], parts["c"]
     if a.isdigit() and len(a) == 4:
         year, month, day = a, b, c
@@ -118,6 +119,9 @@ class Column:
         self.lead_of_numbers = 0
 
     def see(self, line: int, cell: str) -> None:
+        if "." in self.readings and _WHOLE_NUMBER.fullmatch(cell) and len(self.readings) <= 2:
+            self.lead_of_numbers += 1  # Most cells: it fits either mark, and settles nothing.
+            return
         if self.readings:
             values = {name: parse(cell) for name, parse in self.readings.items()}
             if None in values.values():
