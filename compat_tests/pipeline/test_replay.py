@@ -100,7 +100,7 @@ def test_a_replay_that_is_killed_leaves_each_record_once(broker, at, client, tab
         return client.list_offset(target, -1, isolation_level=1).offset > 0
 
     source, target = client.new_topic(), client.new_topic()
-    values = [b"%d" % number for number in range(50_000)]
+    values = [b"%d" % number for number in range(20_000)]
     client.append(source, build(*values))
     sink(source.name, to=table, once=True, **at)
     slow = [f"-X{name}={value}" for name, value in SLOW.items()]

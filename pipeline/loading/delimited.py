@@ -17,6 +17,7 @@ from ottla.pipeline.loading.rows import Reading, Row, key_text, lines_of, place_
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 200
 _MAX_CELL_LENGTH = 1 << 26
+_NO_HEADING = re.compile(r"n/?a|nan|-?inf|null|none|#.+|.*\d{2}.*|\w?\d\w?", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)\b", re.IGNORECASE)
 
 
@@ -169,9 +170,10 @@ def _header(path: Path, reading: Reading, sample: list[Line]) -> Line:
 
 def _header_below_titles(path: Path, sample: list[Line]) -> Line:
     """A title is a row with one cell. Nothing else is left out without being asked."""
-    header = next((line for line in sample if len(line.filled) > 1), sample[0])
+    top = next((line for line in sample if not line.filled[0].startswith("# ")), sample[0])
+    header = next((line for line in sample if len(line.filled) > 1), top)
     titles = sample[: sample.index(header)]
-    is_set_apart = not titles or titles[-1].number < header.number - 1
+    is_set_apart = not titles or header is top or titles[-1].number < header.number - 1
     # Or else the title may be the header, and the header a row of text.
     has_figures = not all(map(_is_like_names, sample[len(titles) + 1 :]))
     if not (_is_like_names(header) and (is_set_apart or has_figures)):
@@ -222,9 +224,8 @@ def _require_data(path: Path, header: Line, first: list[Line], last: Line) -> No
         raise refusal(last, "a row of totals")
     below = zip(top.cells, *(line.cells for line in others), strict=True)
     over_numbers = [cell for cell, *rest in below if any(rest) and _are_numbers(rest)]
-    units = [cell for cell in over_numbers if cell]
-    is_units = len(units) > 1 or (units and len(top.filled) == 1 < len(top.cells))
-    if is_units and _is_like_names(top) and not any(map(str.isdigit, units)):
+    units = [cell for cell in over_numbers if cell and not _NO_HEADING.fullmatch(cell)]
+    if len(units) + len(others) > 2 and units and _is_like_names(top):
         raise refusal(top, "a row of units, or a second header")
 
 

@@ -82,6 +82,7 @@ def test_a_csv_file_gives_the_same_records_however_it_is_saved(read, spelling):
     [
         (["12345678901234567.89", "1e400"], ["12345678901234567.89", "1e400"]),
         (["7", "007"], ['"7"', '"007"']),
+        (["n/a", "1", "2"], ['"n/a"', '"1"', '"2"']),
         (["+4915112345", "1"], ['"+4915112345"', '"1"']),
         (["1", "n/a"], ['"1"', '"n/a"']),
         (["192.168.100.200"], ['"192.168.100.200"']),
@@ -119,6 +120,7 @@ def test_the_cell_that_makes_text_of_a_column_of_numbers_is_named(read, caplog):
         ),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4.*totals", {"skip_lines": [4]}, {"a": "x", "b": 1}),
         ("a,b\nkg,m\n1,2\n", "line 2.*units", {"skip_lines": [2]}, {"a": 1, "b": 2}),
+        ("Report\n\na\n1\n2\n", "line 3.*second header", {"header_line": 3}, {"a": 1}),
         ("a;b,c\n1;2,3\n", "--separator", {"separator": ";"}, {"a": 1, "b,c": 2.3}),
         ("a\né\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, {"a": "é"}),
         ("a\né\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, {"a": "é"}),
