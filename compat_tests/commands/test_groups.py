@@ -72,6 +72,16 @@ def test_lag_of_a_group_that_has_not_committed_is_unknown(ottla, broker, new_top
             assert [group, "Stable", "1", shown] in [r[:4] for r in ottla("groups", "list").rows]
 
 
+def test_stopped_group_is_not_up_to_date_in_a_partition_it_never_read(
+    ottla, new_topic, unique_name
+):
+    topic, group = new_topic(2), unique_name()
+    ottla("groups", "reset", group, "--topic", topic, "-p", 0, "--to", "end")
+    assert ottla.json("groups", "describe", group)["lag"] == 0
+    ottla("produce", topic, "-p", 1, stdin=b"unread\n")
+    assert ottla.json("groups", "describe", group)["lag"] is None
+
+
 def test_lag_in_seconds_is_the_age_of_the_oldest_unread_record(ottla, new_topic, lag_at):
     topic = new_topic()
     ottla.write(topic, [{"timestamp": now_ms() - n * HOUR_MS, "value": ""} for n in (5, 4, 3)])

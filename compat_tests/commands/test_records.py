@@ -174,7 +174,8 @@ def test_copy_that_an_open_transaction_cuts_short_fails(ottla, new_topic, transa
     export = ottla("consume", source, "--exit", "--json", status=1)
     assert [json.loads(line)["value"] for line in export.text.splitlines()] == ["a"]
     assert values(ottla, source, "--until", 2) == ["a"]
-    assert "holds back" in ottla("consume", source, "--last", 1, "--exit").errors
+    assert "holds back" in ottla("consume", source, "--last", 1, "--exit", "--json").errors
+    assert "holds back" in ottla("consume", source, "--exit").errors
     assert values(ottla, source, "--exit", "--uncommitted") == ["a", "b"]
 
 

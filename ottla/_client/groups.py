@@ -128,14 +128,24 @@ def describe_all(
 
 
 def _measured(client: Client, meter: lag.LagMeter, rosters: dict[str, Roster]) -> list[Group]:
-    positions = {position for each in rosters.values() for position in _positions(each).items()}
-    lags = meter.measure(client, positions)
-    return [_group(name, each, lags) for name, each in rosters.items()]
+    read = {partition.topic for each in rosters.values() for partition in each.offsets}
+    counts = {topic.name or "": len(topic.partitions) for topic in client.metadata(read).topics}
+    starts = {name: _starts(each, counts) for name, each in rosters.items()}
+    lags = meter.measure(client, {position for own in starts.values() for position in own.items()})
+    return [_group(name, each, starts[name], lags) for name, each in rosters.items()]
 
 
-def _positions(found: Roster) -> Offsets:
-    """A partition with no commit is measured from its start, to learn whether it is empty."""
-    return {each: 0 for member in found.members for each in member.assignment} | found.offsets
+def _starts(found: Roster, partition_counts: dict[str, int]) -> Offsets:
+    """A partition with no commit is measured from its start, to learn whether it is empty.
+
+    Without an assignment to tell, a group is taken to read the whole of each of its topics.
+    """
+    owned = [each for member in found.members for each in member.assignment] or [
+        TopicPartition(topic, index)
+        for topic in by_topic(found.offsets)
+        for index in range(partition_counts.get(topic, 0))
+    ]
+    return dict.fromkeys(owned, 0) | found.offsets
 
 
 def unknown_group(client: Client, name: str) -> Exception:
@@ -240,10 +250,10 @@ def _member(member: Any, instance_id: str | None, topics: list[tuple[str, list[i
     return Member(member.member_id, instance_id, member.client_id, host, owned)
 
 
-def _group(name: str, found: Roster, lags: dict[lag.Position, lag.Lag]) -> Group:
+def _group(name: str, found: Roster, starts: Offsets, lags: dict[lag.Position, lag.Lag]) -> Group:
     owners = {each: member.client_id for member in found.members for each in member.assignment}
     partitions = []
-    for partition, start in sorted(_positions(found).items()):
+    for partition, start in sorted(starts.items()):
         offset, behind = found.offsets.get(partition), lags.get((partition, start))
         end, records, seconds, is_exact = behind or (None, None, None, False)
         if offset is None and records:

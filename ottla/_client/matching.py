@@ -171,7 +171,10 @@ def _values_at(document: Any, path: str) -> Iterator[Any]:
     elif isinstance(document, list):
         first, _, rest = path.partition(".")
         for index, item in enumerate(document):
-            yield from _values_at(item, rest if first == str(index) else path)
+            if not first.isdecimal():
+                yield from _values_at(item, path)
+            elif first == str(index):
+                yield from _values_at(item, rest)
 
 
 def period(from_ms: int | None, before_ms: int | None) -> list[Condition]:

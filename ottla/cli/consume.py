@@ -3,27 +3,22 @@
 import argparse
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Iterator
 
-from ottla._client import groups, holding, reading
+from ottla._client import groups, open_transactions, reading
 from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError
-from ottla._client.json_lines import record_line, to_line
+from ottla._client.json_lines import record_line
 from ottla._client.matching import period
-from ottla._client.offsets import LATEST, Offsets, locate, locate_end, offsets_at
+from ottla._client.offsets import Offsets, locate, locate_end
 from ottla._client.places import BEGINNING, END, PLACES, is_reversed
 from ottla.cli.connecting import add_connection, connect
-from ottla.cli.output import in_seconds, is_piped, note, write
+from ottla.cli.output import is_piped, note, write
 from ottla.cli.parser import UsageError, examples, number, numbers
 from ottla.cli.places import note_disorder, place
 from ottla.cli.record_json import INCOMPLETE
 from ottla.cli.template import FIELD_NAMES, Template
 from ottla.protocol.records.record import Record
-
-# Most transactions end within this, and a person can wait that long.
-_TRANSACTION_PATIENCE_S = 2
-_TRANSACTION_POLL_S = 0.05
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,20 +53,21 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError("--last and --group both say where to start. Leave one out.")
     if is_reversed(args.start or BEGINNING, args.until or END):
         raise UsageError("--from is later than --until. Swap them.")
-    try:
-        with connect(args) as client:
-            _print(client, args)
-    except ClientError as error:
-        # A pipe hides this command's exit status, so the next one has to be told.
-        if args.json and is_piped():
-            with contextlib.suppress(BrokenPipeError):
-                write(to_line({INCOMPLETE: str(error)}))
-        raise
+    with connect(args) as client:
+        wanted = _Range(client, args)
+        try:
+            _print(client, wanted, args)
+        except ClientError:
+            # A pipe hides this command's exit status, so the next one has to be told.
+            if args.json and wanted.has_begun and is_piped():
+                with contextlib.suppress(BrokenPipeError):
+                    write(INCOMPLETE + b"\n")
+            raise
 
 
-def _print(client: Client, args: argparse.Namespace) -> None:
+def _print(client: Client, wanted: "_Range", args: argparse.Namespace) -> None:
     as_line, left = _formatter(args), args.count
-    for partition, records, after in _Range(client, args).read():
+    for partition, records, after in wanted.read():
         if left is not None:
             if len(records) > left:
                 records, after = records[:left], records[left].offset
@@ -91,6 +87,9 @@ class _Range:
         self._args = args
         self._committed = not args.uncommitted
         self._stops = args.exit or args.until is not None
+        # A group goes on from where it stopped, and other output is for looking at.
+        self._is_export = args.json and self._stops and not args.last and args.group is None
+        self.has_begun = False
         self._start = args.start or (BEGINNING if self._stops else END)
         partitions, until = client.partitions(args.topic, args.partition), args.until or END
         if args.group is None:
@@ -104,40 +103,42 @@ class _Range:
 
     def read(self) -> Iterator[tuple[TopicPartition, list[Record], int]]:
         readable = self._readable_ends()
-        starts = self._starts(readable)
-        yield from self._between(starts, readable if self._stops else None)
+        yield from self._between(self._starts(readable), readable if self._stops else None)
         if readable == self._ends:
             return
         lowest = locate(self._client, readable, self._start)
-        # Only a whole range is an export. A group goes on from here the next time.
-        is_export = not self._args.last and self._args.group is None
-        if is_export:
-            earlier, readable = (
-                _later(readable, lowest),
-                self._readable_ends(_TRANSACTION_PATIENCE_S),
-            )
-            yield from self._between(earlier, readable)
+        if self._is_export:
+            reached = _later(readable, lowest)
+            readable = self._readable_ends(open_transactions.PATIENCE_S)
+            yield from self._between(reached, readable)
         rest = _later(readable, lowest)
         if held := reading.first_with_any(self._client, rest, self._ends, False, self._wanted):
-            problem = _tell_hold(self._client, held, readable[held])
-            if is_export:
-                raise ClientError(problem)
-            note(f"ottla: {problem}")
+            cause = open_transactions.tell_hold(self._client, held, readable[held])
+            self._fall_short(f"The output is incomplete: {cause}. Try again when it has ended.")
 
     def _between(
         self, starts: Offsets, ends: Offsets | None
     ) -> Iterator[tuple[TopicPartition, list[Record], int]]:
-        return reading.read(self._client, starts, ends, self._committed, _tell_gap, self._wanted)
+        client, committed = self._client, self._committed
+        for found in reading.read(client, starts, ends, committed, self._tell_gap, self._wanted):
+            self.has_begun = True
+            yield found
+
+    def _tell_gap(self, partition: TopicPartition, first: int, after: int) -> None:
+        self._fall_short(
+            f"Offsets {first} to {after - 1} of {partition} were deleted before being read."
+        )
+
+    def _fall_short(self, problem: str) -> None:
+        if self._is_export:
+            self.has_begun = True
+            raise ClientError(problem)
+        note(f"ottla: {problem}")
 
     def _readable_ends(self, patience_s: float = 0) -> Offsets:
-        """The ends, or where a transaction starts that stays open for that long."""
-        deadline = time.monotonic() + patience_s
-        while True:
-            stable = offsets_at(self._client, self._ends, LATEST, committed=self._committed)
-            readable = {each: min(end, stable[each]) for each, end in self._ends.items()}
-            if readable == self._ends or time.monotonic() >= deadline:
-                return readable
-            time.sleep(_TRANSACTION_POLL_S)
+        if not self._committed:
+            return self._ends
+        return open_transactions.stable_ends(self._client, self._ends, patience_s)
 
     def _starts(self, ends: Offsets) -> Offsets:
         client, args = self._client, self._args
@@ -159,25 +160,8 @@ def _later(some: Offsets, others: Offsets) -> Offsets:
     return {each: max(at, others[each]) for each, at in some.items()}
 
 
-def _tell_hold(client: Client, partition: TopicPartition, offset: int) -> str:
-    culprit = "an open transaction"
-    with contextlib.suppress(ClientError):
-        producers = [each.producer_id for each in holding.holds(client, [partition])]
-        for each in holding.open_transactions(client):
-            if each.producer_id in producers:
-                culprit = f"transaction {each.name!r}, open for {in_seconds(each.open_seconds)},"
-    return (
-        f"The output is incomplete: {culprit} holds back {partition} from offset {offset} on. "
-        "Try again when it has ended, or pass --uncommitted."
-    )
-
-
 def _formatter(args: argparse.Namespace) -> Callable[[TopicPartition, Record], bytes]:
     if args.json:
         return record_line
     template = args.format or Template("{value}")
     return template.fill_for_terminal if sys.stdout.isatty() else template.fill
-
-
-def _tell_gap(partition: TopicPartition, first: int, after: int) -> None:
-    note(f"ottla: Offsets {first} to {after - 1} of {partition} were deleted before being read.")

@@ -6,7 +6,6 @@ from ottla._client import reading
 from ottla._client.client import Client
 from ottla._client.offsets import Offsets
 from ottla._client.places import Place, parse_place
-from ottla._client.places import format_time as format_time
 from ottla.cli.output import note
 
 

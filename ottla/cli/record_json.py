@@ -5,8 +5,6 @@ import json
 import re
 from typing import Any
 
-from ottla._client.json_lines import as_object as as_object
-from ottla._client.json_lines import to_line as to_line
 from ottla._client.places import parse_time
 from ottla.protocol.records.record import Record
 
@@ -15,12 +13,14 @@ _FIELDS = _HEADER_FIELDS | {"topic", "partition", "offset", "timestamp", "header
 _AS_IT_IS = "To send each line as it is, leave out --json"
 _BETWEEN_TOKENS = re.compile(r"[\s,:]*")
 
-INCOMPLETE = "incomplete"
-"""The only field of the line that ends an export which failed."""
+INCOMPLETE = b"ottla: this export is incomplete"
+"""Ends an export that failed. It is not JSON, so that no reader takes it for a record."""
 
 
 def from_line(line: bytes, blank: Record) -> tuple[Record, int | None]:
     """Also returns the partition. `blank` fills in what is left out. Raises ValueError."""
+    if line == INCOMPLETE:
+        raise ValueError("the export failed here, so the copy is incomplete")
     try:
         text = line.decode().lstrip("\ufeff")
         fields = _decoder.decode(text)
@@ -32,8 +32,6 @@ def from_line(line: bytes, blank: Record) -> tuple[Record, int | None]:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(fields, dict):
         raise ValueError(f"it is not a JSON object. {_AS_IT_IS}")
-    if fields.keys() == {INCOMPLETE}:
-        raise ValueError("the export failed here, so the copy is incomplete")
     if unknown := fields.keys() - _FIELDS:
         raise ValueError(f"a record has no field {min(unknown)!r}. {_AS_IT_IS}")
     if not fields.keys() & {"value", "value_base64"}:

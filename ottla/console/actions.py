@@ -17,8 +17,15 @@ from ottla.protocol.records.record import Record
 
 T = TypeVar("T")
 
-_RETENTION_LIMITS = {"retention.ms", "retention.bytes", "delete.retention.ms"}
-_MAY_DELETE = _RETENTION_LIMITS | {"cleanup.policy", "unclean.leader.election.enable"}
+# The lower these are, the sooner records go.
+_RETENTION_LIMITS = {
+    "delete.retention.ms",
+    "max.compaction.lag.ms",
+    "min.compaction.lag.ms",
+    "retention.bytes",
+    "retention.ms",
+}
+_SETTINGS_THAT_DELETE = _RETENTION_LIMITS | {"cleanup.policy", "unclean.leader.election.enable"}
 
 
 class UnconfirmedError(ClientError):
@@ -75,9 +82,9 @@ def create_topic(client: Client, form: Form) -> object:
 
 def configure_topic(client: Client, form: Form) -> object:
     """An empty value takes a setting back to its default."""
-    resource = configs.Resource(configs.TOPIC, form.text("topic"))
+    resource = configs.Resource(configs.TOPIC, _users_topic(client, form))
     name, value = form.text("name").strip(), form.text("value").strip() or None
-    if name in _MAY_DELETE:
+    if name in _SETTINGS_THAT_DELETE:
         old = {each.name: each.value for each in configs.describe(client, resource)}[name]
         if value != old and not (name in _RETENTION_LIMITS and _keeps_more(old, value)):
             form.confirm(
@@ -91,11 +98,20 @@ def configure_topic(client: Client, form: Form) -> object:
 def _keeps_more(old: str | None, new: str | None) -> bool:
     if new == "-1":
         return True
-    return bool(old and new and old.isdecimal() and new.isdecimal() and number(new) > int(old))
+    try:
+        return 0 <= int(old or "") < int(new or "")
+    except ValueError:
+        return False
+
+
+def _users_topic(client: Client, form: Form) -> str:
+    if client.topics([name := form.text("topic")])[0].is_internal:
+        raise ClientError(f"The brokers keep their own state in {name}, so it is left alone here.")
+    return name
 
 
 def delete_topic(client: Client, form: Form) -> object:
-    client.topics([name := form.text("topic")])
+    name = _users_topic(client, form)
     form.confirm(f"This deletes {name} with all its records, for good.")
     topics.delete(client, name)
     return {}

@@ -15,19 +15,22 @@ _PAGE = 50
 _TAIL_PAGE = 500
 # Far more than a page can list or a person read, so a tail that is further behind jumps ahead.
 _MAX_TAIL_BACKLOG = 10_000
+# For a partition that is away. Each request cuts a range to what the log has by then.
+_PAST_ANY_END = 10**18 - 1
 _UNAVAILABLE = "Its leader does not answer, or it has none."
 
 
 def page(client: Client, search: Search, query: Query) -> dict[str, Any]:
-    """`left` goes on with the search, and the first page's `seen` starts a tail."""
-    ranges, partitions = search.ranges(client), search.partitions
-    seen = {each: range(offsets.stop, offsets.stop) for each, offsets in ranges.items()}
+    """`left` goes on with the search, `stuck` tries again where it failed, `seen` starts a tail."""
+    available = search.ranges(client)
+    ends = dict.fromkeys(search.partitions, _PAST_ANY_END)
+    ends |= {each: offsets.stop for each, offsets in available.items()}
+    asked = {each: range(end) for each, end in ends.items()}
     if "left" in query:
         if query.get("id", search.topic_id) != search.topic_id:
             raise NotFoundError(f"{search.topic} was deleted and made anew. Search again.")
-        left = read_cursor(search.topic, query["left"])
-        ranges = {each: _overlap(ranges[each], left[each]) for each in left if each in ranges}
-        partitions = list(left)
+        asked = read_cursor(search.topic, query["left"])
+    ranges = {each: _overlap(available[each], asked[each]) for each in asked if each in available}
     found = find_page(client, search, ranges, _PAGE)
     left = {each: own for each, own in found.left.items() if each not in found.problems}
     return {
@@ -36,8 +39,12 @@ def page(client: Client, search: Search, query: Query) -> dict[str, Any]:
         "searched": _count(ranges) - _count(found.left),
         "remaining": _count(left),
         "left": cursor(left),
-        "seen": cursor(seen),
-        "problems": _problems(partitions, ranges, found),
+        "stuck": cursor(
+            {each: own for each, own in asked.items() if each not in ranges}
+            | {each: own for each, own in found.left.items() if each in found.problems}
+        ),
+        "seen": cursor({each: range(end, end) for each, end in ends.items()}),
+        "problems": _problems(list(asked), ranges, found),
     }
 
 

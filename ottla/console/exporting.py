@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ottla._client import reading
-from ottla._client.client import TopicPartition
+from ottla._client import open_transactions, reading
+from ottla._client.client import Client, TopicPartition
+from ottla._client.errors import ClientError, UnavailableError
 from ottla._client.json_lines import record_line
 from ottla._client.places import format_time
 from ottla.console.contents import as_text
@@ -30,15 +31,40 @@ class Format(NamedTuple):
     lines: Callable[[TopicPartition, list[Record]], bytes]
 
 
+def exported_ranges(client: Client, search: Search) -> Ranges:
+    """Raises if a match could be missing from them, as a file cannot say that."""
+    ranges = search._replace(committed=False).ranges(client)
+    if missing := [each for each in search.partitions if each not in ranges]:
+        raise UnavailableError(f"{missing[0]} is unavailable. Choose another partition, or wait.")
+    starts = {each: offsets.start for each, offsets in ranges.items()}
+    ends = {each: offsets.stop for each, offsets in ranges.items()}
+    reading.fetch(client, reading.first_few(starts), False, 0, 1)  # Raises if the ACLs forbid it.
+    if not search.committed:
+        return ranges
+    stable = open_transactions.stable_ends(client, ends, open_transactions.PATIENCE_S)
+    rest = {each: max(at, stable[each]) for each, at in starts.items()}
+    if held := reading.first_with_any(client, rest, ends, False, search.wanted):
+        raise ClientError(
+            "The export would be incomplete: "
+            f"{open_transactions.tell_hold(client, held, stable[held])}. "
+            "Wait until it ends, or fill in Before."
+        )
+    return {each: range(at, stable[each]) for each, at in starts.items()}
+
+
 def export(viewer: Viewer, search: Search, ranges: Ranges, form: Format) -> Iterator[bytes]:
     """Also yields nothing now and then, so that a download can be cancelled."""
     yield form.opening
     starts = {each: offsets.start for each, offsets in ranges.items()}
     ends = {each: offsets.stop for each, offsets in ranges.items()}
     with viewer.client() as client:
-        found = reading.read(client, starts, ends, search.committed, wanted=search.wanted)
+        found = reading.read(client, starts, ends, search.committed, _refuse_gap, search.wanted)
         for partition, records, _ in found:
             yield form.lines(partition, records)
+
+
+def _refuse_gap(partition: TopicPartition, first: int, after: int) -> None:
+    raise ClientError(f"Offsets {first} to {after - 1} of {partition} went during an export.")
 
 
 def _json_lines(partition: TopicPartition, records: list[Record]) -> bytes:

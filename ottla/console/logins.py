@@ -19,6 +19,7 @@ from ottla.protocol.security.client import PLAINTEXT, ClientSecurity
 _TIMEOUT_S = 5
 _MAX_SESSIONS = 100
 _MAX_IDLE_S = 3600
+_TOKEN_USER = "token"
 
 
 class Logins:
@@ -63,6 +64,19 @@ class Logins:
             if viewer := self._sessions.pop(session or "", None):
                 viewer.close()
 
+    def require_no_host_acls(self, viewer: Viewer) -> None:
+        """The brokers see this machine's address and not the browser's, so those would not hold."""
+        if viewer.user is None:
+            return
+        principals = set(self._link.ask("principals with hosts"))
+        if viewer.user != _TOKEN_USER:  # Only the broker knows whose a token is.
+            principals &= {f"User:{viewer.user}", "User:*"}
+        if principals:
+            raise DeniedError(
+                "An ACL that may be for you names a host, and the brokers do not see your "
+                "browser's. Make this change with the `ottla` commands."
+            )
+
     def _keep(self, session: str, viewer: Viewer) -> None:
         with self._lock:
             self._sessions[session] = viewer
@@ -77,7 +91,7 @@ class Logins:
             if (mechanism == sasl.OAUTHBEARER) == bool(user):
                 continue
             new_login = functools.partial(_login, mechanism, user, secret)
-            viewer = self._new_viewer(user or "token", ClientSecurity(self._tls, new_login))
+            viewer = self._new_viewer(user or _TOKEN_USER, ClientSecurity(self._tls, new_login))
             try:
                 with viewer.client() as client:
                     client.metadata([])

@@ -5,6 +5,7 @@ That process starts with the first connection, so a port that nobody uses costs 
 
 import contextlib
 import errno
+import itertools
 import json
 import logging
 import os
@@ -129,6 +130,9 @@ class HttpPort:
         if question == "snapshot":
             async with self._gathering:  # Or many scrapes would add up to long turns of the loop.
                 return await snapshot(self.started.broker)
+        if question == "principals with hosts":
+            entries = itertools.chain(*self.started.broker.metadata.acls.values())
+            return list({each.principal for each in entries if each.host != "*"})
         if question == "members":
             with contextlib.suppress(StoreError):  # The page matters most while the store is away.
                 self._members = await znodes.read_members(self.started.broker.store)

@@ -15,7 +15,6 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from ottla._client import reading
 from ottla._client.connection import Address
 from ottla._client.errors import (
     ClientError,
@@ -27,8 +26,8 @@ from ottla._client.errors import (
 )
 from ottla._client.plain import plain
 from ottla._explained import ExplainedError
-from ottla.console.actions import ACTIONS, Form, UnconfirmedError
-from ottla.console.exporting import FORMATS, export
+from ottla.console.actions import ACTIONS, Form, UnconfirmedError, preview_move
+from ottla.console.exporting import FORMATS, export, exported_ranges
 from ottla.console.guard import Guard
 from ottla.console.link import BrokerLink
 from ottla.console.logins import Logins
@@ -121,10 +120,9 @@ class _Site:
                 raise ClientError(f"The formats are {' and '.join(FORMATS)}.")
             with viewer.client() as client:
                 search = read_search(client, request.query_params)
-                ranges = search.all_ranges(client)
-                # So that one who may not read the topic is told so, and gets no broken file.
-                starts = {each: offsets.start for each, offsets in ranges.items()}
-                reading.fetch(client, reading.first_few(starts), search.committed, 0, 1)
+                ranges = exported_ranges(client, search)
+            if "check" in request.query_params:  # A browser does not say why a download failed.
+                return Response(status_code=204)
             # A failure later on breaks the connection, and so the browser discards the file.
             return StreamingResponse(
                 export(viewer, search, ranges, FORMATS[ending]),
@@ -140,12 +138,14 @@ class _Site:
         def run(viewer: Viewer) -> Response:
             if not self._logins.entrance["has_actions"]:
                 raise DeniedError("Actions are off. Start the broker with console.actions=true.")
+            self._logins.require_no_host_acls(viewer)
             form = trio.from_thread.run(_read_form, request)
             with viewer.client() as client:
                 result = ACTIONS[name](client, form)
-            viewer.forget()
-            subject = form.text("group") or form.text("topic")
-            logger.info("Console action %s on %r, by %s.", name, subject, viewer.user or "anyone")
+            if name != preview_move.__name__:
+                viewer.forget()
+                subject, user = form.text("group") or form.text("topic"), viewer.user or "anyone"
+                logger.info("Console action %s on %r, by %s.", name, subject, user)
             return Response(json.dumps(result), media_type="application/json")
 
         session = request.cookies.get(_cookie_name(request))

@@ -25,6 +25,7 @@ _PAGE_S = 0.4
 _FIRST_PASS_BYTES, _LARGEST_PASS_BYTES = 256 << 10, 32 << 20
 _SMALLEST_SHARE_BYTES, _LARGEST_FETCH_BYTES = 32 << 10, 4 << 20
 _FIRST_PASS_OFFSETS = 2000
+_PASS_ROWS = 5000
 _GROWTH = 8
 
 Row = dict[str, Any]
@@ -41,15 +42,15 @@ class Page(NamedTuple):
 class _Scan(ABC):
     """Reads one partition in passes. `found` has its first matches, and `left` is unread."""
 
-    def __init__(self, offsets: range, most: int) -> None:
+    def __init__(self, offsets: range) -> None:
         self.left = offsets
         self.found: list[Row] = []
         self.reading = range(0)
         """What the present pass has yet to read."""
-        self._most = most
 
     @abstractmethod
-    def begin_pass(self, share_bytes: int) -> None: ...
+    def begin_pass(self, share_bytes: int, most: int) -> None:
+        """A pass that finds `most` matches leaves what is past them for the next."""
 
     def widen(self, batch_start: int) -> None:  # noqa: B027
         """Hears where the batch starts that `reading` starts in."""
@@ -68,12 +69,13 @@ class _Scan(ABC):
 
 
 class _Forward(_Scan):
-    def begin_pass(self, share_bytes: int) -> None:
-        self.reading = self.left
+    def begin_pass(self, share_bytes: int, most: int) -> None:
+        self.reading, self._most = self.left, most
 
     def take(self, rows: list[Row], after: int, size: int) -> None:
         self.found += rows
-        self.left, self.reading = range(after, self.left.stop), range(0)
+        start = rows[-1]["offset"] + 1 if len(rows) == self._most else after
+        self.left, self.reading = range(start, self.left.stop), range(0)
 
     def keep(self, records: list[Record]) -> list[Record]:
         return records[: self._most]
@@ -87,16 +89,16 @@ class _Forward(_Scan):
 class _Backward(_Scan):
     """A log can only be read forwards, so each pass reads a window below the last."""
 
-    def __init__(self, offsets: range, most: int, first_step: int) -> None:
-        super().__init__(offsets, most)
+    def __init__(self, offsets: range, first_step: int) -> None:
+        super().__init__(offsets)
         self._first_step = first_step
         self._offsets_per_byte = 0.0
 
-    def begin_pass(self, share_bytes: int) -> None:
+    def begin_pass(self, share_bytes: int, most: int) -> None:
         step = math.ceil(share_bytes * self._offsets_per_byte) or self._first_step
         self.reading = self._window = self.left[-step:]
-        self._newest: deque[Row] = deque(maxlen=self._most)
-        self._share_bytes, self._size = share_bytes, 0
+        self._newest: deque[Row] = deque(maxlen=most)
+        self._share_bytes, self._most, self._size = share_bytes, most, 0
 
     def widen(self, batch_start: int) -> None:
         if self.reading == self._window:  # Or the next pass would decode this batch again.
@@ -110,9 +112,12 @@ class _Backward(_Scan):
         self._offsets_per_byte = (after - self._window.start) / max(self._size, 1)
         if not self.reading:
             self.found += self._newest
-            self.left = range(self.left.start, self._window.start)
+            is_full = len(self._newest) == self._most
+            stop = self._newest[-1]["offset"] if is_full else self._window.start
+            self.left = range(self.left.start, stop)
         elif len(self.reading) > 4 * math.ceil(self._share_bytes * self._offsets_per_byte):
-            self.begin_pass(self._share_bytes)  # These records are larger than was thought.
+            # These records are larger than was thought.
+            self.begin_pass(self._share_bytes, self._most)
 
     def keep(self, records: list[Record]) -> list[Record]:
         return records[-self._most :]
@@ -128,18 +133,19 @@ def find_page(client: Client, search: Search, ranges: Ranges, size: int) -> Page
     ranges = {partition: offsets for partition, offsets in ranges.items() if offsets}
     count = max(len(ranges), 1)
     step = max(min(size + 1, _FIRST_PASS_OFFSETS // count), 2)
-    # One more than a page, so that a scan which has dropped matches still holds the next one.
     scans: dict[TopicPartition, _Scan] = {
-        partition: _Backward(offsets, size + 1, step)
-        if search.is_backward
-        else _Forward(offsets, size + 1)
+        partition: _Backward(offsets, step) if search.is_backward else _Forward(offsets)
         for partition, offsets in ranges.items()
     }
     deadline, pass_bytes = time.monotonic() + _PAGE_S, _FIRST_PASS_BYTES
     due, rows, taken = dict(scans), list[Row](), Counter[int]()
     problems: Problems = {}
+    is_late = False
     while due:
         began, share_bytes = time.monotonic(), max(pass_bytes // len(due), _SMALLEST_SHARE_BYTES)
+        most = max(min(size, _PASS_ROWS // len(due)), 1) + 1
+        for scan in due.values():
+            scan.begin_pass(share_bytes, most)
         problems |= _run_pass(client, search, due, share_bytes)
         # Decoding is a hundred times slower than skipping, so passes are sized by their time.
         growth = min(_PAGE_S / 2 / max(time.monotonic() - began, 1e-6), _GROWTH)
@@ -148,8 +154,10 @@ def find_page(client: Client, search: Search, ranges: Ranges, size: int) -> Page
         merged = heapq.merge(*found, key=lambda row: row["timestamp"], reverse=search.is_backward)
         rows = list(itertools.islice(merged, size))
         taken = Counter(row["partition"] for row in rows)
-        if time.monotonic() > deadline:
+        # After a pass that was cut short among many partitions, the few that lead get another.
+        if time.monotonic() > deadline and (most > size or len(rows) < size or is_late):
             break
+        is_late = time.monotonic() > deadline
         # Only a partition with no match to spare can still change the page.
         due = {
             partition: scan
@@ -166,8 +174,6 @@ def _run_pass(
     client: Client, search: Search, scans: dict[TopicPartition, _Scan], share_bytes: int
 ) -> Problems:
     problems: Problems = {}
-    for scan in scans.values():
-        scan.begin_pass(share_bytes)
     busy, fetch_bytes = dict(scans), min(share_bytes, _LARGEST_FETCH_BYTES)
     while busy:
         asked = itertools.islice(busy.items(), PARTITIONS_PER_REQUEST)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ottla._client import matching
 from ottla._client.client import Client, TopicPartition
 from ottla._client.cluster import partitions_of
-from ottla._client.errors import ClientError, UnavailableError
+from ottla._client.errors import ClientError
 from ottla._client.offsets import EARLIEST, LATEST, offsets_at
 from ottla._client.places import BEGINNING, END, Place, is_reversed, parse_place
 
@@ -50,14 +50,6 @@ class Search(NamedTuple):
             for each, end in ends.items()
             if each in starts
         }
-
-    def all_ranges(self, client: Client) -> Ranges:
-        ranges = self.ranges(client)
-        if missing := [each for each in self.partitions if each not in ranges]:
-            raise UnavailableError(
-                f"{missing[0]} is unavailable. Choose another partition, or wait."
-            )
-        return ranges
 
 
 def read_search(client: Client, query: Query) -> Search:

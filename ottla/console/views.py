@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from ottla import __version__
-from ottla._client import access, cluster, configs, groups, holding
+from ottla._client import access, cluster, configs, groups, open_transactions
 from ottla._client.client import Client, TopicPartition
 from ottla._client.cluster import Broker
 from ottla._client.connection import Address
@@ -59,13 +59,19 @@ class Views:
     def topic(self, query: Query) -> object:
         name = query.get("name", "")
         with self._viewer.client() as client:
-            partitions = cluster.with_offsets(client, cluster.partitions(client, [name]))
+            [found] = client.topics([name])
+            partitions = cluster.with_offsets(client, cluster.partitions_of(found))
             read_at = time.time()
             try:
                 settings = configs.describe(client, configs.Resource(configs.TOPIC, name))
             except (DeniedError, UnavailableError):
                 settings = None
-        return {"time": read_at, "partitions": partitions, "settings": settings}
+        return {
+            "time": read_at,
+            "partitions": partitions,
+            "settings": settings,
+            "is_internal": found.is_internal,
+        }
 
     def records(self, query: Query) -> object:
         with self._viewer.client() as client:
@@ -88,16 +94,16 @@ class Views:
 
         def read(client: Client, _: LagMeter) -> object:
             names = [each.name for each in cluster.partitions(client, None)]
-            holds = holding.holds(client, names)
-            return {"holds": holds, "transactions": holding.open_transactions(client)}
+            holds = open_transactions.holds(client, names)
+            return {"holds": holds, "transactions": open_transactions.listed(client)}
 
         if "topic" not in query:
             return self._viewer.shared("transactions", read, _PAGE_PATIENCE_S)
         with self._viewer.client() as client:
-            holds = holding.holds(client, client.partitions(query["topic"]))
+            holds = open_transactions.holds(client, client.partitions(query["topic"]))
             return {
                 "holds": holds,
-                "transactions": holds and holding.open_transactions(client),
+                "transactions": holds and open_transactions.listed(client),
             }
 
     def tree(self, query: Query) -> object:

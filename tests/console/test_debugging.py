@@ -219,6 +219,9 @@ def test_transaction_that_holds_readers_back_is_named(page, site, ottla):
     page.go("records/held")
     page.see("Transaction stuck holds readers of held-0 back at offset 1")
     assert offsets(page) == [0]
+    page.follow("JSON Lines")
+    page.see("The export would be incomplete: transaction 'stuck'")
+    assert site.request("/_console/export?topic=held&format=csv&before=1").status == 200
     page.follow("See what waits")
     see_offsets(page, [1, 2])
     page.follow("Transactions")

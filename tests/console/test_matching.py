@@ -15,7 +15,8 @@ from ottla.protocol.records.record import Record
 
 ORDER = (
     rb'{"id": 1.2345E7, "code": "42", "price": 12.50, "paid": true, "note": null, "a.b": 1,'
-    rb' "city": "\u5c71\u5f62", "url": "x\/y", "items": [{"sku": "A"}, {"sku": "B", "n": [7]}]}'
+    rb' "city": "\u5c71\u5f62", "url": "x\/y", "items": [{"sku": "A"}, {"sku": "B", "n": [7]}],'
+    rb' "m": [[1, 2], [3, 4]]}'
 )
 TEXTS = st.text('aZ"\\/\n{tuÉ山😀.', max_size=50)
 
@@ -47,6 +48,8 @@ def found(condition, *records):
         ("$.items[1].n", "7", True),
         ("items[0].sku", "B", False),
         ("items.1", None, True),
+        ("m[0]", "3", False),
+        ("m[1][0]", "3", True),
     ],
 )
 def test_field_is_matched_by_what_its_json_means(path, value, matches):

@@ -143,8 +143,13 @@ def test_lag_is_unknown_while_a_partition_is_offline(page, cluster, ottla):
         page.open(f"{cluster.site.url}/#/records/there")
         page.see("Partition 0 is not all searched")
         assert "No records" not in page.text()
+        seen = cluster.site.view("records", topic="there")["seen"]
     finally:
         cluster.start()
+    wait_until(lambda: not cluster.site.view("records", topic="there")["problems"], "its leader")
+    assert cluster.site.view("tail", topic="there", seen=seen)["records"] == []
+    page.press("Try again")
+    page.see("50 shown")
 
 
 def test_dead_brokers_are_never_shown_as_up_or_left_out(browser, tmp_path):

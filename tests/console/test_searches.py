@@ -90,6 +90,7 @@ def test_search_finds_what_a_consumer_gets_however_it_is_cut_into_passes(site, m
     for name in ("_FIRST_PASS_BYTES", "_SMALLEST_SHARE_BYTES", "_LARGEST_FETCH_BYTES"):
         monkeypatch.setattr(scanning, name, 500)
     monkeypatch.setattr(scanning, "_PAGE_S", page_s)
+    monkeypatch.setattr(scanning, "_PASS_ROWS", 6)
     with Client(site.broker.bootstrap_servers) as client:
         for order in ("newest", "oldest"):
             search, found = read_search(client, {"topic": topic, "key": "a", "order": order}), []
@@ -194,12 +195,17 @@ def test_action_from_another_site_is_refused(site, headers):
 
 
 def test_what_destroys_needs_a_second_yes(site):
-    created = site.act("create_topic", topic="kept", settings="cleanup.policy=compact\r\n")
+    created = site.act(
+        "create_topic",
+        topic="kept",
+        settings="cleanup.policy=compact\r\nmin.compaction.lag.ms = 9000\n",
+    )
     assert created.status == 200
-    longer = site.act("configure_topic", topic="kept", name="retention.ms", value="9999999999")
+    longer = site.act("configure_topic", topic="kept", name="retention.ms", value=f"{2**63 - 1}")
     assert longer.status == 200
     for action, fields in [
         ("configure_topic", {"name": "retention.ms", "value": ""}),
+        ("configure_topic", {"name": "min.compaction.lag.ms", "value": "0"}),
         ("write_record", {"key": "k", "tombstone": True}),
         ("configure_topic", {"name": "cleanup.policy", "value": "delete"}),
         ("delete_topic", {}),
@@ -218,6 +224,7 @@ def test_group_that_moved_after_the_preview_is_left_alone(site):
     assert site.act("move_group", group="g", moves=moves).status == 409
     site.ottla("groups", "reset", "g", "-p", 0, "--to", 10, "--yes")
     assert "Preview it again" in site.act("move_group", group="g", moves=moves, confirmed=True).text
+    assert site.act("delete_topic", topic="__consumer_offsets", confirmed=True).status == 400
     assert committed_offsets(site.broker, "g") == {("paged", 0): 10}
 
 

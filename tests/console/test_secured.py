@@ -89,6 +89,16 @@ def test_actions_are_done_as_the_user(site):
     assert site.act("write_record", admin, topic="secret", value="v").status == 200
 
 
+def test_user_whose_acl_names_a_host_gets_no_actions(site):
+    acl = "--user", "ann", "--operation", "write", "--topic", "open", "--host", "127.0.0.1"
+    site.ottla("acls", "add", *acl)
+    try:
+        refused = site.act("write_record", log_in(site, "ann"), topic="open", value="v")
+        assert refused.status == 403 and "names a host" in refused.text
+    finally:
+        site.ottla("acls", "remove", *acl, "--yes")
+
+
 def test_metrics_name_only_what_the_user_may_see(site):
     token = {"Authorization": f"Bearer {site.security.issuer.token('ann', 600)}"}
     lag = "ottla_group_lag_records", "open-readers", "open"

@@ -1,6 +1,6 @@
 // The records that one search has found so far, and those that a live tail adds.
 
-import { get } from "./api.js";
+import { call, get } from "./api.js";
 import { button, card, count, fill, h, muted, notice, visible } from "./dom.js";
 import { headings, placeOf, recordRow } from "./record.js";
 
@@ -24,6 +24,8 @@ export class Results {
   #searched = 0;
   #wanted = ENOUGH;
   #problems = {};
+  #stuck = [];
+  #exportFailure = null;
   #page = null;
   #tail = null;
   #waiting = [];
@@ -88,6 +90,7 @@ export class Results {
     this.#tail ??= { id: page.id, seen: page.seen };
     this.#searched += page.searched;
     Object.assign(this.#problems, page.problems);
+    if (page.stuck) this.#stuck.push(page.stuck);
     this.#records.push(...page.records);
     for (const each of page.records) this.#rows.set(placeOf(each), recordRow(each, this.context));
     // Only new rows are moved, so that an open one keeps its focus.
@@ -135,6 +138,24 @@ export class Results {
     this.#draw();
   };
 
+  #tryAgain = () => {
+    const left = [this.#page.left, ...this.#stuck.splice(0)].join();
+    this.#page = { ...this.#page, left, remaining: this.#page.remaining || 1 };
+    this.#problems = {};
+    this.#goOn();
+  };
+
+  #export = async (event) => {
+    event.preventDefault();
+    const path = event.target.getAttribute("href").replace("_console/", "");
+    this.#exportFailure = await call(`${path}&check`).then(
+      () => null,
+      (error) => error.message,
+    );
+    this.#draw();
+    if (!this.#exportFailure) h("a", { href: `_console/${path}`, download: "" }).click();
+  };
+
   #closeAll = () => {
     for (const row of this.element.querySelectorAll(".record[open]")) row.firstChild.click();
   };
@@ -155,11 +176,14 @@ export class Results {
       this.isSearching && h("progress", total ? { max: total, value: this.#searched } : {}),
       canGoOn && (this.isSearching || this.#isStopped) && toggle,
       waiting > 0 && button(`Show ${count(waiting)} new`, this.#closeAll),
+      this.#stuck.length > 0 && !this.isSearching && button("Try again", this.#tryAgain),
       !this.#failure && this.#exports(),
     );
     fill(
       this.#notices,
-      this.#failure && h("p.problem", { role: "alert" }, visible(this.#failure)),
+      [this.#failure, this.#exportFailure]
+        .filter(Boolean)
+        .map((text) => h("p.problem", { role: "alert" }, visible(text))),
       problems.map(([index, text]) => notice(`Partition ${index} is not all searched. ${text}`)),
     );
     const further = this.isBackward ? "older" : "newer";
@@ -193,7 +217,11 @@ export class Results {
   #exports() {
     const link = (format, label) => {
       const href = `_console/export?${new URLSearchParams({ ...this.query, format })}`;
-      return h("a", { href, download: "", title: "Every match, also those not shown yet" }, label);
+      return h(
+        "a",
+        { href, onclick: this.#export, title: "Every match, also those not shown yet" },
+        label,
+      );
     };
     return h("span.exports", muted("Export"), link("jsonl", "JSON Lines"), link("csv", "CSV"));
   }

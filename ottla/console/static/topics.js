@@ -121,10 +121,11 @@ export function topicPage({ main, session, name, refreshNow }) {
     );
     const written = { name: "per second", points: rates(topic.history, (map) => map) };
     const readers = lag?.groups.filter((group) => own(group).length);
-    const tools = session.has_actions && [
-      topic.settings && button("Configure…", configure),
-      button("Delete…", () => deleteTopic(name)),
-    ];
+    const tools = session.has_actions &&
+      !topic.is_internal && [
+        topic.settings && button("Configure…", configure),
+        button("Delete…", () => deleteTopic(name)),
+      ];
     fill(
       main,
       topicHeading(name, "topics", tools),

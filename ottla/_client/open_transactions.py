@@ -1,17 +1,22 @@
 """Open transactions, and which of them keep `read_committed` readers from going on."""
 
+import contextlib
 import time
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from ottla._client.client import Client, TopicPartition, by_topic
-from ottla._client.errors import UnavailableError, check
-from ottla._client.offsets import LATEST, answers_in, offsets_at
+from ottla._client.errors import ClientError, UnavailableError, check
+from ottla._client.offsets import LATEST, Offsets, answers_in, offsets_at
 from ottla.protocol.messages.describe_producers import DescribeProducersRequest, TopicRequest
 from ottla.protocol.messages.describe_transactions import DescribeTransactionsRequest
 from ottla.protocol.messages.list_transactions import ListTransactionsRequest
 
 _OPEN_STATES = ["Ongoing", "PrepareCommit", "PrepareAbort"]
+_POLL_S = 0.05
+
+PATIENCE_S = 2
+"""Most transactions end within this, and a person can wait that long."""
 
 
 class Hold(NamedTuple):
@@ -60,7 +65,28 @@ def holds(client: Client, partitions: Collection[TopicPartition]) -> list[Hold]:
     return sorted(found)
 
 
-def open_transactions(client: Client) -> list[Transaction]:
+def stable_ends(client: Client, ends: Offsets, patience_s: float = 0) -> Offsets:
+    """Those ends, or before them where a transaction starts that stays open for that long."""
+    deadline = time.monotonic() + patience_s
+    while True:
+        stable = offsets_at(client, ends, LATEST, committed=True)
+        found = {each: min(end, stable[each]) for each, end in ends.items()}
+        if found == ends or time.monotonic() >= deadline:
+            return found
+        time.sleep(_POLL_S)
+
+
+def tell_hold(client: Client, partition: TopicPartition, offset: int) -> str:
+    culprit = "an open transaction"
+    with contextlib.suppress(ClientError):
+        producers = [each.producer_id for each in holds(client, [partition])]
+        for each in listed(client):
+            if each.producer_id in producers:
+                culprit = f"transaction {each.name!r}, open for {each.open_seconds:,.0f} s,"
+    return f"{culprit} holds back {partition} from offset {offset} on"
+
+
+def listed(client: Client) -> list[Transaction]:
     """Those that the user may describe, the oldest first."""
 
     def attempt() -> list[Transaction]:
