@@ -18,6 +18,7 @@ from compat_tests.wire import client as requests
 from ottla._explained import explain
 from ottla.broker.server import run_broker
 from ottla.broker.settings import BrokerSettings
+from ottla.controller.commands import CreateTopic
 from ottla.protocol.errors import ErrorCode
 from tests.repair.operator import contents, flip_bit, ottla
 from tests.replication.cluster import handle, over_the_wire
@@ -59,7 +60,7 @@ async def produce(broker, partition, value):
 
 
 async def fetch(broker, partition, offset):
-    request = requests.fetch_request({_key(partition): offset}, max_wait_ms=0)
+    request = requests.fetch_request({_key(partition): offset}, max_wait_ms=30_000, min_bytes=1)
     return requests.only_partition(over_the_wire(await handle(broker, request, 12), 12))
 
 
@@ -67,9 +68,8 @@ async def write_folders(path):
     async with running(path / "stopped") as broker:
         config = {"internal.segment.bytes": "300", "retention.ms": "-1"}
         for name, count in {"orders": 2, "Orders": 1, "events": 1}.items():
-            await broker.controller.create_topic(
-                name, partition_count=count, replication_factor=1, config=config
-            )
+            topic_id = random.Random(name).randbytes(16)
+            await broker.controller.call(CreateTopic(name, topic_id, count, 1, None, config, False))
         for offset in range(RECORD_COUNT):
             for partition in PARTITIONS:
                 answer = await produce(broker, partition, value_at(partition, offset))
@@ -126,8 +126,9 @@ def harm(folder, choose):
     return how, [path]
 
 
-def values_on_disk(folder):
-    return {value for content in contents(folder).values() for value in _VALUE.findall(content)}
+def values_on_disk(folder, pattern="**/*"):
+    files = contents(folder, pattern).values()
+    return {value for content in files for value in _VALUE.findall(content)}
 
 
 async def read_all(broker, partition):
@@ -178,7 +179,8 @@ def test_harmed_folder_gives_right_answers_or_a_refusal(folders, tmp_path, monke
     shutil.copytree(folders / choose.choice(["stopped", "killed"]), folder)
     how, paths = harm(folder, choose)
     print(how, *paths)
-    sound_values = values_on_disk(folder)
+    # A segment under the name of a file that is rebuilt, such as an index, is as good as removed.
+    sound_values = values_on_disk(folder, "**/*.[lL][oO][gG]*")
     outcome_of(folder, is_repaired=False)
     assert values_on_disk(folder) >= sound_values
     repair = ottla("repair", "--data-dir", folder, "--yes", status=None)
