@@ -21,6 +21,7 @@ from benchmarks import (
     pipeline,
     quotas,
     report,
+    safety,
     scaling,
     small_requests,
     start,
@@ -33,6 +34,8 @@ from benchmarks.workloads import WORKLOADS
 SECTIONS = {
     "throughput": throughput.measure,
     "small-requests": small_requests.measure,
+    "syncing": safety.measure_syncing,
+    "checking": safety.measure_checking,
     "latency": latency.measure,
     "backlog": backlog.measure,
     "wide": wide.measure,

@@ -18,6 +18,10 @@ from compat_tests.harness.processes import run
 
 HEADINGS = {
     "kafka": "Apache Kafka",
+    "syncing": "By default",
+    "caching": "With `write.caching`",
+    "checked": "Checked",
+    "recent": "Just written",
     "loop": "The loop",
     "tenfold": "At ten times",
     "base": "At that size",
