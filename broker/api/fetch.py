@@ -20,7 +20,7 @@ from ottla.broker.log.epochs import UNDEFINED
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
 from ottla.broker.log.log import Log
 from ottla.broker.metrics.counters import count_read
-from ottla.broker.replication.partition import NO_EPOCH, Partition
+from ottla.broker.replication.partition import NO_EPOCH, SYNC_PATIENCE_S, Partition
 from ottla.broker.replication.rules import is_throttled
 from ottla.broker.security.access import UNRESTRICTED, Access
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -142,7 +142,7 @@ class _Reading:
             # Whatever was acknowledged before this request came is in its answer, as with Kafka.
             if self.unsynced:
                 for partition, offset in self.unsynced:
-                    await partition.wait_readable(offset)
+                    await partition.wait_readable(offset, began + SYNC_PATIENCE_S)
                 self.read(may_block=False)
             while self.cold or not (self.is_complete or trio.current_time() >= deadline):
                 was_cold = bool(self.cold)

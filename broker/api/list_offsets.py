@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import trio
+
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.fetch import DEBUGGING_REPLICA_ID, READ_COMMITTED
 from ottla.broker.api.needs import (
@@ -13,7 +15,7 @@ from ottla.broker.core import Broker
 from ottla.broker.log import timestamps
 from ottla.broker.log.files import DamagedLogError
 from ottla.broker.log.timestamps import Found
-from ottla.broker.replication.partition import Partition
+from ottla.broker.replication.partition import SYNC_PATIENCE_S, Partition
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.list_offsets import (
     ListOffsetsPartition,
@@ -107,8 +109,10 @@ async def _find(partition: Partition, timestamp: int, request: ListOffsetsReques
     if timestamp not in (_EARLIEST, _EARLIEST_LOCAL) and request.replica_id == _CONSUMER:
         if request.isolation_level == READ_COMMITTED and log.doubt_offset is not None:
             raise partition.doubt_error()
-        if partition.readable_offset < end_offset:
-            await partition.wait_readable(end_offset)
+        if partition.readable_offset < end_offset and not await partition.wait_readable(
+            end_offset, trio.current_time() + SYNC_PATIENCE_S
+        ):
+            raise KafkaError(ErrorCode.REQUEST_TIMED_OUT)
     if timestamp == _LATEST:
         return Found(end_offset, -1, partition.leader_epoch)
     if timestamp in (_EARLIEST, _EARLIEST_LOCAL):

@@ -4,7 +4,7 @@ from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import CLUSTER, Operation, Whole
 from ottla.broker.core import Broker
 from ottla.broker.log.files import ColdReadError, DamagedLogError, warm_up
-from ottla.broker.replication.copies import ReadCopyRequest, ReadCopyResponse
+from ottla.broker.replication.copies import CANNOT_SAY, ReadCopyRequest, ReadCopyResponse
 from ottla.broker.replication.partition import Partition
 
 _MAX_BYTES = 1 << 20
@@ -17,22 +17,26 @@ async def read_copy(
     topic = broker.metadata.topics_by_id.get(request.topic_id)
     partition = topic and broker.replicas.partitions.get((topic.name, request.index))
     if not partition:
-        return ReadCopyResponse(records=None)
+        return ReadCopyResponse()
     try:
-        return ReadCopyResponse(records=_read(partition, request, may_block=False))
+        return _answer(partition, request, may_block=False)
     except ColdReadError as cold:
         await warm_up(cold.region)
-        return ReadCopyResponse(records=_read(partition, request, may_block=True))
+        return _answer(partition, request, may_block=True)
 
 
-def _read(partition: Partition, request: ReadCopyRequest, may_block: bool) -> bytes | None:
-    log, start_offset, end_offset = partition.log, request.start_offset, request.end_offset
-    is_covered = log.start_offset <= start_offset < end_offset <= log.end_offset
-    if not is_covered or log.epochs.epoch_at(end_offset - 1) != request.leader_epoch:
-        return None
+def _answer(partition: Partition, request: ReadCopyRequest, may_block: bool) -> ReadCopyResponse:
+    log, offset = partition.log, request.start_offset
+    if offset < log.start_offset:
+        return ReadCopyResponse(resume_offset=log.start_offset)
+    # Two records with one offset and one leader epoch are the same record.
+    epoch, end_offset = log.epochs.span_at(offset, log.end_offset)
+    if offset >= end_offset or epoch != request.leader_epoch:
+        return ReadCopyResponse(resume_offset=request.end_offset)
     try:
-        region, _ = log.read(start_offset, log.end_offset, _MAX_BYTES, True, may_block, True)
-        return region.read() if region else None
+        region, _ = log.read(offset, end_offset, _MAX_BYTES, True, may_block, must_check=True)
+        return ReadCopyResponse(records=region.read() if region else b"")
     except (OSError, DamagedLogError) as error:
         partition.storage_error(error)
-        return None
+        ends = [hole.stop for hole in partition.holes if offset in hole]
+        return ReadCopyResponse(resume_offset=max(ends, default=CANNOT_SAY))

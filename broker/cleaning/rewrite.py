@@ -108,7 +108,7 @@ class Round:
             for batch, header in self._batches(segment):
                 if kept := self._clean(batch, header, end_offset):
                     gap, next_offset = header.base_offset - next_offset, header.next_offset
-                    new.append(*kept, next_offset - 1, job.index_interval_bytes, gap)
+                    new.append(*kept, next_offset - 1, job.index_interval_bytes, gap > 0)
                     self._on_io(len(kept[0]))
             for aborted in segment.aborts.since(self._clean_offset):
                 new.aborts.add(aborted)

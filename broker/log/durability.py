@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+from bisect import bisect_left
+from operator import itemgetter
 
 import trio
 
@@ -55,7 +57,8 @@ class Durability:
         """Syncs every record that is in the log by the time that its turn comes."""
         async with self.lock:
             if self.synced_offset < self._log.end_offset and not self.is_closed:
-                await self._sync([segment.file for segment in self._log.segments])
+                written = self._log.segments[self._log.segment_number(self._synced_segment) :]
+                await self._sync([segment.file for segment in written])
 
     async def checkpoint(self) -> None:
         """Syncs the data, and only then writes the file that vouches for it."""
@@ -118,11 +121,10 @@ class Durability:
 
     def _mark(self, synced_offset: int) -> None:
         log = self._log
-        epochs = [entry for entry in log.epochs.entries if entry[1] < synced_offset]
+        count = bisect_left(log.epochs.entries, synced_offset, key=itemgetter(1))
+        epochs = log.epochs.entries[max(count - synced.EPOCH_COUNT, 0) : count]
         marks = log.start_offset, synced_offset, log.compaction.gaps_end_offset
-        synced.write_synced(
-            self._synced_file, synced.Synced(log.owner, *marks, epochs[-synced.EPOCH_COUNT :])
-        )
+        synced.write_synced(self._synced_file, synced.Synced(log.owner, *marks, epochs))
 
     async def _sync(self, files: list[LogFile]) -> None:
         log = self._log

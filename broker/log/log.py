@@ -147,7 +147,7 @@ class Log:
             segment = self.roll()
         stamp(batch, 0, base_offset, len(batch) - LENGTH_END, leader_epoch)
         position = segment.size
-        segment.append(batch, header, last_offset, self.settings.index_interval_bytes, gap)
+        segment.append(batch, header, last_offset, self.settings.index_interval_bytes, gap > 0)
         self._remember(base_offset, position)
         self._recent.on_append(base_offset)
         self.note(batch, header, base_offset, leader_epoch, now_ms)

@@ -26,10 +26,7 @@ from ottla.broker.log.log import Log
 from ottla.broker.log.scrubbing import SLICE_BYTES, fetch_slice
 from ottla.broker.log.segment import Segment, SegmentSummary
 from ottla.broker.log.swap import swap_in
-from ottla.protocol.records.batch import BatchHeader, empty_batch, split_batches
-
-NO_COPY_FILE_NAME = "no-copy"
-"""While this empty file exists, every other replica has said that it cannot fill some hole."""
+from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, empty_batch, split_batches
 
 Batch = tuple[memoryview, BatchHeader]
 
@@ -49,8 +46,8 @@ class Wanted(NamedTuple):
     leader_epoch: int
 
 
-Filler = Callable[[Hole, Wanted], AsyncIterator[Batch]]
-"""Yields those of the wanted batches that exist, in order."""
+Filler = Callable[[Hole, Wanted], AsyncIterator[Batch | Wanted]]
+"""Yields, in order, those of the wanted batches that exist, and the parts that stay a hole."""
 
 
 class OvertakenError(Exception):
@@ -68,6 +65,8 @@ class Mending:
         self._shape = segment.size, segment.file.truncations
         self._next_offset = segment.base_offset
         self._first_filled: int | None = None
+        self._still_lacking: Place | None = None
+        self._is_after_hole = False
         self.holes: list[Hole] = []
 
     async def find_holes(self) -> None:
@@ -86,6 +85,25 @@ class Mending:
         if (file_size := segment.file.size_on_disk() or 0) > place.position:
             self.holes.append(Hole(place, Place(file_size, place.offset)))
 
+    @property
+    def wanted(self) -> list[Wanted]:
+        return [each for hole in self.holes for each in self.wanted_for(hole)]
+
+    async def parts(self) -> AsyncIterator[Batch | Hole]:
+        """The whole segment, in order."""
+        place = self._checked().start
+        for hole in [*self.holes, None]:
+            end_offset = hole.start.offset if hole else self._checked().end_offset
+            while place.offset < end_offset:
+                end = await self._after_slice(place, end_offset)
+                data = self.segment.file.read(place.position, end.position - place.position)
+                for batch in split_batches(memoryview(data)):
+                    yield batch
+                place = end
+            if hole:
+                yield hole
+                place = hole.end
+
     def wanted_for(self, hole: Hole) -> list[Wanted]:
         """Leaves out what has been deleted."""
         log, wanted = self._log, []
@@ -96,10 +114,10 @@ class Mending:
             offset = end_offset
         return wanted
 
-    async def replace(self, fill: Filler, is_aside: bool = False) -> None:
+    async def replace(self, fill: Filler, gives_up: bool = False) -> None:
         """On an error the log is as it was. Not while the log is being compacted.
 
-        With `is_aside`, the caller has kept a copy of the holes' bytes.
+        If it `gives_up` what `fill` leaves out, or a hole stays, the holes' bytes are set aside.
         """
         log = self._log
         if self._checked().segment is log.segments[-1]:
@@ -110,9 +128,11 @@ class Mending:
         try:
             new = Segment(work, SegmentSummary(self.segment.base_offset))
             await self._build(new, fill)
-            if not is_aside:
-                self._keep_foreign_bytes()
+            self._set_aside(gives_up or self._still_lacking is not None)
             await self._swap(new)
+            if self._still_lacking is not None:
+                mended = log.segments[log.segment_number(new.base_offset)]
+                log.note_damage(mended.damaged(*self._still_lacking, "no replica has this part"))
         except SyncFailedError:
             is_needed = True  # The next start may finish the swap.
             raise
@@ -154,17 +174,13 @@ class Mending:
 
     async def _build(self, new: Segment, fill: Filler) -> None:
         new.create()
-        self._next_offset, self._first_filled = new.base_offset, None
-        place, end_offset = self._checked().start, self._checked().end_offset
-        for hole in self.holes:
-            await self._copy_own(new, place, hole.start.offset)
-            for wanted in self.wanted_for(hole):
-                async for batch, header in fill(hole, wanted):
-                    self._add_copy(new, batch, header, wanted)
-                self._pad(new, wanted.end_offset)
-            self._pad(new, hole.end.offset)
-            place = hole.end
-        await self._copy_own(new, place, end_offset)
+        self._next_offset, self._is_after_hole = new.base_offset, False
+        self._first_filled = self._still_lacking = None
+        async for part in self.parts():
+            if isinstance(part, Hole):
+                await self._fill(new, part, fill)
+            else:
+                self._add(new, *part)
         try:
             for aborted in self.segment.aborts.since(0):
                 new.aborts.add(aborted)
@@ -177,13 +193,22 @@ class Mending:
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(sync_and_close, handles)
 
-    async def _copy_own(self, new: Segment, place: Place, end_offset: int) -> None:
-        while place.offset < end_offset:
-            end = await self._after_slice(place, end_offset)
-            data = self.segment.file.read(place.position, end.position - place.position)
-            for batch, header in split_batches(memoryview(data)):
-                self._add(new, batch, header)
-            place = end
+    async def _fill(self, new: Segment, hole: Hole, fill: Filler) -> None:
+        for wanted in self.wanted_for(hole):
+            async for found in fill(hole, wanted):
+                if isinstance(found, Wanted):
+                    self._leave_hole(new, found.end_offset)
+                else:
+                    self._add_copy(new, *found, wanted)
+            self._pad(new, wanted.end_offset)
+        self._pad(new, hole.end.offset)
+
+    def _leave_hole(self, new: Segment, end_offset: int) -> None:
+        """Zeros, so that a read still finds damage there."""
+        self._still_lacking = self._still_lacking or Place(new.size, self._next_offset)
+        new.file.write(new.size, bytes(HEADER_BYTES))
+        new.size += HEADER_BYTES
+        self._next_offset, self._is_after_hole = end_offset, True
 
     def _add_copy(
         self, new: Segment, batch: memoryview, header: BatchHeader, wanted: Wanted
@@ -213,13 +238,17 @@ class Mending:
             self._log.allow_gaps()
         self._next_offset = header.next_offset
         every = self._log.settings.index_interval_bytes
-        new.append(batch, header, header.next_offset - 1, every, gap)
+        new.append(batch, header, header.next_offset - 1, every, gap > 0 or self._is_after_hole)
+        self._is_after_hole = False
 
-    def _keep_foreign_bytes(self) -> None:
-        """What is not this segment's own may be another's only copy."""
+    def _set_aside(self, has_loss: bool) -> None:
+        """Also what is not this segment's own, which may be another's only copy."""
         file, own_size = self.segment.file, 0 if self._is_foreign() else self.segment.size
-        if (file_size := file.size_on_disk() or 0) > own_size:
-            file.set_aside(own_size, file_size)
+        file_size = file.size_on_disk() or 0
+        spans = [(hole.start.position, hole.end.position) for hole in self.holes]
+        for start, end in spans if has_loss else [(own_size, file_size)]:
+            if start < file_size:
+                file.set_aside(start, end)
 
     async def _swap(self, new: Segment) -> None:
         log, filled = self._log, self._first_filled

@@ -133,7 +133,7 @@ class Segment:
         self.file.create()
 
     def append(
-        self, batch: memoryview, header: BatchHeader, last_offset: int, every: int, gap: int = 0
+        self, batch: memoryview, header: BatchHeader, last_offset: int, every: int, must_index: bool
     ) -> None:
         try:
             self.file.write(self.size, batch)
@@ -141,12 +141,12 @@ class Segment:
             with contextlib.suppress(OSError):
                 self.file.truncate(self.size)
             raise
-        self.note(header, last_offset, every, gap)
+        self.note(header, last_offset, every, must_index)
 
-    def note(self, header: BatchHeader, last_offset: int, every: int, gap: int) -> None:
+    def note(self, header: BatchHeader, last_offset: int, every: int, must_index: bool) -> None:
         """Accounts for the batch that now ends the file, indexing it `every` so many bytes.
 
-        One that follows a gap is always indexed, as nothing else would bear out its offset.
+        One that follows a gap or damage must be indexed, as nothing else bears out its offset.
         """
         position, max_timestamp = self.size, header.max_timestamp
         self.size = position + header.length + LENGTH_END
@@ -155,7 +155,7 @@ class Segment:
         if max_timestamp > self.max_timestamp:
             self.max_timestamp = max_timestamp
             self.offset_of_max_timestamp = last_offset
-        if gap or position - self._indexed_position > every:
+        if must_index or position - self._indexed_position > every:
             self._indexed_position = position
             self.offsets.append(last_offset - self.base_offset, position)
             self.index_max_timestamp()
@@ -184,7 +184,7 @@ class Segment:
         try:
             for _, header in self.walk(0, before.size):
                 gap, next_offset = header.base_offset - next_offset, header.next_offset
-                self.note(header, next_offset - 1, DEFAULT_INDEX_INTERVAL_BYTES, gap)
+                self.note(header, next_offset - 1, DEFAULT_INDEX_INTERVAL_BYTES, gap > 0)
         finally:
             # These are surer than headers that may be damaged, and retention goes by them.
             self.size, self.first_crc = before.size, before.first_crc

@@ -91,7 +91,9 @@ class _Tail:
                 if gap and header.next_offset > log.compaction.gaps_end_offset:
                     log.compaction = log.compaction._replace(copied_offset=header.next_offset)
                 # After damage, too, only the index leads to a batch.
-                segment.note(header, header.next_offset - 1, every, gap or self._is_after_damage)
+                segment.note(
+                    header, header.next_offset - 1, every, gap > 0 or self._is_after_damage
+                )
                 self._is_after_damage = False
                 log.note(batch, header, header.base_offset, header.leader_epoch, now_ms)
         return None

@@ -30,6 +30,9 @@ async def truncate(
             return
         number = log.segment_number(offset)
         segment = log.segments[number]
+        # Whatever can find damage comes before the first change.
+        for index in (segment.offsets, segment.times):
+            segment.renew_if_damaged(index)
         position, offset = log.checked(number).end_below(offset)
         survivors = await _producers_before(log, offset)
         transactions = await _transactions_before(log, offset)

@@ -10,23 +10,18 @@ from ottla.controller.leadership import without
 from ottla.protocol.records.batch import checksum, split_batches
 from ottla.protocol.schema import Request, Response, field
 
+CANNOT_SAY = -1
 _TIMEOUT_S = 5
 
 
-class NoSoundCopyError(Exception):
-    def __init__(self, wanted: Wanted, have_all_answered: bool) -> None:
-        super().__init__(f"offsets {wanted.start_offset} to {wanted.end_offset - 1}")
-        self.have_all_answered = have_all_answered
-
-
 class ReadCopyResponse(Response, versions="0", flexible=0):
-    records: bytes | None = field("bytes", nullable="0+")
-    """From the batch that holds the offset, or the first after it. Null if it has no copy."""
+    records: bytes = field("bytes")
+    """From the batch that holds the offset, or from the first after it if compaction took that."""
+    resume_offset: int = field("int64", default=CANNOT_SAY)
+    """Without records: it has none of those wanted below this."""
 
 
 class ReadCopyRequest(Request, api_key=30_003, versions="0", flexible=0, response=ReadCopyResponse):
-    """The two logs are the same up to `end_offset` if both have that epoch just below it."""
-
     topic_id: bytes = field("uuid")
     index: int = field("int32")
     start_offset: int = field("int64")
@@ -34,48 +29,59 @@ class ReadCopyRequest(Request, api_key=30_003, versions="0", flexible=0, respons
     leader_epoch: int = field("int32")
 
 
-async def copy_from_others(
-    host: Host, partition: Partition, wanted: Wanted
-) -> AsyncIterator[Batch]:
-    offset = wanted.start_offset
-    while offset < wanted.end_offset:
-        for batch, header in await first_copy(
-            host, partition, wanted._replace(start_offset=offset)
-        ):
-            if header.base_offset >= wanted.end_offset:
-                return  # Compaction has left nothing of the rest.
-            yield batch, header
-            offset = header.next_offset
+class Copier:
+    def __init__(self, host: Host, partition: Partition) -> None:
+        self._host, self._partition = host, partition
+        self.have_all_answered = True
+        """So far, each part that could not be had is one that every other replica lacks."""
 
+    async def copy(self, wanted: Wanted) -> AsyncIterator[Batch | Wanted]:
+        """The batches that can be had, and in between the parts that cannot."""
+        offset = wanted.start_offset
+        while offset < wanted.end_offset:
+            batches, resume_offset = await self._first(wanted._replace(start_offset=offset))
+            if not batches:
+                yield Wanted(offset, resume_offset, wanted.leader_epoch)
+                offset = resume_offset
+            for batch, header in batches:
+                if header.base_offset >= wanted.end_offset:
+                    return
+                yield batch, header
+                offset = header.next_offset
 
-async def first_copy(host: Host, partition: Partition, wanted: Wanted) -> list[Batch]:
-    """Some batches from the start of what is wanted. Asks those that are in sync first."""
-    state = partition.state
-    request = ReadCopyRequest(
-        topic_id=partition.log.topic_id,
-        index=partition.index,
-        start_offset=wanted.start_offset,
-        end_offset=wanted.end_offset,
-        leader_epoch=wanted.leader_epoch,
-    )
-    have_all_answered = True
-    for node_id in without(dict.fromkeys(state.isr + state.replicas), [host.node_id]):
-        batches = await _ask(host, node_id, request)
-        have_all_answered &= batches is not None
-        is_sound = all(checksum(batch) == header.crc for batch, header in batches or ())
-        if batches and is_sound and batches[0][1].next_offset > wanted.start_offset:
-            return batches
-    raise NoSoundCopyError(wanted, have_all_answered)
+    async def can_get_any(self, wanted: Wanted) -> bool:
+        offset = wanted.start_offset
+        while offset < wanted.end_offset:
+            batches, offset = await self._first(wanted._replace(start_offset=offset))
+            if batches:
+                return True
+        return False
 
+    async def _first(self, wanted: Wanted) -> tuple[list[Batch], int]:
+        """Some batches from its start, or else where to try next. Asks those in sync first."""
+        state, resume_offset = self._partition.state, wanted.end_offset
+        for node_id in without(dict.fromkeys(state.isr + state.replicas), [self._host.node_id]):
+            answer = await self._ask(node_id, wanted)
+            batches = list(split_batches(memoryview(answer.records)))
+            is_sound = all(checksum(batch) == header.crc for batch, header in batches)
+            if batches and is_sound and batches[0][1].next_offset > wanted.start_offset:
+                return batches, resume_offset
+            if answer.resume_offset > wanted.start_offset:
+                resume_offset = min(resume_offset, answer.resume_offset)
+            else:
+                self.have_all_answered = False
+        return [], resume_offset
 
-async def _ask(host: Host, node_id: int, request: ReadCopyRequest) -> list[Batch] | None:
-    peer = host.connect(node_id, "healer")
-    if peer is None:
-        return None
-    try:
-        response = await peer.call(request, ReadCopyResponse, _TIMEOUT_S)
-        return list(split_batches(memoryview(bytes(response.records or b""))))
-    except PeerError:
-        return None
-    finally:
-        peer.close()
+    async def _ask(self, node_id: int, wanted: Wanted) -> ReadCopyResponse:
+        request = ReadCopyRequest(
+            topic_id=self._partition.log.topic_id, index=self._partition.index, **wanted._asdict()
+        )
+        peer = self._host.connect(node_id, "healer")
+        if peer is None:
+            return ReadCopyResponse()
+        try:
+            return await peer.call(request, ReadCopyResponse, _TIMEOUT_S)
+        except PeerError:
+            return ReadCopyResponse()
+        finally:
+            peer.close()

@@ -8,7 +8,7 @@ from ottla.broker.log.files import DamagedLogError
 from ottla.broker.log.truncation import truncate
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
-from ottla.protocol.records.batch import checksum, split_batches
+from ottla.protocol.records.batch import checksum, empty_batch, split_batches
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def copy_records(
     now_ms = int(time.time() * 1000)
     size, epoch = 0, last_record_epoch(partition)
     for batch, header in split_batches(records):
-        log = partition.log
+        log, size = partition.log, size + len(batch)
         if checksum(batch) != header.crc:
             raise BadCopyError(f"its batch at offset {header.base_offset} does not match its CRC")
         # The CRC covers neither the epoch nor the offset.
@@ -42,6 +42,9 @@ def copy_records(
         is_beyond = header.base_offset > max(log.end_offset, committed_offset)
         if is_beyond and host.node_id in partition.state.isr:
             raise BadCopyError(f"it sent offset {header.base_offset}, not {log.end_offset}")
+        if header.base_offset < log.end_offset < header.next_offset and not header.record_count:
+            # It stands for records that the leader has lost, of which this replica has some.
+            batch, header = empty_batch(log.end_offset, header.next_offset, epoch)
         if header.base_offset < log.end_offset:
             # The leader's log can start inside a batch.
             if log.end_offset > log.start_offset or header.next_offset <= log.end_offset:
@@ -54,7 +57,6 @@ def copy_records(
             log.compaction = log.compaction._replace(copied_offset=header.next_offset)
         log.append(batch, header, header.leader_epoch, now_ms, gap)
         partition.after_write()
-        size += len(batch)
     if size != len(records):
         raise BadCopyError(f"its batch at offset {partition.log.end_offset} is garbled")
 
@@ -118,11 +120,6 @@ async def rewind(host: Host, partition: Partition, offset: int) -> None:
             await durability.checkpoint()
     except DamagedLogError as error:
         partition.on_damage(error)
-        # Damage that reaches into what the leader never had cannot be healed, only cut off.
-        if partition.lacks_sound_copy and host.node_id not in partition.state.isr:
-            first_damaged = min((segment.base_offset for segment in log.damage), default=offset)
-            if first_damaged < offset:
-                await rewind(host, partition, first_damaged)
     except OSError as error:
         if not durability.is_closed:
             partition.write_error(error)

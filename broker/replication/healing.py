@@ -4,18 +4,22 @@ Meanwhile a damaged replica goes on copying, but stays out of the ISR, and so do
 it is the last one there.
 """
 
-import contextlib
+import errno
 import logging
 import random
+import shutil
 from collections.abc import Callable
 
 import trio
 
 from ottla.broker.log.doubt import settle_doubt
-from ottla.broker.log.files import DamagedLogError, LogFile
-from ottla.broker.log.mending import NO_COPY_FILE_NAME, Mending, OvertakenError
+from ottla.broker.log.files import DamagedLogError
+from ottla.broker.log.lacking import note_lacking
+from ottla.broker.log.log import Log
+from ottla.broker.log.mending import Mending, OvertakenError, Wanted
 from ottla.broker.log.scrubbing import scrub
-from ottla.broker.replication.copies import NoSoundCopyError, copy_from_others, first_copy
+from ottla.broker.log.segment import Segment
+from ottla.broker.replication.copies import Copier
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
 
@@ -24,6 +28,7 @@ logger = logging.getLogger(__name__)
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5
 # However much there is to check, the disk is left alone for most of the time.
 _REST_FACTOR = 10
+_ROOM_FACTOR = 1.2
 
 
 async def heal(host: Host, partition: Partition, on_change: Callable[[Partition], None]) -> None:
@@ -37,10 +42,11 @@ async def heal(host: Host, partition: Partition, on_change: Callable[[Partition]
             await trio.sleep(retry_s)
             retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
     partition.is_healing = partition.lacks_sound_copy = False
+    partition.holes = []
     partition.wake()
     if not partition.durability.is_closed:
         logger.info("%s is sound again.", partition)
-        _note_lack(partition, False)
+        note_lacking(partition.log.folder, [])
         partition.flusher.checkpoint_soon()
         on_change(partition)
 
@@ -49,7 +55,8 @@ class _Healing:
     def __init__(self, host: Host, partition: Partition) -> None:
         self._host, self._partition = host, partition
         self._waiting: list[Mending] = []
-        """Their holes are known, and no copy has been found yet."""
+        """Their holes are known, and are yet to be filled."""
+        self._noted: list[Wanted] | None = None
 
     async def step(self) -> bool:
         """Returns whether it got anywhere."""
@@ -59,11 +66,12 @@ class _Healing:
                 await settle_doubt(log, partition.durability)
                 return True
             await self._find_holes()
-            return any([await self._mend(mending) for mending in list(self._waiting)])
-        except DamagedLogError as error:
-            partition.on_damage(error)
+            return await self._mend_one()
         except OSError as error:
             partition.storage_error(error)
+            return False
+        except DamagedLogError as error:
+            partition.on_damage(error)
         except OvertakenError:
             pass
         self._waiting.clear()
@@ -77,43 +85,44 @@ class _Healing:
             mending = Mending(self._host.logs, log, durability, segment)
             await mending.find_holes()
             self._waiting.append(mending)
+        holes = [hole for mending in self._waiting for hole in mending.holes]
+        self._partition.holes = [range(start.offset, end.offset) for start, end in holes]
 
-    async def _mend(self, mending: Mending) -> bool:
-        host, partition = self._host, self._partition
-        try:
-            # Before a whole segment is copied in vain.
-            for wanted in [each for hole in mending.holes for each in mending.wanted_for(hole)]:
-                await first_copy(host, partition, wanted)
-            if partition.log.is_being_cleaned:
-                return False
-            await mending.replace(lambda _, wanted: copy_from_others(host, partition, wanted))
-        except NoSoundCopyError as error:
-            self._on_no_copy(error)
-            return False
-        return True
+    async def _mend_one(self) -> bool:
+        log, copier = self._partition.log, Copier(self._host, self._partition)
+        for mending in self._waiting:
+            # First, so that no segment is copied in vain.
+            gains = [await copier.can_get_any(wanted) for wanted in mending.wanted]
+            if any(gains) or not gains:
+                if log.is_being_cleaned:
+                    return False
+                _require_room(log, mending.segment)
+                await mending.replace(lambda _, wanted: copier.copy(wanted))
+                return True
+        if lacking := [wanted for mending in self._waiting for wanted in mending.wanted]:
+            self._on_no_copy(lacking, copier.have_all_answered)
+        return False
 
-    def _on_no_copy(self, error: NoSoundCopyError) -> None:
+    def _on_no_copy(self, lacking: list[Wanted], have_all_answered: bool) -> None:
         partition = self._partition
-        _note_lack(partition, error.have_all_answered and len(partition.state.replicas) > 1)
+        if have_all_answered and len(partition.state.replicas) > 1 and lacking != self._noted:
+            self._noted = lacking
+            note_lacking(partition.log.folder, lacking)
         if not partition.lacks_sound_copy:
             partition.lacks_sound_copy = True
             partition.wake()
             logger.error(
-                "No replica that is up has a sound copy of %s of %s, so readers stop there. "
-                "Start one that has, or stop this broker and run `ottla repair` to give them up.",
-                *(error, partition),
+                "No replica that is up has a sound copy of offsets %d to %d of %s, so readers stop "
+                "there. Start one that has, or stop this broker and run `ottla repair` to give "
+                "them up.",
+                *(lacking[0].start_offset, lacking[0].end_offset - 1, partition),
             )
 
 
-def _note_lack(partition: Partition, is_lacking: bool) -> None:
-    """For `ottla repair`, which gives up nothing that might still be had."""
-    file = LogFile(partition.log.folder, NO_COPY_FILE_NAME)
-    with contextlib.suppress(OSError):
-        if is_lacking:
-            file.create()
-            file.close()
-        else:
-            file.path.unlink()
+def _require_room(log: Log, segment: Segment) -> None:
+    """Or each attempt would fill the disk, and fail the other partitions' writes."""
+    if shutil.disk_usage(log.folder.path).free < segment.size * _ROOM_FACTOR:
+        raise OSError(errno.ENOSPC, "there is no room to rebuild its damaged segment")
 
 
 async def scrub_regularly(host: Host, partitions: Callable[[], list[Partition]]) -> None:

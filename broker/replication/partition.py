@@ -27,6 +27,8 @@ from ottla.protocol.records.record import Record
 logger = logging.getLogger(__name__)
 
 NO_EPOCH = -1
+SYNC_PATIENCE_S = 10
+"""How long a read waits for a sync. Clients give up on a request after 30 s."""
 _NO_STATE = PartitionState((), NO_LEADER, NO_EPOCH, ())
 
 Watcher = Callable[[], None]
@@ -69,6 +71,8 @@ class Partition:
         self.is_healing = False
         self.lacks_sound_copy = False
         """Healing has asked every replica that is up, in vain."""
+        self.holes: list[range] = []
+        """The offsets that healing has found unreadable."""
         self._logged_error: str | None = None
         self.adopt(log, durability)
 
@@ -267,13 +271,13 @@ class Partition:
         """A follower that is in sync knows what each of this term's batches must say."""
         return node_id in self.state.isr and offset > self.check_leader().epoch_start_offset
 
-    async def wait_readable(self, offset: int) -> None:
+    async def wait_readable(self, offset: int, deadline: float) -> bool:
         """Has the records below `offset` synced, if consumers wait only for that."""
         self.flusher.sync_now()
         while self.readable_offset < min(offset, self.high_watermark):
-            if self.durability.is_closed:
-                return
-            await self.next_change(math.inf)
+            if self.durability.is_closed or not await self.next_change(deadline):
+                return False
+        return True
 
     def has_missed_deletions(self, node_id: int, broker_epoch: int, end_offset: int) -> bool:
         """Whether a follower that turns up with records may hold some whose tombstones are gone.

@@ -517,7 +517,7 @@ MUTATIONS = [
     Mutation(
         "23e",
         "broker/api/read_copy.py",
-        " or log.epochs.epoch_at(end_offset - 1) != request.leader_epoch:",
+        " or epoch != request.leader_epoch:",
         ":",
         _HEALING + "another_history_is_no_copy",
     ),

@@ -1,11 +1,18 @@
 """A damaged replica gives way, and gets back what it lacks without giving up what it has."""
 
+import contextlib
+import shutil
+from types import SimpleNamespace
+
 import pytest
 import trio
 
+from compat_tests.wire import batches
 from ottla.broker.log import recent
+from ottla.broker.log.files import DamagedLogError
 from ottla.protocol.errors import ErrorCode
 from tests.log.rig import flip
+from tests.repair.test_records import repair
 from tests.replication.cluster import in_cluster, until
 from tests.replication.test_disk_faults import hold_syncs
 
@@ -106,6 +113,61 @@ async def test_damage_in_what_the_leader_never_had_is_cut_off(cluster):
     await cluster.write(2, "d")
     await cluster.start(1)
     assert await cluster.converged() == list("abcd")
+
+
+def readable(cluster, node_id):
+    log, values = cluster.replica(node_id).log, ""
+    for offset in range(log.end_offset):
+        with contextlib.suppress(DamagedLogError):
+            data = log.read(offset, log.end_offset, 1, True, True)[0].read()
+            values += "".join(record.value.decode() for record in batches.records_in(data))
+    return values
+
+
+@in_cluster
+async def test_all_that_any_replica_has_is_copied_before_the_rest_is_given_up(cluster):
+    await write_three(cluster, 1, 2)
+    await cluster.stop(2)
+    await cluster.stop(1)
+    segment_of(cluster, 1).unlink()
+    damage(cluster, 2, 1)
+    await cluster.start(1, 2)
+    await trio.sleep(20)
+    assert readable(cluster, 1) == "ac"
+    await cluster.stop(1)
+    await repair(cluster, 1)
+    await cluster.start(1)
+    await until(lambda: len(cluster.state().isr) == 2 and not cluster.replica(2).log.is_damaged)
+    assert readable(cluster, 1) == readable(cluster, 2) == "ac"
+
+
+@in_cluster
+async def test_replica_that_is_behind_gives_what_it_has_and_rejoins_after_the_repair(cluster):
+    await write_three(cluster, 1, 2)
+    await cluster.stop(2)
+    await cluster.write(1, "d")
+    await cluster.stop(1)
+    segment_of(cluster, 1).unlink()
+    await cluster.start(1, 2)
+    await trio.sleep(20)
+    await cluster.stop(1)
+    await repair(cluster, 1)
+    await cluster.start(1)
+    await until(lambda: len(cluster.state().isr) == 2)
+    await cluster.write(1, "e")
+    assert readable(cluster, 1) == readable(cluster, 2) == "abce"
+
+
+@in_cluster
+async def test_healing_waits_for_room_and_does_not_fill_the_disk(cluster, caplog):
+    await write_three(cluster, 1, 2)
+    with cluster.patch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+        damage(cluster, 1, 1)
+        await cluster.fetch(1, 1)
+        await trio.sleep(30)
+    assert caplog.text.count("no room to rebuild") == 1
+    await until(lambda: not cluster.replica(1).log.is_damaged)
 
 
 @pytest.mark.parametrize("held", [1, 2], ids=["leader", "follower"])

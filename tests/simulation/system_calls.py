@@ -23,7 +23,7 @@ _COLD_SHARE = 0.05
 def install(patch):
     calls = _Calls()
     names = "close dup fsync ftruncate listdir mkdir open posix_fadvise pread preadv pwrite"
-    for name in f"{names} rename replace scandir stat unlink utime".split():
+    for name in f"{names} rename replace scandir stat statvfs unlink utime".split():
         patch.setattr(os, name, _routed(getattr(os, name, None), getattr(calls, name)), False)
     for module in (builtins, io):
         patch.setattr(module, "open", _routed(module.open, calls.open_stream))
@@ -124,6 +124,10 @@ class _Calls:
             return SimpleNamespace(st_mode=stat.S_IFDIR)
         size = len(entry.data)
         return SimpleNamespace(st_mode=stat.S_IFREG, st_size=size, st_mtime=entry.modified_s)
+
+    def statvfs(self, path):
+        room = 1 << 40 if _disk().room_bytes is None else _disk().room_bytes
+        return SimpleNamespace(f_frsize=1, f_blocks=1 << 40, f_bfree=room, f_bavail=room)
 
     def utime(self, path, times):
         self._find(path).modified_s = times[1]
