@@ -109,6 +109,10 @@ def test_reset_moves_to_a_time_and_a_dry_run_moves_nothing(ottla, broker, new_to
     planned = ottla.json("groups", "reset", group, "--to", "4h", "--dry-run")
     assert planned == [{"topic": topic, "partition": 0, "old_offset": 3, "new_offset": 1}]
     assert "--yes" in ottla.fails(1, "groups", "reset", group, "--to", "4h")
+    for time_as_number in (now_ms(), now_ms() // 1000, 20260131):
+        assert "For a time" in ottla.fails(
+            1, "groups", "reset", group, "--to", time_as_number, "-y"
+        )
     assert committed_offsets(broker, group) == {(topic, 0): 3}
     ottla("groups", "reset", group, "--to", "4h", "--yes")
     assert committed_offsets(broker, group) == {(topic, 0): 1}

@@ -19,6 +19,7 @@ from ottla.protocol.records.scan import IS_NATIVE, WELL_FORMED, scan
 _ESCAPES = re.compile(rb'\\(?:u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*|["\\/bfnrt])')
 _STARTS_LIKE_JSON = re.compile(rb'\s*[{\["]')
 _NUMBER = re.compile(r"-?([0-9]+(?:\.[0-9]+)?)(?:[eE][-+]?[0-9]{1,9})?")
+_QUOTED = re.compile(r"""(["']).*\1""", re.DOTALL)
 _ONE_BYTE_LENGTHS = 64
 _LITERALS = {True: "true", False: "false", None: "null"}
 
@@ -124,8 +125,9 @@ class Field:
     """
 
     def __init__(self, path: str, value: str | None) -> None:
+        path = re.sub(r"\[\*?\]", "", path)
         self._path = re.sub(r"\[([0-9]+)\]", r".\1", path).removeprefix("$").removeprefix(".")
-        self._is_quoted = bool(value and len(value) > 1 and value[0] == value[-1] == '"')
+        self._is_quoted = bool(_QUOTED.fullmatch(value or ""))
         self._value = value[1:-1] if value and self._is_quoted else value
         number = _NUMBER.fullmatch(value or "")
         self._number = Decimal(number[0]) if number else None

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ottla._client.client import Client, TopicPartition, by_topic
-from ottla._client.errors import check_partition
+from ottla._client.errors import ClientError, check_partition
 from ottla._client.places import EARLIEST as EARLIEST
 from ottla._client.places import LATEST as LATEST
-from ottla._client.places import Place
+from ottla._client.places import Place, reads_as_time
 from ottla.protocol.messages import list_offsets
 
 Offsets = dict[TopicPartition, int]
@@ -64,6 +64,15 @@ def locate(
         return ends
     starts = offsets_at(client, partitions, EARLIEST)
     return {each: min(max(place.offset, starts[each]), ends[each]) for each in partitions}
+
+
+def refuse_time_as_offset(place: Place, ends: Offsets) -> None:
+    """An offset past the end stands for the end, which is not what one who wrote a time meant."""
+    if reads_as_time(place.offset) and place.offset > max(ends.values(), default=place.offset):
+        raise ClientError(
+            f"Offset {place.offset} is past the end. "
+            "For a time, write a date like 2026-01-31T12:00, or an age like 15m."
+        )
 
 
 def locate_end(

@@ -48,6 +48,11 @@ def is_reversed(start: Place, until: Place) -> bool:
     return start.offset > until.offset >= 0
 
 
+def reads_as_time(offset: int) -> bool:
+    """Like 20260131, or like the seconds or milliseconds from 1970 to this century."""
+    return bool(re.fullmatch("20[0-9]{2}[01][0-9][0-3][0-9]|[1-3][0-9]{9}([0-9]{3})?", str(offset)))
+
+
 def parse_time(text: str) -> int:
     moment = datetime.fromisoformat(text)
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND

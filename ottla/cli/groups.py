@@ -6,7 +6,7 @@ from ottla._client import groups
 from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError
 from ottla._client.lag import LagMeter
-from ottla._client.offsets import locate
+from ottla._client.offsets import locate, refuse_time_as_offset
 from ottla._client.places import PLACES
 from ottla._inert import inert
 from ottla.cli.connecting import add_connection, connect
@@ -96,6 +96,7 @@ def _reset(args: argparse.Namespace) -> None:
         if not args.dry_run:
             groups.require_stopped(args.group, roster)
         offsets = locate(client, _chosen(client, roster, args), args.to)
+        refuse_time_as_offset(args.to, offsets)
         changes = groups.moves(roster, offsets)
         note_disorder(client, offsets, args.to, "will be read too")
         if not args.json:

@@ -1,6 +1,7 @@
 """Reads a record from one line of JSON, as `consume --json` prints it or a person types it."""
 
 import base64
+import difflib
 import json
 import re
 from typing import Any
@@ -33,7 +34,9 @@ def from_line(line: bytes, blank: Record) -> tuple[Record, int | None]:
     if not isinstance(fields, dict):
         raise ValueError(f"it is not a JSON object. {_AS_IT_IS}")
     if unknown := fields.keys() - _FIELDS:
-        raise ValueError(f"a record has no field {min(unknown)!r}. {_AS_IT_IS}")
+        similar = difflib.get_close_matches(min(unknown).lower(), _FIELDS, 1, 0.8)
+        advice = f"Write {similar[0]!r}, if you meant that. " if similar else ""
+        raise ValueError(f"a record has no field {min(unknown)!r}. {advice}{_AS_IT_IS}")
     if not fields.keys() & {"value", "value_base64"}:
         raise ValueError('it has no "value". For a tombstone, write "value": null')
     partition = fields.get("partition")

@@ -34,9 +34,11 @@ class Retention:
         age_ms = self._limits.age_ms
         kept_ms = age_ms - min(age_ms // 10, _SOON_MS)
         if age_ms != _UNLIMITED and 0 <= timestamp_ms < now_ms - kept_ms:
+            is_in_seconds = now_ms // 2000 < timestamp_ms < now_ms // 500
             raise ValueError(
                 f"its time is {format_time(timestamp_ms)}, and the retention of {self._topic} is "
                 f"about to delete what is older than {in_seconds(age_ms / 1000)}. "
+                f"{'Timestamps are in milliseconds, not seconds. ' * is_in_seconds}"
                 f"{self._remedy('retention.ms')}"
             )
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from ottla._client import configs, groups, reading, topics
 from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError, DeniedError
-from ottla._client.offsets import locate
+from ottla._client.offsets import locate, refuse_time_as_offset
 from ottla._client.places import END
 from ottla._client.writing import Writer
 from ottla.console.browsing import record_at
@@ -120,7 +120,12 @@ def delete_topic(client: Client, form: Form) -> object:
 def write_record(client: Client, form: Form) -> object:
     headers = tuple((name.encode(), value.encode()) for name, value in form.pairs("headers"))
     value = None if form.is_set("tombstone") else form.text("value").encode()
-    record = Record(0, 0, form.text("key").encode() or None, value, headers)
+    key = form.text("key")
+    try:
+        data = bytes.fromhex(key.removeprefix("0x")) if form.is_set("hex_key") else key.encode()
+    except ValueError:
+        raise ClientError(f"The key {key!r} is not hex, such as 00ff.") from None
+    record = Record(0, 0, data or None, value, headers)
     return _write(client, form, record, form.number("partition"))
 
 
@@ -167,6 +172,7 @@ def preview_move(client: Client, form: Form) -> object:
         p for name in names for p in client.partitions(name, None if only is None else [only])
     ]
     offsets = locate(client, chosen, target)
+    refuse_time_as_offset(target, offsets)
     remark = reading.disorder(client, offsets, target)
     return {
         "moves": groups.moves(roster, offsets),

@@ -8,14 +8,14 @@ from ottla._client import matching
 from ottla._client.client import Client, TopicPartition
 from ottla._client.cluster import partitions_of
 from ottla._client.errors import ClientError
-from ottla._client.offsets import EARLIEST, LATEST, offsets_at
+from ottla._client.offsets import EARLIEST, LATEST, offsets_at, refuse_time_as_offset
 from ottla._client.places import BEGINNING, END, Place, is_reversed, parse_place
 
 Query = Mapping[str, str]
 Ranges = dict[TopicPartition, range]
 
 _HEX = re.compile(r"0x((?:[0-9a-fA-F]{2})+)")
-_LIKELY_A_TIME = 10**9
+_COMPARISON = re.compile("[<>]|[!~]$")
 
 
 class Search(NamedTuple):
@@ -32,11 +32,8 @@ class Search(NamedTuple):
         """The offsets that may hold matches, of those partitions that are available."""
         starts = offsets_at(client, self.partitions, EARLIEST, partial=True)
         ends = offsets_at(client, starts, LATEST, committed=self.committed, partial=True)
-        offset = max(self.start.offset, self.until.offset)
-        if offset > max([_LIKELY_A_TIME, *ends.values()]):
-            raise ClientError(
-                f"Offset {offset} is past the end. For a time, write a date or an age."
-            )
+        for bound in (self.start, self.until):
+            refuse_time_as_offset(bound, ends)
         if (from_ms := self.start.time_ms) is not None and from_ms >= 0:
             firsts = offsets_at(client, ends, from_ms, committed=self.committed, partial=True)
             starts = {each: ends[each] if at < 0 else at for each, at in firsts.items()}
@@ -78,18 +75,23 @@ def _conditions(query: Query, start: Place, until: Place) -> list[matching.Condi
         binary = [bytes.fromhex(digits[1])] if (digits := _HEX.fullmatch(key)) else []
         wanted.append(matching.Key(key.encode(), *binary))
     if header := query.get("header"):
-        name, value = _pair(header)
+        name, value = _pair(
+            header if "=" in header.partition(": ")[0] else header.replace(": ", "=", 1)
+        )
         wanted.append(matching.Header(name.encode(), None if value is None else value.encode()))
     if text := query.get("text"):
         wanted.append(matching.Text(text))
     if field := query.get("field"):
-        wanted.append(matching.Field(*_pair(field)))
+        path, value = _pair(field)
+        if _COMPARISON.search(path):
+            raise ClientError("A JSON field can only be compared with =, as in customer.id=42.")
+        wanted.append(matching.Field(path, value))
     return wanted
 
 
 def _pair(text: str) -> tuple[str, str | None]:
-    name, equals, value = text.partition("=")
-    return name.strip(), value.strip() if equals else None
+    name, *values = re.split("==?", text, maxsplit=1)
+    return name.strip(), values[0].strip() if values else None
 
 
 def place(text: str | None, default: Place) -> Place:

@@ -61,6 +61,7 @@ def test_value_that_is_not_a_string_is_stored_as_it_was_written(value):
     [
         (b'{"value": "caf\xe9"}', "not UTF-8"),
         (b'{"id": 1, "value": "a"}', "leave out --json"),
+        (b'{"Key": "k", "value": "a"}', "Write 'key'"),
         (b"[1]", "not a JSON object"),
         (b'{"key": "a"}', "tombstone"),
         (b'{"value": {"a": NaN}}', "no NaN"),

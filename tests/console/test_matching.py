@@ -48,6 +48,7 @@ def found(condition, *records):
         ("$.items[1].n", "7", True),
         ("items[0].sku", "B", False),
         ("items.1", None, True),
+        ("items[*].sku", "'A'", True),
         ("m[0]", "3", False),
         ("m[1][0]", "3", True),
     ],

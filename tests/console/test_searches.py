@@ -6,6 +6,7 @@ import http.client
 import io
 import json
 import random
+from urllib.parse import quote
 
 import pytest
 from confluent_kafka import Producer
@@ -53,6 +54,7 @@ def site(tmp_path_factory):
         ({"key": "0x6b34"}, lambda n: n % 10 == 4),
         ({"header": "tens=6"}, lambda n: n // 10 == 6),
         ({"field": "odd=true", "before": 100}, lambda n: n % 2 and n < 300),
+        ({"header": "tens: 6", "field": "n == 61"}, lambda n: n == 61),
         ({"offset": 5}, lambda n: n // 3 == 5),
         (
             {"from": "1970-01-01 00:00:00.010", "before": "1970-01-01T00:00:00.030Z"},
@@ -218,6 +220,18 @@ def test_what_destroys_needs_a_second_yes(site):
     assert "Console action delete_topic on 'kept'" in site.broker.output()
 
 
+def test_binary_key_is_written_and_found_in_hex(site):
+    site.ottla("topics", "create", "binary")
+    site.act("write_record", topic="binary", key="0x00ff", hex_key=True, value="v")
+    assert [each["key"]["hex"] for each in site.search("binary", key="0x00ff")] == ["00ff"]
+
+
+@pytest.mark.parametrize("field", ["n>5", "n!=5", "n<=5"])
+def test_comparison_that_a_search_lacks_is_refused(site, field):
+    answer = site.request(f"/_console/records?topic=paged&field={quote(field)}")
+    assert answer.status == 400 and "only be compared with =" in answer.text
+
+
 def test_group_that_moved_after_the_preview_is_left_alone(site):
     site.ottla("groups", "reset", "g", "--topic", "paged", "-p", 0, "--to", 9)
     moves = json.loads(site.act("preview_move", group="g", partition="0", to="2").text)["moves"]
@@ -235,6 +249,7 @@ def test_group_that_moved_after_the_preview_is_left_alone(site):
         ("write_record", {"topic": "paged", "partition": "7"}, "and no 7"),
         ("write_record", {"topic": "paged", "headers": "a"}, "name=value"),
         ("write_record", {"topic": "paged", "value": "\ud800"}, "valid text"),
+        ("write_record", {"topic": "paged", "key": "0xz", "hex_key": True}, "not hex"),
         ("create_topic", {"topic": "paged"}, "already"),
         ("create_topic", {"topic": 7}, "no valid topic"),
         ("create_topic", {"topic": "mistyped", "replicas": "99999"}, "does not fit"),

@@ -123,6 +123,7 @@ export function writeRecord(topic, done) {
       field("Key", input("key", { placeholder: "none" })),
       field("Partition", numeric("partition", 0, "by the key")),
     ),
+    h("label.check", input("hex_key", { type: "checkbox" }), "The key is binary, in hex"),
     field("Value", value),
     h("label.check", input("tombstone", { type: "checkbox", onchange }), "No value: a tombstone"),
     field("Headers", lines("headers", 2), "One name=value a line."),
@@ -158,7 +159,7 @@ export function moveGroup({ name: group, partitions }, done) {
   const topics = [...new Set(partitions.map((each) => each.topic))];
   const options = [h("option", { value: "" }, "all"), topics.map((name) => h("option", name))];
   const preview = h(".preview");
-  const help = "beginning, end, an offset, a UTC time like 2026-01-31 12:00, or an age like 15m";
+  const help = "beginning, end, an offset, an age like 15m, or a time in UTC like 2026-01-31 12:00";
   const controls = [
     field("To", input("to", { required: true }), help),
     h(

@@ -11,6 +11,7 @@ import {
   fill,
   h,
   heading,
+  muted,
   stat,
   table,
   visible,
@@ -58,7 +59,10 @@ export function clusterPage({ main, session, refreshNow }) {
       missingGroups(lag),
       figures(cluster, lag),
       charts(cluster, lag, session),
-      card("Brokers", brokerTable(brokersOf(cluster), retire)),
+      card(
+        ["Brokers ", muted("with the internal topics")],
+        brokerTable(brokersOf(cluster), retire),
+      ),
       h(
         ".row",
         card(

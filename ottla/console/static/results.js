@@ -31,6 +31,7 @@ export class Results {
   #waiting = [];
   #isStopped = false;
   #isTrimmed = false;
+  #isCutOff = false;
   #failure = null;
   #fresh = h(".records");
   #found = h(".records");
@@ -62,10 +63,12 @@ export class Results {
 
   // Makes one request. Returns whether there is more to do at once.
   async advance() {
+    this.#isCutOff = false;
     try {
       if (this.isSearching) await this.#search();
       if (this.isLive && this.#tail && this.#waiting.length < MAX_TAILED_ROWS) await this.#follow();
     } catch (error) {
+      this.#isCutOff = true;
       // Asking again helps only if a broker was away.
       if (![400, 403, 404].includes(error.status) || (this.isLive && error.status === 404))
         throw error;
@@ -199,6 +202,7 @@ export class Results {
     const shown = `${count(this.element.querySelectorAll(".record").length)} shown`;
     if (this.#failure) return shown;
     if (!this.#page) return this.#isStopped ? "Stopped" : "Searching…";
+    if (this.isLive && this.#isCutOff) return `${shown}. Waiting for an answer`;
     if (this.isLive && !this.isSearching) {
       const behind = this.#tail.remaining ? `, ${count(this.#tail.remaining)} offsets behind` : "";
       return [h("span.pulse"), `${shown}. Following new records${behind}`];
