@@ -23,6 +23,7 @@ from ottla.broker.log.segment import UNKNOWN_CRC, Segment, SegmentSummary
 from ottla.broker.log.synced import Synced
 from ottla.broker.log.tail import scan_tail
 from ottla.broker.settings import TopicSettings
+from ottla.protocol.records.batch import HEADER_BYTES, read_header
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ def recover(
     if stored and stored.swap:
         _finish_swap(folder, stored.swap)
     mark = synced.read_synced(LogFile(folder, synced.FILE_NAME), owner)
+    if stored:
+        _undo_renames(folder, stored)
     bases = _segments_on_disk(folder)
     state = _after_retention(folder, stored, mark, bases)
     _clear_away(folder, state, bases)
@@ -79,6 +82,27 @@ def _finish_swap(folder: Folder, swap: Swap) -> None:
 def _segments_on_disk(folder: Folder) -> list[int]:
     matches = map(_SEGMENT_FILE.fullmatch, os.listdir(folder.path))
     return sorted(int(match[1]) for match in matches if match and match[2] == "log")
+
+
+def _undo_renames(folder: Folder, stored: Checkpoint) -> None:
+    """A segment's file is known by its first batch, whatever offset it has been named for."""
+    bases = set(_segments_on_disk(folder))
+    missing = {
+        each.first_crc: each.base_offset
+        for each in stored.segments
+        if each.base_offset not in bases
+    }
+    for base in sorted(bases - {each.base_offset for each in stored.segments}) if missing else ():
+        file = LogFile(folder, f"{base:020}.log")
+        if len(head := file.peek(0, HEADER_BYTES)) == HEADER_BYTES:
+            header = read_header(head)
+            if missing.get(header.crc) == header.base_offset:
+                name = f"{missing.pop(header.crc):020}.log"
+                logger.warning(
+                    "%s is really %s, and has been given that name again.", file.path, name
+                )
+                file.rename(name)
+        file.close()
 
 
 def _read_checkpoint(folder: Folder, owner: int) -> Checkpoint | None:

@@ -13,6 +13,7 @@ from ottla.broker.log.epochs import UNDEFINED, LeaderEpochs
 from ottla.broker.log.files import SCRATCH_BYTES, cut_suffix, open_folder, sync_and_close
 from ottla.broker.log.integrity import Place, search_past_damage
 from ottla.broker.log.log import Log
+from ottla.broker.log.roster import Roster
 from ottla.broker.log.segment import MAX_RELATIVE_OFFSET, Segment, SegmentSummary
 from ottla.broker.log.synced import Synced
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
@@ -27,6 +28,14 @@ _INCOMPLETE = "the last batch is incomplete"
 def scan_tail(log: Log, later_bases: list[int], mark: Synced) -> None:
     """Blocks."""
     _Tail(log, later_bases, mark).scan()
+
+
+def _committed_offset(log: Log) -> int:
+    """A lower bound, from outside the log's folder."""
+    roster, index = Roster(log.folder.path.parent), int(log.folder.path.name.rpartition("-")[2])
+    roster.find_losses({})
+    expected = roster.losses.get((log.topic_id, index))
+    return expected.end_offset if expected else 0
 
 
 class _Tail:
@@ -52,6 +61,12 @@ class _Tail:
                 is_readable = self._skip_damage(fault or "the file ends too soon", is_readable)
             elif fault and is_readable and (after := self._after_untorn_damage()):
                 self._leave_hole(fault, after, self._epochs_before(after))
+            elif later_bases and later_bases[0] < _committed_offset(log):
+                # Older files were copied over these, and describe less than there is.
+                size = max(log.segments[-1].file.size_on_disk() or 0, log.segments[-1].size + 1)
+                self._leave_hole(fault or "the file ends too soon", Place(size, later_bases[0]), [])
+                self._next_segment()
+                is_readable = True
             elif fault or later_bases:
                 return self._cut(fault or f"the next segment starts at offset {later_bases[0]}")
             else:

@@ -62,7 +62,10 @@ async def check_segments(stored: Stored, holdings: Holdings) -> list[Finding]:
                 holding.path,
             )
         if lines:
-            plan = "Set the damaged bytes aside in *.cut-* files there, and keep all other records."
+            plan = (
+                "Keep all other records, and set any damaged bytes aside in *.cut-* files there. "
+                "If a file was only moved, swapped or renamed, decline and put it back."
+            )
             text = "\n".join([f"{holding.path} is damaged.", *lines, plan])
             findings.append(Finding(text, partial(_set_damage_aside, holding, is_replicated)))
     return findings

@@ -111,12 +111,19 @@ class _Healing:
         if not partition.lacks_sound_copy:
             partition.lacks_sound_copy = True
             partition.wake()
-            logger.error(
-                "No replica that is up has a sound copy of offsets %d to %d of %s, so readers stop "
-                "there. Start one that has, or stop this broker and run `ottla repair` to give "
-                "them up.",
-                *(lacking[0].start_offset, lacking[0].end_offset - 1, partition),
-            )
+            logger.error("%s", _advice(partition, lacking))
+
+
+def _advice(partition: Partition, lacking: list[Wanted]) -> str:
+    first, last = lacking[0].start_offset, lacking[-1].end_offset - 1
+    is_contiguous = last + 1 - first == sum(end - start for start, end, _ in lacking)
+    offsets = f"{'' if is_contiguous else 'some '}offsets {first} to {last} of {partition}"
+    refusal = " and writes are refused" if partition.log.doubt_offset is not None else ""
+    other = "Start a replica that has them, or stop" if partition.state.replicas[1:] else "Stop"
+    return (
+        f"There is no sound copy of {offsets} to be had, so readers stop there{refusal}. {other} "
+        "this broker and put the files back, or give those records up with `ottla repair`."
+    )
 
 
 def _require_room(log: Log, segment: Segment) -> None:

@@ -169,6 +169,31 @@ async def test_log_that_lost_every_segment_keeps_its_offsets(rig, has_checkpoint
     assert (rig.log.is_damaged, rig.log.end_offset, readable(rig)) == (True, 6, [])
 
 
+async def test_renamed_segment_gets_its_name_back(rig):
+    rig.fill(40)
+    await rig.durability.checkpoint()
+    for number in (25, 500):
+        rig.files()[1].rename(rig.folder / f"{number:020}.log")
+        rig.reopen()
+        assert not rig.log.is_damaged
+        rig.check()
+
+
+async def test_older_copy_over_the_folder_costs_none_of_the_later_segments(rig):
+    rig.fill(5)
+    await rig.durability.checkpoint()
+    older = rig.snapshot()
+    rig.fill(35)
+    await rig.durability.checkpoint()
+    rig.logs.note_ends()
+    rig.restore(rig.snapshot() | older)
+    rig.reopen()
+    second_base = int(rig.files()[1].stem)
+    assert readable(rig) == [
+        each for each in rig.stored if not 10 <= each.base_offset < second_base
+    ]
+
+
 async def test_files_that_describe_another_partition_are_not_believed(rig):
     rig.fill(40)
     await rig.durability.checkpoint()
