@@ -235,7 +235,7 @@ DIFFERENCES = [
     ),
     Difference(
         "A topic created without a replication factor, unless `default.replication.factor` is set",
-        "Three replicas, or as many as there are brokers, running or not",
+        "Three replicas, or as many as there are brokers",
         "One replica",
         "One lost disk must not lose records",
     ),

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 
 import trio
@@ -124,10 +124,12 @@ class ActiveController:
         match command:
             case commands.CreateTopic():
                 replication_factor = command.replication_factor
+                brokers: Collection[int] = partitions.broker_epochs
                 if command.allows_fewer_replicas:
-                    replication_factor = min(replication_factor, len(partitions.broker_epochs))
+                    brokers = topics.current_brokers(metadata, replication_factor)
+                    replication_factor = min(replication_factor, len(brokers))
                 command = command._replace(replication_factor=replication_factor)
-                topics.create_topic(metadata, partitions.broker_epochs, command, change, most)
+                topics.create_topic(metadata, brokers, command, change, most)
                 # Another tool may have left a config node, which would refuse the topic's own.
                 path = znodes.config_path(TOPIC_CONFIGS, command.name)
                 if change.operations and await self._store.get(path) is not None:

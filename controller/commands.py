@@ -18,7 +18,7 @@ class CreateTopic(NamedTuple):
     config: dict[str, str]
     validate_only: bool
     allows_fewer_replicas: bool = False
-    """As many as there are brokers, running or not, if that is below the replication factor."""
+    """One on each of `topics.current_brokers`, if those are too few."""
 
 
 class CreatePartitions(NamedTuple):

@@ -102,6 +102,15 @@ def create_partitions(
     change.add_partitions(topic, dict(enumerate(states, existing)))
 
 
+def current_brokers(metadata: ClusterMetadata, enough: int) -> set[int]:
+    """Those that run and, if they are not enough, those that are down but still hold a replica."""
+    found = set(metadata.brokers)
+    if len(found) < enough:
+        for topic in metadata.topics.values():
+            found.update(*[state.replicas for state in topic.partitions])
+    return found
+
+
 def check_replicas(replicas: tuple[int, ...], known: Container[int]) -> None:
     """`known` are the brokers that have ever registered, whether or not they are running."""
     if not replicas:

@@ -20,6 +20,7 @@ from ottla.broker.settings import (
 )
 from ottla.controller.group_configs import GROUP_CONFIGS, group_config_name
 from ottla.controller.metadata import TOPIC_CONFIGS
+from ottla.controller.topics import current_brokers
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.describe_configs import (
     DescribeConfigsRequest,
@@ -122,7 +123,8 @@ def _for_this_cluster(broker: "Broker", entry: ConfigEntry) -> ConfigEntry:
     settings = broker.settings
     if entry.name != "default.replication.factor" or not default_replicas_may_be_fewer(settings):
         return entry
-    value = str(min(settings.default_replication_factor, max(len(broker.metadata.brokers), 1)))
+    wanted = settings.default_replication_factor
+    value = str(min(wanted, len(current_brokers(broker.metadata, wanted)) or 1))
     return entry._replace(value=value, synonyms=[s._replace(value=value) for s in entry.synonyms])
 
 

@@ -182,7 +182,7 @@ class BrokerSettings(SecuritySettings):
         int32(1),
         3,
         "Replicas of a topic created without a replication factor. Unless it is set, a cluster "
-        "that has had fewer brokers gives one to each.",
+        "of fewer brokers gives one to each.",
     )
     auto_create_topics_enable: bool = declare(
         BOOLEAN, True, "Whether a client creates a missing topic by asking for it."

@@ -10,17 +10,13 @@ from ottla.broker.settings.broker import FALLBACKS, BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting, SettingError
 from ottla.broker.settings.environment import settings_in
 from ottla.broker.settings.flags import ADVERTISE, LISTEN, moved
+from ottla.broker.settings.kraft import setting_with_other_nodes
 from ottla.broker.settings.listeners import Listener, join_listeners, parse_listeners
 from ottla.broker.settings.properties import read_properties
 from ottla.broker.settings.security import guards_something, listener_of, listener_setting
 from ottla.broker.settings.spelling import nearest
 
 _COMMAND_LINE = "command line"
-_QUORUMS = (
-    "controller.quorum.voters",
-    "controller.quorum.bootstrap.servers",
-    "initial.controllers",
-)
 
 
 class _Rank(enum.IntEnum):
@@ -43,6 +39,7 @@ def load_settings(
     try:
         _drop_weaker_spellings(given)
         _listen_as_advertised(given)
+        own = [*_listeners(given, "listeners"), *_listeners(given, "advertised.listeners")]
         dropped = _drop_controller_listeners(given)
         _apply_flags(given)
         _refuse_unknown_security(given)
@@ -51,7 +48,7 @@ def load_settings(
             static.pop("log.dir", None)
         settings = BrokerSettings(static)
         if not (settings.zookeeper_connect or settings.metadata_store_path):
-            _refuse_kraft_cluster(given)
+            _refuse_kraft_cluster(given, settings.node_id, own)
     except InvalidValueError as error:
         origin = given[error.name].origin if error.name in given else ""
         raise InvalidValueError(error.name, error.text, error.reason, origin) from None
@@ -128,18 +125,16 @@ def _drop_controller_listeners(given: dict[str, _Given]) -> list[str]:
     return list(dropped.values())
 
 
-def _refuse_kraft_cluster(given: Mapping[str, _Given]) -> None:
+def _refuse_kraft_cluster(given: Mapping[str, _Given], node_id: int, own: list[Listener]) -> None:
     """With a store of its own, each broker would be a cluster, and take a part of the writes."""
-    roles = given["process.roles"].text.lower() if "process.roles" in given else "controller"
-    for name in filter(given.__contains__, _QUORUMS):
-        voters = set(given[name].text.replace(",", " ").split())
-        if len(voters) > 1 or (voters and "controller" not in roles):
-            raise SettingError(
-                f"{name} ({given[name].origin}) makes this broker one of several KRaft nodes, but "
-                "ottla's brokers find each other through a metadata store, and none is shared. "
-                "Give them all the same zookeeper.connect (KAFKA_ZOOKEEPER_CONNECT) or, on one "
-                f"machine, metadata.store.path. For a single broker, remove {name}."
-            )
+    texts = {name: entry.text for name, entry in given.items()}
+    if name := setting_with_other_nodes(texts, node_id, own):
+        raise SettingError(
+            f"{name} ({given[name].origin}) makes this broker one of several KRaft nodes, but "
+            "ottla's brokers find each other through a metadata store, and none is shared. "
+            "Give them all the same zookeeper.connect (KAFKA_ZOOKEEPER_CONNECT) or, on one "
+            f"machine, metadata.store.path. For a single broker, remove {name}."
+        )
 
 
 def _apply_flags(given: dict[str, _Given]) -> None:

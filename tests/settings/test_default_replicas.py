@@ -52,9 +52,21 @@ async def test_a_topic_gets_three_replicas_or_as_many_as_there_are_brokers(clust
 
 @in_cluster
 async def test_a_broker_that_is_restarting_costs_a_new_topic_no_replica(cluster):
-    await cluster.start(1, 2)
+    await cluster.start(0)
+    await cluster.stop(0)
+    await cluster.create(1, 2, topic="older")
     await cluster.stop(2)
     assert await replica_counts(cluster, 1, "t") == {3}
+    assert set(cluster.state("t").replicas) == {1, 2, CONTROLLER}
+    assert await described(cluster[1]) == "3"
+
+
+@in_cluster
+async def test_a_broker_that_is_gone_and_holds_nothing_gets_no_replica(cluster):
+    await cluster.start(1, 2)
+    await cluster.stop(2)
+    assert await replica_counts(cluster, 1, "t") == {2}
+    assert await described(cluster[1]) == "2"
 
 
 @in_cluster

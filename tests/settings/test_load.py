@@ -79,6 +79,10 @@ def test_a_kraft_file_loads_without_its_controller(load):
         {"KAFKA_CONTROLLER_QUORUM_VOTERS": "1@a:9093,2@b:9093,3@c:9093"},
         {"KAFKA_CFG_CONTROLLER_QUORUM_VOTERS": "1@a:9093, 2@b:9093"},
         {"KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS": "a:9093,b:9093,c:9093"},
+        {"KAFKA_CONTROLLER_QUORUM_VOTERS": "1@localhost:9093"},
+        {"KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS": "localhost:9095"},
+        # An address for examples, which no machine has.
+        {"KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS": "192.0.2.1:9093"},
         {"KAFKA_CONTROLLER_QUORUM_VOTERS": "9@controller:9093", "KAFKA_PROCESS_ROLES": "broker"},
     ],
 )
@@ -93,6 +97,8 @@ def test_one_of_several_kraft_nodes_needs_a_shared_store(load, variables):
 
 def test_a_single_voter_is_a_single_broker(load):
     assert load(KRAFT, KAFKA_CONTROLLER_QUORUM_VOTERS="3@localhost:9093,")[0].node_id == 3
+    for own in ("kafka.example:9093", "127.0.0.1:9093"):
+        assert load(KRAFT, KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS=own)[0].node_id == 3
 
 
 def test_a_zookeeper_era_file_loads(load):
