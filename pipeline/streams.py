@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ottla.pipeline.connection import logger
@@ -81,9 +83,10 @@ class Stream:
                     after_batch(progress)
 
         try:
-            while not (has_ended or self._stop.is_set()):
-                has_ended = bool(query.awaitTermination(_POLL_S))  # type: ignore[arg-type]
-                report()
+            with _deferring_interrupts() as interrupts:
+                while not (has_ended or interrupts or self._stop.is_set()):
+                    has_ended = bool(query.awaitTermination(_POLL_S))  # type: ignore[arg-type]
+                    report()
             query.stop()
             report()
         except Exception:
@@ -96,6 +99,29 @@ class Stream:
             finally:
                 with self._handling:  # A JVM that has died does not wait for the batch.
                     self._failure = None
+
+
+@contextmanager
+def _deferring_interrupts() -> Iterator[list[int]]:
+    """Ctrl-C in the middle of a call to the JVM would break the connection, and pass for its death.
+
+    The list gets an item at Ctrl-C, and the KeyboardInterrupt comes at the end of the block.
+    """
+    interrupts: list[int] = []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handler = signal.getsignal(number)
+            is_sparks = getattr(handler, "__module__", "").startswith("pyspark.")
+            if is_sparks or handler is signal.default_int_handler:
+                handlers[number] = signal.signal(number, lambda n, _: interrupts.append(n))
+    try:
+        yield interrupts
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if interrupts:
+            raise KeyboardInterrupt
 
 
 def _progress_after(query: StreamingQuery, batch_id: int) -> list[dict[str, Any]]:

@@ -47,7 +47,7 @@ def read(path: Path, reading: Reading) -> Iterator[Row]:
             if bare := cell.strip():
                 column.see(last.number, bare)
     if last and not (reading.header_line or reading.columns):
-        _require_data(path, header, first, last)
+        _require_data(path, first, last)
     key = None if reading.key is None else place_of(reading.key, names, path)
     parsers = cells.parsers(columns, path, separator, reading)
     labels = [f"{quote(name)}:" for name in names]
@@ -207,13 +207,13 @@ def _data(path: Path, reading: Reading, separator: str, header: Line) -> Iterato
         yield kept
 
 
-def _require_data(path: Path, header: Line, first: list[Line], last: Line) -> None:
+def _require_data(path: Path, first: list[Line], last: Line) -> None:
     """A row of units or of totals would become a record, and make text of a column of numbers."""
 
     def refusal(line: Line, what: str) -> PipelineError:
         return PipelineError(
             f"{path}, line {line.number}, looks like {what}. Pass --skip-line {line.number} to "
-            f"leave it out, or --header-line {header.number} to load every row under the header."
+            "leave it out, or --header-line N to load every row under the names in line N."
         )
 
     top, *others = first
