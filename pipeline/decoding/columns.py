@@ -99,9 +99,5 @@ def _call(
 ) -> Column:
     from pyspark.sql import Column
 
-    context: Any = spark.sparkContext
-    sql = context._jvm.org.apache.spark.sql
-    udf = sql.functions.udf(function, sql.types.DataType.fromJson(result.json())).withName(name)
-    arguments = context._gateway.new_array(sql.Column, 1)
-    arguments[0] = argument._jc
-    return Column(udf.apply(arguments))
+    calls = java.package(spark, "decoding").Calls
+    return Column(calls.of(function, name, result.json(), argument._jc))
