@@ -50,7 +50,7 @@ def test_rows_become_keyed_records_without_java(broker, unique_name, tmp_path, m
     ]
 
 
-def test_a_run_adds_only_the_rows_that_are_new_unless_asked(broker, at, client, tmp_path):
+def test_a_run_adds_only_the_rows_that_are_new_unless_asked(broker, at, client, tmp_path, caplog):
     def loaded(text, name="rows.csv", **options):
         (tmp_path / name).write_text(text)
         return load(name, to=topic.name, **at, **options)
@@ -59,9 +59,12 @@ def test_a_run_adds_only_the_rows_that_are_new_unless_asked(broker, at, client, 
     assert loaded("id\n1\n1\n") == (2, 0)
     assert loaded("\ufeffid\r\n1\r\n1\r\n", "renamed.csv") == (0, 2)
     assert loaded("id\n1\n1\nx\n") == (1, 2)
-    assert loaded("id\n1\n1\n4\n", "another.csv") == (3, 0)
+    assert loaded("id\n1\n1\n4\n", "cumulative.csv") == (1, 2)
+    assert "other options" not in caplog.text
+    assert loaded("id\n1\n1\n", key="id") == (0, 2)
+    assert "with other options" in caplog.text
     assert loaded("id\n1\n1\n", again=True) == (2, 0)
-    assert ids_in(broker, topic.name) == [1, 1, "x", 1, 1, 4, 1, 1]
+    assert ids_in(broker, topic.name) == [1, 1, "x", 4, 1, 1]
     client.delete_topic(topic)
     client.new_topic(name=topic.name)
     assert loaded("id\n1\n1\n") == (2, 0)

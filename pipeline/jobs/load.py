@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ottla._explained import ExplainedError
+from ottla.pipeline.connection import logger
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import DEFAULT_SERVERS
 from ottla.pipeline.loading import formats
@@ -73,7 +74,15 @@ def load(
         ):
             client.metadata([])  # A wrong address should not wait for a large file.
             spools = [Spool(path, formats.read(path, reading), store) for path in paths]
-            sender = Sender(client, to)
+            for spool in spools:
+                if key is not None and spool.keyless:
+                    logger.warning(
+                        "%s: %s row(s) have no %s, and so no key.",
+                        spool.path,
+                        f"{spool.keyless:,}",
+                        key,
+                    )
+            sender = Sender(client, to, repr({k: v for k, v in vars(reading).items() if v}))
             added = sum(sender.send(spool, again) for spool in spools)
     except ExplainedError as error:
         raise PipelineError(str(error)) from None

@@ -39,7 +39,7 @@ _DATE = re.compile(
     r" ?(?P<half>[ap]m)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?",
     re.IGNORECASE | re.ASCII,
 )
-_DRESSED_NUMBER = re.compile(r"[-(]?[$€£¥]?\s?\d[\d.,]*\s?[$€£¥%]?[-)]?")
+_DRESSING = "$€£¥%()- "
 _WHICH_MARK = "--decimal . or --decimal , to name the decimal mark"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?")
 
@@ -133,7 +133,7 @@ class Column:
         if cell.isdigit() or is_numeric(cell):
             self.lead_of_numbers += 1
         else:
-            self.lead_of_numbers += 1 if _DRESSED_NUMBER.fullmatch(cell) else -1
+            self.lead_of_numbers += 1 if is_numeric(cell.strip(_DRESSING)) else -1
             self.stray = self.stray or (line, cell)
 
 
@@ -146,6 +146,12 @@ def parsers(columns: list[Column], path: Path, separator: str, reading: Reading)
             f"two ways. Pass {advice}, or --text {column.name!r} to keep it as it is."
         )
 
+    def usual_mark(cell: str) -> str | None:
+        """Other columns can vouch for a decimal mark, but never for a separator of thousands."""
+        if "," in cell:
+            return "," if has_comma and not has_point else None
+        return "." if not has_comma and (has_point or separator != ";") else None
+
     def parser(column: Column) -> Parse:
         fitting = column.readings
         if "truth" in fitting:
@@ -157,19 +163,17 @@ def parsers(columns: list[Column], path: Path, separator: str, reading: Reading)
             if len(known) != 1:
                 raise ambiguous(column, column.doubt, "--dates dmy or --dates mdy")
             return fitting[known[0]]
-        if mark := reading.decimal or file_mark:
-            if mark in fitting:
+        if len(fitting) == 2 and column.doubt:
+            if mark := reading.decimal or usual_mark(column.doubt[1]):
                 return fitting[mark]
-            if fitting and column.comma and not reading.decimal:
-                raise ambiguous(column, column.comma, _WHICH_MARK)
-        elif list(fitting) == [","]:
-            # Between commas it may be a list. Without a comma it is more likely an address.
-            if column.comma:
-                raise ambiguous(column, column.comma, _WHICH_MARK)
-        elif fitting:
-            if column.doubt and (column.comma or separator == ";"):
-                raise ambiguous(column, column.doubt, _WHICH_MARK)
+            raise ambiguous(column, column.doubt, _WHICH_MARK)
+        if "." in fitting:
             return number
+        # Without a comma it is more likely an address, and between commas it may be a list.
+        if fitting and (reading.decimal == "," or (column.comma and separator != ",")):
+            return fitting[","]
+        if fitting and column.comma and not reading.decimal:
+            raise ambiguous(column, column.comma, _WHICH_MARK)
         if column.stray and column.lead_of_numbers > 0 and not column.is_text:
             logger.warning(
                 "%s: the column %s is text, since %r in line %d is not a number.",
@@ -181,5 +185,4 @@ def parsers(columns: list[Column], path: Path, separator: str, reading: Reading)
     orders = [order for order in ("dmy", "mdy") if any(order == only for only, _ in certain)]
     has_point = any(only == "." for only, _ in certain)
     has_comma = separator != "," and any(only == "," and each.comma for only, each in certain)
-    file_mark = "." if has_point else "," if has_comma else None
     return [parser(column) for column in columns]

@@ -160,6 +160,9 @@ def _header(path: Path, reading: Reading, sample: list[Line]) -> Line:
     else:
         header = _header_below_titles(path, sample)
     header = Line(header.number, [name.strip() for name in header.cells])
+    has_index = any(line.cells[0] for line in sample if line.number > header.number)
+    if has_index and not header.cells[0] and all(header.cells[1:]):
+        header.cells[0] = "index"  # As pandas writes it.
     if len(set(names := header.filled)) < len(names):
         raise PipelineError(
             f"{path} has two columns named {max(names, key=names.count)!r}. Rename one, or pass "
@@ -169,17 +172,24 @@ def _header(path: Path, reading: Reading, sample: list[Line]) -> Line:
 
 
 def _header_below_titles(path: Path, sample: list[Line]) -> Line:
-    """A title is a row with one cell. Nothing else is left out without being asked."""
+    """A title is a comment, or a row with one cell. Nothing else is left out unasked."""
     top = next((line for line in sample if not line.filled[0].startswith("# ")), sample[0])
-    header = next((line for line in sample if len(line.filled) > 1), top)
+    header = next((line for line in sample[sample.index(top) :] if len(line.filled) > 1), top)
     titles = sample[: sample.index(header)]
-    is_set_apart = not titles or header is top or titles[-1].number < header.number - 1
+    is_commented = header is top and all(len(title.filled) == 1 for title in titles)
+    is_set_apart = is_commented or titles[-1].number < header.number - 1
     # Or else the title may be the header, and the header a row of text.
     has_figures = not all(map(_is_like_names, sample[len(titles) + 1 :]))
     if not (_is_like_names(header) and (is_set_apart or has_figures)):
         raise PipelineError(
             f"{path}, line {header.number}, does not look like the names of the columns. "
-            "Pass --header-line N for the line that has them, or --columns NAME,... if none has."
+            "Pass --header-line N for the line that has them, or --columns NAME,... if none has, "
+            "and quote a cell that has the separator in it."
+        )
+    if len(header.cells) == 1 and (inner := re.search("[,;\t]", header.cells[0])):
+        raise PipelineError(
+            f"{path}, line {header.number}, is one cell with {inner[0]!r} in it. Split the rows "
+            f"into cells and save it again, or pass --header-line {header.number} to load it so."
         )
     for title in titles:
         logger.warning("%s: line %d is taken for a title, and left out.", path, title.number)

@@ -91,7 +91,7 @@ def _scalar(kind: Any) -> tuple[Any, Encode]:
     if pa.types.is_timestamp(kind):
         return pa.int64(), lambda count: _moment(count, _DIGITS[kind.unit], "Z" if kind.tz else "")
     if pa.types.is_duration(kind):
-        return pa.int64(), lambda count: f'"PT{Decimal(count).scaleb(-_DIGITS[kind.unit]):f}S"'
+        return pa.int64(), lambda count: _duration(count, _DIGITS[kind.unit])
     if pa.types.is_date(kind) or pa.types.is_time(kind):
         return pa.string(), quote
     if pa.types.is_float32(kind):
@@ -111,6 +111,11 @@ def _moment(count: int, digits: int, zone: str) -> str:
     whole = datetime(1970, 1, 1) + timedelta(seconds=seconds)
     fraction = f".{rest:0{digits}}".rstrip("0") if rest else ""
     return f'"{whole.isoformat()}{fraction}{zone}"'
+
+
+def _duration(count: int, digits: int) -> str:
+    sign = "-" if count < 0 else ""
+    return f'"{sign}PT{Decimal(abs(count)).scaleb(-digits):f}S"'
 
 
 def _real(number: float) -> str:

@@ -1,7 +1,7 @@
 """Sends the records of a file that a topic does not have yet, a transaction at a time.
 
-A file is known by a digest of its rows, whatever its name. One that has grown is known by its path
-and the digest of the rows that it had.
+A file is known by a digest of its rows, whatever its name. One that has grown is known by the
+digest of the rows that it had.
 """
 
 import contextlib
@@ -27,7 +27,8 @@ _REPORT_S = 2
 
 
 class Sender:
-    def __init__(self, client: Client, topic: str) -> None:
+    def __init__(self, client: Client, topic: str, options: str) -> None:
+        self._options = options
         self._client = client
         self._topic = topic
         found = _existing(client, topic, topics.BROKERS_DEFAULT, {})
@@ -48,6 +49,7 @@ class Sender:
         for chunk in spool.chunks(before):
             done += len(chunk)
             note = {"path": str(spool.path.resolve()), "count": done, "digest": chunk[-1][3].hex()}
+            note["options"] = self._options
             records = self._records(chunk)
             records[_NOTES] = [Record(0, _now_ms(), name.encode(), json.dumps(note).encode(), ())]
             self._commit(transactions, records, spool)
@@ -60,14 +62,22 @@ class Sender:
 
     def _count_sent(self, spool: Spool, name: str) -> int:
         self._read_notes()
-        if name in self._notes:
-            return int(self._notes[name]["count"])
-        path = str(spool.path.resolve())
-        former = {bytes.fromhex(x["digest"]) for x in self._notes.values() if x["path"] == path}
-        count = spool.count_up_to(former)
-        if former and not count:
-            logger.warning("%s had other rows when it was last loaded, so all are new.", spool.path)
-        return count
+        path, notes = str(spool.path.resolve()), self._notes.values()
+        if not (note := self._notes.get(name)):
+            # Two files may well start with the same row by chance.
+            starts = {
+                bytes.fromhex(x["digest"]): x for x in notes if x["count"] > 1 or x["path"] == path
+            }
+            note = starts.get(spool.longest_start(starts) or b"")
+        if not note:
+            if any(each["path"] == path for each in notes):
+                logger.warning("%s had other rows when it was last loaded, so all are new.", path)
+            return 0
+        if note.get("options") != self._options:
+            logger.warning(
+                "The rows of %s that the topic has were loaded with other options.", path
+            )
+        return int(note["count"])
 
     def _read_notes(self) -> None:
         start = offsets.offsets_at(self._client, [_NOTES], offsets.EARLIEST)[_NOTES]

@@ -23,7 +23,7 @@ class Spool:
     def __init__(self, path: Path, rows: Iterable[Row], store: IO[bytes]) -> None:
         """`store` may be shared with other spools."""
         self.path = path
-        self.count = 0
+        self.count = self.keyless = 0
         self.digest = b""
         self._store = store
         self._extents: list[tuple[int, int]] = []
@@ -45,10 +45,11 @@ class Spool:
                 yield rest
             skip = max(skip - len(chunk), 0)
 
-    def count_up_to(self, digests: Collection[bytes]) -> int:
-        """The length of the longest start of the file that has one of these digests."""
+    def longest_start(self, digests: Collection[bytes]) -> bytes | None:
+        """That one of these digests which stands for the longest start of the file."""
         entries = (entry for chunk in self.chunks() for entry in chunk) if digests else ()
-        return max((n for n, entry in enumerate(entries, 1) if entry[3] in digests), default=0)
+        found = [entry[3] for entry in entries if entry[3] in digests]
+        return found[-1] if found else None
 
     def _entry(self, row: Row) -> Entry:
         try:
@@ -58,6 +59,7 @@ class Spool:
         if len(value) > _MAX_RECORD_BYTES:
             raise PipelineError(f"{self.path}, row {row.number}, is larger than 64 MiB.")
         self.count += 1
+        self.keyless += key is None
         self.digest = hashlib.blake2b(self.digest + row.source.encode(), digest_size=16).digest()
         return row.number, key, value, self.digest
 

@@ -45,7 +45,7 @@ SPELLINGS = {
     "Excel's first line": "sep=|\n" + separated_by("|"),
     "empty rows": "\n" + CLEAN.replace("true\n", "true\n\n  \n,,,,,\n") + ",,,,,\n",
     "title": "Orders,,,,,\n,,,,,\n" + CLEAN,
-    "comments": "# Exported today\n# by the shop\n" + CLEAN,
+    "comments": "# Exported today\n# by me, the shop\n" + CLEAN,
     "empty last column": CLEAN.replace("ok\n", "ok,\n").replace("e\n", "e,\n"),
     "joined files": CLEAN.replace("\n3,", "\n\ufeffid,name,zip,price,day,ok\n3,"),
     "decimal commas": separated_by(";").replace("1234.50", "1.234,50").replace("0.5", "0,5"),
@@ -97,6 +97,10 @@ def test_a_column_has_a_type_only_if_every_cell_has_it(read, cells, values):
     assert read(f"n,x\n{rows}") == [f'{{"n":1,"x":{value}}}' for value in values]
 
 
+def test_the_unnamed_first_column_of_pandas_is_the_index(read):
+    assert read(",a,b\n0,1,2\n") == ['{"index":0,"a":1,"b":2}']
+
+
 def test_the_cell_that_makes_text_of_a_column_of_numbers_is_named(read, caplog):
     read("price\n1\n#DIV/0!\n3\n")
     assert "price is text, since '#DIV/0!' in line 3" in caplog.text
@@ -121,6 +125,9 @@ def test_the_cell_that_makes_text_of_a_column_of_numbers_is_named(read, caplog):
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4.*totals", {"skip_lines": [4]}, {"a": "x", "b": 1}),
         ("a,b\nkg,m\n1,2\n", "line 2.*units", {"skip_lines": [2]}, {"a": 1, "b": 2}),
         ("Report\n\na\n1\n2\n", "line 3.*second header", {"header_line": 3}, {"a": 1}),
+        ("a;b\n52.520;1,50\n", "'52.520'", {"decimal": "."}, {"a": 52.52, "b": 1.5}),
+        ("a;b\n1,250;0.5\n", "'1,250'", {"decimal": ","}, {"a": 1.25, "b": 0.5}),
+        ('"a,b"\n"1,x"\n', "is one cell", {"header_line": 1}, {"a,b": "1,x"}),
         ("a;b,c\n1;2,3\n", "--separator", {"separator": ";"}, {"a": 1, "b,c": 2.3}),
         ("a\né\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, {"a": "é"}),
         ("a\né\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, {"a": "é"}),
@@ -144,6 +151,7 @@ def test_what_is_in_doubt_is_named_with_the_option_that_settles_it(
         ("x.csv", "a,a\n1,2\n", {}, "two columns named 'a'"),
         ("x.csv", "a,b\n1,2\n", {"key": "c"}, "no column 'c'. It has: a, b"),
         ("x.csv", "a\n1\n", {"encoding": "klingon"}, "no text encoding"),
+        ("x.csv", "\ufeffa\né\n", {"encoding": "cp1252"}, "marked as UTF-8"),
         ("x.xlsx", b"PK\3\4", {}, "Save the sheet as CSV"),
         ("x.jsonl", '{"a":1}\n{"a":2} oops\n', {}, "line 2, is not JSON"),
         ("x.jsonl", '{"a":1}\n7\n', {}, "line 2, is not an object"),
