@@ -10,8 +10,8 @@ from typing import Self
 
 from ottla._explained import ExplainedError
 from ottla.broker import meta_file
+from ottla.broker.journal import Journal, Origin
 from ottla.broker.log.files import SyncFailedError, open_folder, sync_and_close
-from ottla.broker.memory import Memory, Origin
 from ottla.broker.store_location import STORE_FILE
 from ottla.controller.znodes import Exit
 
@@ -37,7 +37,7 @@ class DataFolder:
         self._read_meta()  # Before the lock, so that not even that is left in a stranger's folder.
         self._lock = take_lock(self.path)
         self._meta, is_damaged = self._read_meta()
-        self.memory = Memory(self.path)
+        self.journal = Journal(self.path)
         if is_damaged:
             logger.warning("%s was damaged, and has been written again.", self.path / _META_FILE)
         # At once, so that an earlier release never opens logs that this one has touched.
@@ -108,7 +108,7 @@ class DataFolder:
         if has_changed:
             message = "The logs in %s have changed since the broker stopped. Records may be gone."
             logger.warning(message, self.path)
-        if has_changed and self.memory.view is None:
+        if has_changed and self.journal.view is None:
             # Its last user kept no roster, so nothing says which folder has gone, if any.
             self._write(**{"replaces.disk": "true"})
         if has_changed or were_torn:
@@ -137,7 +137,7 @@ class DataFolder:
         if found is None:
             self._check_unused()
             return meta_file.Meta({}, False)
-        if found.is_damaged and (origin := Memory(self.path).origin):
+        if found.is_damaged and (origin := Journal(self.path).origin):
             found = found._replace(fields=meta_file.fields_of(origin))
         elif found.is_damaged:
             raise DataFolderError(

@@ -160,7 +160,10 @@ class Membership:
         while True:
             request = FollowFeed(broker.node_id, broker.metadata.position)
             updates = await broker.controller.link.follow(request)
-            await self._witness.record(store, updates, broker_epoch)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(broker.replicas.step_down_soon, updates)
+                await self._witness.record(store, updates, broker_epoch)
+                nursery.cancel_scope.cancel()
             for update in updates:
                 broker.apply(update)
             if broker.replicas.is_current:

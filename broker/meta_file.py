@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from ottla.broker.journal import Origin
 from ottla.broker.log.files import open_folder, replace_durably
-from ottla.broker.memory import Origin
 
 FILE_NAME = "meta.properties"
 FORMAT = 2

@@ -23,6 +23,7 @@ from ottla.broker.network.listeners import (
     warn_of_open_listeners,
 )
 from ottla.broker.settings import BrokerSettings, Listener
+from ottla.broker.upgrade import refuse_mixed_cluster
 from ottla.controller.metadata import Endpoint
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ async def run_broker(
 ) -> None:
     """Serves until `stop` is set."""
     _raise_open_file_limit()
+    await refuse_mixed_cluster(settings)
     with (
         bind_listeners(settings) as listeners,
         DataFolder(settings.data_dir, settings.node_id) as folder,

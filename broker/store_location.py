@@ -65,6 +65,6 @@ def settings_in(note: str, data_folder: Path) -> dict[str, str]:
 def store_name(settings: BrokerSettings) -> str:
     if settings.zookeeper_connect:
         return f"ZooKeeper at {settings.zookeeper_connect}"
-    return "the embedded store" + f" at {settings.metadata_store_path}" * bool(
-        settings.metadata_store_path
-    )
+    if settings.metadata_store_path:
+        return f"the embedded store at {settings.metadata_store_path}"
+    return "the embedded store"

@@ -14,8 +14,9 @@ import trio
 from ottla.broker.data_folder import DataFolder, DataFolderError
 from ottla.broker.log.directory import LogDirectory
 from ottla.broker.log.identity import are_alike
+from ottla.broker.replication.losses import presume_losses
 from ottla.controller import znodes
-from ottla.controller.metadata import MetadataUpdate, TopicChange, format_id
+from ottla.controller.metadata import TOMBSTONES_KEPT, MetadataUpdate, TopicChange, format_id
 from ottla.controller.store.interface import (
     Create,
     Node,
@@ -39,15 +40,15 @@ class OutdatedStoreError(DataFolderError):
 class Witness:
     def __init__(self, folder: DataFolder, logs: LogDirectory, store_name: str) -> None:
         self._folder = folder
-        self._memory = folder.memory
+        self._journal = folder.journal
         self._logs = logs
         self._store_name = store_name
         self._lock = trio.Lock()
-        self._has_warned = False
+        self._has_warned = self._has_noted_new_disk = False
 
     @property
     def previous_exit(self) -> znodes.Exit:
-        view = self._memory.view
+        view = self._journal.view
         # A folder that was set aside is not missed while its topic is unknown.
         is_missing = any(
             view is None or topic_id in view.topics_by_id
@@ -62,12 +63,12 @@ class Witness:
         await self.read_mark(store)
         block = await store.get(znodes.PRODUCER_ID_BLOCK)
         self._check_producer_ids(znodes.decode_next_producer_id(block) if block else 0)
-        if self._memory.view is None:
+        if self._journal.view is None:
             await self._skip_producer_ids_in_logs(store)
 
     async def read_mark(self, store: Store) -> tuple[int, Node | None]:
         """Raises if it has gone back."""
-        node_id, known = self._folder.node_id, self._memory.mark
+        node_id, known = self._folder.node_id, self._journal.mark
         node = await store.get(znodes.mark_path(node_id))
         if (mark := znodes.decode_mark(node_id, node)) < known:
             raise self._outdated("it lacks changes that this broker has acted on")
@@ -80,11 +81,12 @@ class Witness:
                 for change in update.topics if update.is_snapshot else ():
                     self._check_epochs(change)
                     self._check_id(change, update)
-            if self._memory.take_in(updates):
+            if self._journal.take_in(updates):
                 await self._raise_mark(store)
             brokers = [each[:2] for update in updates for each in update.brokers or ()]
-            if self._folder.is_replacement and (self._folder.node_id, epoch) in brokers:
-                await trio.to_thread.run_sync(self._presume_losses)
+            is_current = (self._folder.node_id, epoch) in brokers
+            if is_current and self._folder.is_replacement and not self._has_noted_new_disk:
+                await self._note_new_disk()
 
     async def record_producer_ids(self, store: Store, ids: range) -> None:
         async with self._lock:
@@ -92,7 +94,7 @@ class Witness:
             block = await store.get(znodes.PRODUCER_ID_BLOCK)
             if block is None or znodes.decode_next_producer_id(block) < ids.stop:
                 raise self._outdated("it lacks producer ids that were just issued")
-            self._memory.next_producer_id = ids.stop
+            self._journal.next_producer_id = ids.stop
             await self._raise_mark(store)
 
     async def _raise_mark(self, store: Store) -> None:
@@ -107,23 +109,23 @@ class Witness:
                 await store.multi([write])
                 break
             await trio.sleep(_RETRY_S)
-        self._memory.mark = mark + 1
+        self._journal.mark = mark + 1
         try:
-            await trio.to_thread.run_sync(self._memory.save, self._folder.origin)
+            await trio.to_thread.run_sync(self._journal.save, self._folder.origin)
             self._has_warned = False
         except OSError as error:
             # A broker with a full disk must still hear that others lead in its place.
             if not self._has_warned:
-                logger.warning("Could not update %s: %s.", self._memory.path, error.strerror)
+                logger.warning("Could not update %s: %s.", self._journal.path, error.strerror)
             self._has_warned = True
 
     def _check_producer_ids(self, next_id: int) -> None:
-        if next_id < self._memory.next_producer_id:
+        if next_id < self._journal.next_producer_id:
             raise self._outdated("it would issue producer ids again")
 
     def _check_epochs(self, change: TopicChange) -> None:
         """The mark cannot show that only a part of the store was put back, or edited."""
-        view = self._memory.view
+        view = self._journal.view
         known = view.topics_by_id.get(change.topic_id) if view else None
         for index, state in change.partitions.items():
             used_epoch = -1
@@ -138,7 +140,7 @@ class Witness:
                 )
 
     def _check_id(self, change: TopicChange, snapshot: MetadataUpdate) -> None:
-        view, logs = self._memory.view, self._logs.logs
+        view, logs = self._journal.view, self._logs.logs
         known = view.topics.get(change.name) if view else None
         held = {
             found[0].topic_id
@@ -146,8 +148,11 @@ class Witness:
             if (found := logs.get((change.name, index))) and found[0].is_on_disk
         }
         for topic_id in (held | ({known.topic_id} if known else set())) - {change.topic_id}:
-            # A folder without a memory may be from before deletions were recorded.
-            is_unexplained = view and topic_id in held and topic_id not in snapshot.tombstones
+            # A folder without a journal may be from before deletions were recorded.
+            is_record_whole = view is not None and len(snapshot.tombstones) < TOMBSTONES_KEPT
+            is_unexplained = (
+                is_record_whole and topic_id in held and topic_id not in snapshot.tombstones
+            )
             if is_unexplained or are_alike(topic_id, change.topic_id):
                 raise DataFolderError(
                     f"{change.name} has the topic id {format_id(topic_id)} in "
@@ -157,7 +162,7 @@ class Witness:
                 )
 
     async def _skip_producer_ids_in_logs(self, store: Store) -> None:
-        """With no memory there is no telling whether the store issued them."""
+        """With no journal there is no telling whether the store issued them."""
         next_id = next_producer_id_after(self._logs)
         while next_id and (node := await store.get(znodes.PRODUCER_ID_BLOCK)):
             if znodes.decode_next_producer_id(node) >= next_id:
@@ -166,20 +171,14 @@ class Witness:
             with contextlib.suppress(RefusedError):
                 await store.multi([Set(znodes.PRODUCER_ID_BLOCK, content, node.version)])
 
-    def _presume_losses(self) -> None:
-        """The disk is new, and any replica that is not new too may have had records."""
-        assert self._memory.view is not None
-        node_id, roster = self._folder.node_id, self._logs.roster
-        for topic in self._memory.view.topics.values():
-            for index, state in enumerate(topic.partitions):
-                key = topic.topic_id, index
-                log, _ = self._logs.logs.get((topic.name, index), (None, None))
-                is_new = state.leader_epoch == 0 and node_id in state.isr
-                is_known = is_new or key in roster.losses or (log and log.is_on_disk)
-                if node_id in state.replicas and not is_known:
-                    roster.note_missing(key)
-        roster.sync()
-        self._folder.mark_losses_noted()
+    async def _note_new_disk(self) -> None:
+        """If the disk is full, the losses stand in memory, and the next start presumes them."""
+        assert self._journal.view is not None
+        self._has_noted_new_disk = True
+        if presume_losses(self._logs, self._journal.view, self._folder.node_id):
+            with contextlib.suppress(OSError):
+                await trio.to_thread.run_sync(self._logs.roster.sync)
+                await trio.to_thread.run_sync(self._folder.mark_losses_noted)
 
     def _outdated(self, sign: str) -> OutdatedStoreError:
         return OutdatedStoreError(

@@ -32,7 +32,12 @@ logger = logging.getLogger(__name__)
 _RETRY_DELAY_S = 0.1
 # A client that asks another broker next should find its change there, unless that one is stuck.
 _PROPAGATION_WAIT_S = 0.25
-_UNSEEN_BY_CLIENTS = (commands.AlterIsr, commands.AllocateProducerIds, commands.ReportLogEnds)
+_UNSEEN_BY_CLIENTS = (
+    commands.AlterIsr,
+    commands.AllocateProducerIds,
+    commands.HoldAlone,
+    commands.ReportLogEnds,
+)
 
 _Job = Callable[[], Awaitable[None]]
 Announce = Callable[["ActiveController | None"], None]
@@ -150,6 +155,8 @@ class ActiveController:
                 partitions.alter_isr(command, change)
             case commands.LeaveIsr():
                 partitions.leave_isr(command, change)
+            case commands.HoldAlone():
+                partitions.hold_alone(command, change)
             case commands.ReportLogEnds():
                 partitions.report_log_ends(command, change)
             case commands.StopBroker():

@@ -78,6 +78,14 @@ class LeaveIsr(NamedTuple):
     partitions: tuple[tuple[bytes, int], ...]
 
 
+class HoldAlone(NamedTuple):
+    """The leader is about to commit records of these partitions that no other replica has."""
+
+    broker_id: int
+    broker_epoch: int
+    partitions: tuple[tuple[bytes, int], ...]
+
+
 class LogEnd(NamedTuple):
     topic_id: bytes
     partition: int
@@ -126,6 +134,7 @@ Command = (
     | AllocateProducerIds
     | AlterIsr
     | LeaveIsr
+    | HoldAlone
     | ReportLogEnds
     | StopBroker
     | ElectLeaders

@@ -12,6 +12,8 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 
 OFFSET_JUMP = 1_000_000_000
 """More than a log can grow between two notes of where it ends."""
+_BLIND_OFFSET_JUMP = 100 * OFFSET_JUMP
+"""More than a log grows while its other replicas are away."""
 
 
 class Policy(NamedTuple):
@@ -31,6 +33,8 @@ def initial_state(replicas: tuple[int, ...], live: Container[int]) -> PartitionS
 
 def with_isr(state: PartitionState, isr: tuple[int, ...], policy: Policy) -> PartitionState:
     """Below the minimum nothing more is committed, so those who left still have everything."""
+    if without(isr, state.sole_holder):
+        state = state._replace(sole_holder=())
     if len(isr) >= min(policy.min_insync_replicas, len(state.replicas)):
         return state._replace(isr=isr, eligible=(), last_known=())
     return state._replace(
@@ -73,6 +77,7 @@ def with_leader(state: PartitionState, leader: int, policy: Policy) -> Partition
     elif leader != NO_LEADER and leader not in state.isr:
         # This log is the truth from now on, whatever the others hold.
         state = state._replace(isr=(leader,), eligible=(), last_known=())
+        state = state._replace(sole_holder=among(state.sole_holder, [leader]))
     return state._replace(
         leader=leader,
         leader_epoch=state.leader_epoch + 1,
@@ -86,6 +91,7 @@ def after_recovery(
     log_ends: Mapping[int, tuple[int, int]],
     losses: Mapping[int, Loss],
     policy: Policy,
+    fresh_offset: int,
 ) -> PartitionState:
     """With no replica that is sure to have everything, the one with the most leads.
 
@@ -102,8 +108,8 @@ def after_recovery(
     if losses and not trusted:
         if heard != state.replicas:
             return state
-        if _lacks_records(log_ends, losses):
-            return _past_loss(state, log_ends, losses, policy)
+        if among(state.sole_holder, losses) or _lacks_records(log_ends, losses):
+            return _past_loss(state, log_ends, losses, policy, fresh_offset)
     # A log whose records were all deleted has no epoch, but all before its end was committed.
     deleted_offset = max((log_ends[n][1] for n in heard if log_ends[n][0] < 0), default=0)
     fit = tuple(n for n in heard if log_ends[n][1] >= deleted_offset)
@@ -130,13 +136,22 @@ def _past_loss(
     log_ends: Mapping[int, tuple[int, int]],
     losses: Mapping[int, Loss],
     policy: Policy,
+    fresh_offset: int,
 ) -> PartitionState:
     """Only on the operator's word."""
-    if not any(loss.is_accepted for loss in losses.values()):
+    accepted = [node_id for node_id, loss in losses.items() if loss.is_accepted]
+    if not accepted:
         return state
-    lost_offset = max(state.resume_offset, *(loss.end_offset for loss in losses.values()))
-    leader = max(state.replicas, key=lambda n: (log_ends[n][1], n in losses))
-    return with_leader(state._replace(resume_offset=lost_offset + OFFSET_JUMP), leader, policy)
+    leader = max(state.replicas, key=lambda n: (log_ends[n][1], n in accepted))
+    lost_offsets = [loss.end_offset for loss in losses.values()]
+    known_offset = max(state.resume_offset, log_ends[leader][1], *lost_offsets)
+    if UNKNOWN_OFFSET not in lost_offsets:
+        resume_offset = known_offset + OFFSET_JUMP
+    elif log_ends[leader][1]:
+        resume_offset = known_offset + _BLIND_OFFSET_JUMP
+    else:
+        resume_offset = max(known_offset + _BLIND_OFFSET_JUMP, fresh_offset)
+    return with_leader(state._replace(resume_offset=resume_offset), leader, policy)
 
 
 def with_preferred_leader(state: PartitionState, policy: Policy) -> PartitionState:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from ottla.controller import commands, leadership, reassignment
 from ottla.controller.change import Change
+from ottla.controller.fresh_numbers import fresh_number
 from ottla.controller.leadership import Policy, without
 from ottla.controller.metadata import (
     NO_LEADER,
@@ -96,6 +97,14 @@ class PartitionDecisions:
                 policy = self._policy(self._metadata, topic.name)
                 state = leadership.after_broker_changes(topic.partitions[index], others, {}, policy)
                 self._decide(topic, index, state, policy, change)
+
+    def hold_alone(self, command: commands.HoldAlone, change: Change) -> None:
+        self._check_sender(command.broker_id, command.broker_epoch)
+        for topic_id, index in dict.fromkeys(command.partitions):
+            topic = self._topic_with(topic_id, index)
+            if topic is not None and topic.partitions[index].isr == (command.broker_id,):
+                state = topic.partitions[index]
+                change.set_partition(topic, index, state._replace(sole_holder=state.isr))
 
     def report_log_ends(self, command: commands.ReportLogEnds, change: Change) -> None:
         self._check_sender(command.broker_id, command.broker_epoch)
@@ -191,7 +200,7 @@ class PartitionDecisions:
         log_ends = {n: (end.last_record_epoch, end.end_offset) for n, end in ends.items()}
         losses = {node_id: end.loss for node_id, end in ends.items() if end.loss}
         policy = self._policy(self._metadata, topic.name)
-        return leadership.after_recovery(state, live, log_ends, losses, policy)
+        return leadership.after_recovery(state, live, log_ends, losses, policy, fresh_number())
 
     def _check_sender(self, broker_id: int, broker_epoch: int) -> None:
         broker = self._metadata.brokers.get(broker_id)

@@ -15,7 +15,11 @@ def begun(state: PartitionState, target: tuple[int, ...]) -> PartitionState:
     """Replaces any move under way. Nothing is dropped until this one can finish."""
     removing = tuple(sorted(without(state.replicas, target)))
     adding = tuple(sorted(state.adding + without(target, state.replicas)))
-    return state._replace(replicas=target + removing, adding=adding, removing=removing)
+    # An only replica has not had to say that its records are nowhere else.
+    sole_holder = state.replicas if len(state.replicas) == 1 and adding else state.sole_holder
+    return state._replace(
+        replicas=target + removing, adding=adding, removing=removing, sole_holder=sole_holder
+    )
 
 
 def finished_if_ready(state: PartitionState, policy: Policy) -> PartitionState:
@@ -66,6 +70,7 @@ def _reduced_to(state: PartitionState, replicas: tuple[int, ...], policy: Policy
         adding=(),
         removing=(),
         last_known=among(state.last_known, replicas),
+        sole_holder=among(state.sole_holder, replicas),
         moved_off=tuple(sorted({*state.moved_off, *state.replicas}.difference(replicas))),
     )
     reduced = with_isr(reduced, among(state.isr, replicas), policy)

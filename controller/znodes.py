@@ -36,6 +36,9 @@ MARKS = "/ottla/marks"
 REPAIRED = "/ottla/repaired"
 """The position of the newest view of the cluster that `ottla repair` has put back."""
 
+FORMAT_FIELD = "ottla_format"
+"""In a broker's registration. The first release has none, and cannot share a cluster."""
+
 PERMANENT_PATHS = (
     BROKER_IDS,
     TOPICS,
@@ -146,6 +149,7 @@ def encode_registration(registration: Registration) -> bytes:
         **({"rack": broker.rack} if broker.rack else {}),
         previous_epoch=registration.previous_epoch,
         previous_exit=registration.previous_exit,
+        **{FORMAT_FIELD: 2},
     )
 
 
@@ -203,6 +207,7 @@ def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
         "moved_off": state.moved_off,
         "awaits_all": state.awaits_all,
         "resume_offset": state.resume_offset,
+        "sole_holder": state.sole_holder,
     }
     return encode(
         version=1,
@@ -227,6 +232,7 @@ def decode_state(name: str, index: int, node: Node, replicas: tuple[int, ...]) -
             moved_off=_ids(fields.get("moved_off", ())),
             awaits_all=bool(fields.get("awaits_all")),
             resume_offset=int(fields.get("resume_offset", 0)),
+            sole_holder=_ids(fields.get("sole_holder", ())),
         )
 
 

@@ -264,6 +264,11 @@ class _Reading:
     ) -> bool:
         """False if the reader's log has diverged from this one."""
         log, offset = partition.log, wanted.fetch_offset
+        is_in_loss = 0 <= offset < log.start_offset == partition.state.resume_offset
+        if is_in_loss and self._follower_id is None:
+            # Sent out of range, a consumer would by default skip the records that came after.
+            offset, wanted.last_fetched_epoch = log.start_offset, UNDEFINED
+            wanted.fetch_offset = offset
         is_in_range = log.start_offset <= offset <= log.end_offset
         if wanted.last_fetched_epoch >= 0 and offset >= log.start_offset:
             epoch, end_offset = log.epochs.end_of(wanted.last_fetched_epoch, log.end_offset)

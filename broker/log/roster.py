@@ -89,7 +89,7 @@ class Roster:
         self.losses.pop(key, None)
         if key in self._entries:
             with contextlib.suppress(OSError):
-                self._file(key, self._entries.pop(key)).unlink()
+                os.unlink(self._file(key, self._entries.pop(key)))
                 self._has_changed = True
 
     def sync(self) -> None:
@@ -109,15 +109,15 @@ class Roster:
         old = self._entries.get(key)
         if old == entry:
             return
-        if old and self._file(key, old).exists():
-            self._file(key, old).rename(self._file(key, entry))
-        else:
+        try:
+            os.rename(self._file(key, old or entry), self._file(key, entry))
+        except FileNotFoundError:
             self._path.mkdir(exist_ok=True)
             os.close(os.open(self._file(key, entry), os.O_WRONLY | os.O_CREAT, 0o644))
         self._entries[key], self._has_changed = entry, True
 
-    def _file(self, key: PartitionId, entry: _Entry) -> Path:
-        return self._path / f"{key[0].hex()}-{key[1]}-{entry.tag}-{entry.end_offset}"
+    def _file(self, key: PartitionId, entry: _Entry) -> str:
+        return f"{self._path}/{key[0].hex()}-{key[1]}-{entry.tag}-{entry.end_offset}"
 
 
 def _digest(folder: Path) -> str:

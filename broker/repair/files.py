@@ -14,7 +14,7 @@ from ottla.controller.store.sqlite_salvage import rebuild, salvage
 def check_meta(site: Site) -> list[Finding]:
     if site.meta and not site.meta.is_damaged:
         return []
-    origin = site.memory.origin
+    origin = site.journal.origin
     fields = meta_file.fields_of(origin) if origin else {"broker.id": str(site.node_id)}
     description = (
         f"{site.path / meta_file.FILE_NAME} is {'damaged' if site.meta else 'missing'}. "
@@ -51,5 +51,6 @@ def _salvaging(path: Path) -> Finding:
         # Without them every broker takes the store for outdated, and puts its topics back.
         rows = [row for row in rows if not row.path.startswith(f"{znodes.MARKS}/")]
         description += f"make a new one from the {len(rows)} nodes that could be recovered."
-        description += f" Lost: {listed(found.lost_paths)}." * bool(found.lost_paths)
+        if found.lost_paths:
+            description += f" Lost: {listed(found.lost_paths)}."
     return Finding(description, lambda: rebuild(path, rows))

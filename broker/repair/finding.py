@@ -19,4 +19,4 @@ class Finding(NamedTuple):
 
 def listed(names: Sequence[str]) -> str:
     rest = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0)
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")

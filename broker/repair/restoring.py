@@ -4,7 +4,6 @@ import contextlib
 
 from ottla.broker import meta_file
 from ottla.broker.data_folder import DataFolderError
-from ottla.broker.fresh_numbers import fresh_number
 from ottla.broker.log.identity import are_alike
 from ottla.broker.repair.finding import Finding, listed
 from ottla.broker.repair.holdings import Holdings
@@ -13,6 +12,7 @@ from ottla.broker.repair.site import Site
 from ottla.broker.repair.stored import Stored
 from ottla.broker.repair.topics import Plan
 from ottla.controller import znodes
+from ottla.controller.fresh_numbers import fresh_number
 from ottla.controller.metadata import TOPIC_CONFIGS, Topic, format_id, new_id
 from ottla.controller.store.interface import Create, Delete, Operation, RefusedError, Set, Store
 from ottla.controller.store.recipes import ensure_paths
@@ -28,7 +28,7 @@ def check_cluster(site: Site, stored: Stored) -> list[Finding]:
             f"The data folder {site.path} belongs to cluster {own}, but {site.store_name} holds "
             f"cluster {found}. Name the folder's own store, or an empty one."
         )
-    if site.meta is None or (own is not None and site.memory.origin):
+    if site.meta is None or (own is not None and site.journal.origin):
         return []  # Two files vouch for the folder's id, so it is the store's that is damaged.
     fields = site.meta.fields | {"cluster.id": found or format_id(new_id())}
     description = (
@@ -70,7 +70,7 @@ async def _restore(site: Site) -> None:
     """The mark comes last, so that the broker stays refused if this is cut short."""
     async with site.open_store() as store:
         await ensure_paths(store, znodes.PERMANENT_PATHS)
-        known_epoch = site.memory.view.position.controller_epoch if site.memory.view else 0
+        known_epoch = site.journal.view.position.controller_epoch if site.journal.view else 0
         term = await _seize_term(store, site.node_id, known_epoch)
         # Until now a running controller could change it.
         stored = Stored(store)
@@ -78,7 +78,7 @@ async def _restore(site: Site) -> None:
         plan = Plan(site, stored, Holdings(site.path))
         if plan.fault:
             await _clear_the_way(term, stored, plan)
-        next_id = max(stored.next_producer_id, site.memory.next_producer_id, fresh_number())
+        next_id = max(stored.next_producer_id, site.journal.next_producer_id, fresh_number())
         nodes = {
             znodes.PRODUCER_ID_BLOCK: znodes.encode_producer_id_block(site.node_id, 0, next_id - 1),
             znodes.BROKER_EPOCHS: znodes.encode_broker_epochs(_known_brokers(stored, plan)),
@@ -93,7 +93,7 @@ async def _restore(site: Site) -> None:
             nodes[znodes.REPAIRED] = znodes.encode_repaired(
                 max(plan.view.position, stored.repaired_from)
             )
-            mark = max(site.memory.mark, stored.mark)
+            mark = max(site.journal.mark, stored.mark)
             nodes[znodes.mark_path(site.node_id)] = znodes.encode_mark(mark)
         await _write(term, nodes)
 

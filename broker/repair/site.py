@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ottla.broker import meta_file
 from ottla.broker.data_folder import DataFolderError, check_format
+from ottla.broker.journal import Journal
 from ottla.broker.log import identity
 from ottla.broker.log.folder_names import partition_folders
-from ottla.broker.memory import Memory
 from ottla.broker.settings import BrokerSettings
 from ottla.broker.store_location import STORE_FILE, StoreLocation, settings_in, store_name
 from ottla.controller.store.embedded import read_embedded
@@ -18,7 +18,7 @@ from ottla.controller.store.validation import parent_of
 
 def own_settings(path: Path) -> dict[str, str]:
     """What a data folder says about its broker and its store. Raises for any other folder."""
-    meta, origin = meta_file.read_meta(path), Memory(path).origin
+    meta, origin = meta_file.read_meta(path), Journal(path).origin
     if meta and not meta.is_damaged:
         check_format(path, meta.fields)
     elif not (meta or origin or any(map(identity.read_identity, partition_folders(path)))):
@@ -43,7 +43,7 @@ class Site:
         self.path = settings.data_dir.absolute()
         self.node_id = settings.node_id
         self.meta = meta_file.read_meta(self.path)
-        self.memory = Memory(self.path)
+        self.journal = Journal(self.path)
         self.location = StoreLocation(settings)
         self.store_name = store_name(settings)
 

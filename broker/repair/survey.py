@@ -1,4 +1,4 @@
-"""Looks over a data folder and its store, changing nothing."""
+"""Looks over a data folder and its store, changing nothing but what a start's recovery would."""
 
 from ottla.broker.log.folder_names import partition_folders
 from ottla.broker.repair import files, folders, restoring

@@ -15,9 +15,9 @@ from ottla.controller.metadata import TOPIC_CONFIGS, ClusterMetadata, Topic
 class Plan:
     def __init__(self, site: Site, stored: Stored, holdings: Holdings) -> None:
         self._site, self._stored, self._holdings = site, stored, holdings
-        self.view = site.memory.view or ClusterMetadata()
+        self.view = site.journal.view or ClusterMetadata()
         self.tombstones = dict.fromkeys(stored.tombstones.topic_ids) | self.view.tombstones
-        self.is_marked_outdated = stored.mark < site.memory.mark
+        self.is_marked_outdated = stored.mark < site.journal.mark
         self.fault = self._fault()
         """Why the store cannot be used with these logs, if it cannot."""
         self.topics: dict[str, Topic] = {}
@@ -31,12 +31,12 @@ class Plan:
         self._adopt_folders()
 
     def _fault(self) -> str | None:
-        stored, memory = self._stored, self._site.memory
+        stored, journal = self._stored, self._site.journal
         if stored.cluster_id != self._site.cluster_id:
             return "has lost the cluster's id" if stored.cluster_id else "is empty"
         if stored.faults:
             return f"has a node that cannot be read, {stored.faults[0]}"
-        if self.is_marked_outdated or stored.next_producer_id < memory.next_producer_id:
+        if self.is_marked_outdated or stored.next_producer_id < journal.next_producer_id:
             return "is older than the logs"
         for name, seen in self.view.topics.items():
             topic = stored.topics.get(name)
@@ -50,7 +50,7 @@ class Plan:
 
     def _put_back_view(self) -> None:
         stored, view = self._stored, self.view
-        is_newest = view.position > stored.repaired_from or self._site.memory.view is None
+        is_newest = view.position > stored.repaired_from or self._site.journal.view is None
         self.deleted = [name for name, t in stored.topics.items() if t.topic_id in self.tombstones]
         for name in sorted({*stored.topics, *view.topics}):
             topic, seen = (

@@ -1,25 +1,34 @@
 """Replicas that have lost records: noting how far each log has got, and going on past a loss."""
 
+import contextlib
 import logging
 from dataclasses import dataclass
 
 import trio
 
 from ottla.broker.clock import wall_ms
-from ottla.broker.fresh_numbers import fresh_number
+from ottla.broker.log.directory import LogDirectory
 from ottla.broker.log.folder_names import plain_name
 from ottla.broker.log.roster import PartitionId
 from ottla.broker.replication.following import start_anew
 from ottla.broker.replication.host import Host
 from ottla.broker.replication.partition import Partition
+from ottla.controller.fresh_numbers import fresh_number
 from ottla.controller.leadership import OFFSET_JUMP
-from ottla.controller.metadata import NO_LEADER, UNKNOWN_OFFSET, PartitionState
+from ottla.controller.metadata import (
+    NO_LEADER,
+    UNKNOWN_OFFSET,
+    ClusterMetadata,
+    Loss,
+    PartitionState,
+)
 from ottla.protocol.records.batch import empty_batch
 
 logger = logging.getLogger(__name__)
 
 _NAMED_LOSSES = 10
 _NOTES_PER_S = 100
+_NOTES_PER_SLICE = 20
 _OFFSETS_PER_EMPTY_BATCH = 1 << 30
 _LONGEST_BRIDGE = 1000 * _OFFSETS_PER_EMPTY_BATCH
 
@@ -31,31 +40,26 @@ class Losses:
         self._told_of: set[str] = set()
         self._resting: dict[Partition, None] = {}
         """Their ends were noted lately, and will be again after a pause."""
+        self._is_noting = False
 
     def make_ready(self, partition: Partition, state: PartitionState) -> bool:
-        """Before the replica takes up its role. Returns False if it is unable to."""
-        host, key = self._host, _key(partition)
+        """Before the replica takes up its role. Returns False if the disk does not let it."""
+        key = _key(partition)
         loss = self._roster.losses.get(key)
-        offset = state.resume_offset
-        if state.leader == host.node_id:
-            # The controller has not accounted for the loss if the election was unclean.
-            if loss and len(state.isr) == 1 and loss.end_offset == UNKNOWN_OFFSET:
-                offset = max(offset, fresh_number())
-            elif (
-                loss and len(state.isr) == 1 and partition.log.end_offset < max(loss.end_offset, 1)
-            ):
-                offset = offset if offset > loss.end_offset else loss.end_offset + OFFSET_JUMP
-            try:
+        try:
+            if state.leader == self._host.node_id:
+                offset = _resume_offset(partition.log.end_offset, state, loss)
                 self._skip_to(partition, offset, state.leader_epoch)
-            except OSError as error:
-                logger.error("Cannot lead %s until the next start: %s.", partition, error.strerror)
-                return False
-        if loss and host.node_id in state.isr:
-            if partition.log.is_on_disk:
-                self._roster.losses.pop(key, None)
-                partition.log.on_created()
-            else:
+        except OSError as error:
+            partition.storage_error(error)
+            return False
+        if loss and self._host.node_id in state.isr:
+            if not partition.log.is_on_disk:
                 self._roster.forget(key)
+                return True
+            self._roster.losses.pop(key, None)
+            with contextlib.suppress(OSError):  # The next start enlists it.
+                partition.log.on_created()
         return True
 
     def watch(self, partition: Partition) -> None:
@@ -64,7 +68,8 @@ class Losses:
 
     def note(self, partition: Partition) -> None:
         self._note_end(partition)
-        if not self._resting:
+        if not self._is_noting:
+            self._is_noting = True
             self._host.nursery.start_soon(self._note_again_later)
         self._resting[partition] = None
 
@@ -79,7 +84,8 @@ class Losses:
                 offline.add(plain_name((topic.name, index)))
         if new := sorted(offline - self._told_of):
             self._told_of |= offline
-            more = f" and {len(new) - _NAMED_LOSSES} more" * (len(new) > _NAMED_LOSSES)
+            unnamed_count = len(new) - _NAMED_LOSSES
+            more = f" and {unnamed_count} more" if unnamed_count > 0 else ""
             logger.error(
                 "The folder of %s is missing from %s, or is an older copy. Unless another replica "
                 "has the records, the partition stays offline: stop this broker, and put the "
@@ -88,22 +94,23 @@ class Losses:
             )
 
     def _skip_to(self, partition: Partition, offset: int, leader_epoch: int) -> None:
-        """Empty batches take consumers across. Sent out of range, they might skip new records."""
+        """After any records that are left, empty batches take consumers across."""
         host, log = self._host, partition.log
         if log.end_offset >= offset:
             return
-        logger.warning("%s has lost records, and goes on at offset %d.", partition, offset)
-        if offset - log.end_offset > _LONGEST_BRIDGE:
+        if log.end_offset == log.start_offset:
+            start_anew(host, partition, offset)
+        elif offset - log.end_offset > _LONGEST_BRIDGE:
             name = partition.topic, partition.index
             host.logs.set_aside(name, "it is from before an earlier loss")
             host.logs.open(name, log.topic_id, log.settings)
             start_anew(host, partition, offset)
-            return
-        while log.end_offset < offset:
+        while partition.log is log and log.end_offset < offset:
             end_offset = min(log.end_offset + _OFFSETS_PER_EMPTY_BATCH, offset)
             log.allow_gaps()
             log.append(*empty_batch(log.end_offset, end_offset, 0), leader_epoch, wall_ms())
             partition.after_write()
+        logger.warning("%s has lost records, and goes on at offset %d.", partition, offset)
 
     def _note_end(self, partition: Partition) -> bool:
         durability = partition.durability
@@ -114,9 +121,44 @@ class Losses:
     async def _note_again_later(self) -> None:
         while self._resting:
             await trio.sleep(max(1, len(self._resting) / _NOTES_PER_S))
-            for partition in [each for each in self._resting if not self._note_end(each)]:
-                del self._resting[partition]
-                self.watch(partition)
+            for count, partition in enumerate(list(self._resting), 1):
+                if not self._note_end(partition):
+                    self._resting.pop(partition, None)
+                    self.watch(partition)
+                if count % _NOTES_PER_SLICE == 0:
+                    await trio.lowlevel.checkpoint()
+        self._is_noting = False
+
+
+def presume_losses(logs: LogDirectory, view: ClusterMetadata, node_id: int) -> bool:
+    """On a new disk, any replica that is not new too may have had records.
+
+    Returns whether the roster could store all that.
+    """
+    is_stored = True
+    for topic in view.topics.values():
+        for index, state in enumerate(topic.partitions):
+            key = topic.topic_id, index
+            log, _ = logs.logs.get((topic.name, index), (None, None))
+            is_new = state.leader_epoch == 0 and node_id in state.isr
+            is_known = is_new or key in logs.roster.losses or (log and log.is_on_disk)
+            try:
+                if node_id in state.replicas and not is_known:
+                    logs.roster.note_missing(key)
+            except OSError:
+                is_stored = False
+    return is_stored
+
+
+def _resume_offset(end_offset: int, state: PartitionState, loss: Loss | None) -> int:
+    """The controller has not accounted for the loss if the election was unclean."""
+    if loss is None or len(state.isr) > 1:
+        return state.resume_offset
+    if loss.end_offset == UNKNOWN_OFFSET:
+        return state.resume_offset if loss.is_accepted and state.resume_offset else fresh_number()
+    if end_offset >= max(loss.end_offset, 1) or state.resume_offset > loss.end_offset:
+        return state.resume_offset
+    return loss.end_offset + OFFSET_JUMP
 
 
 @dataclass(frozen=True, slots=True)

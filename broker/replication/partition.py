@@ -93,6 +93,19 @@ class Partition:
         return self.log.is_damaged and self._host.node_id in isr and len(isr) > 1
 
     @property
+    def must_say_it_is_alone(self) -> bool:
+        """Or, if this disk were lost, a replica that lacks the records could pass for complete."""
+        state, followers = self.state, self.followers
+        return (
+            len(state.isr) == 1
+            and state.sole_holder != state.isr
+            and not self.is_under_min_isr
+            and followers is not None
+            and bool(followers.by_id)
+            and self.log.end_offset > max(self.log.high_watermark, followers.epoch_start_offset)
+        )
+
+    @property
     def readable_offset(self) -> int:
         """Consumers see nothing that a power cut could take back, and give to other records."""
         log = self.log
@@ -448,6 +461,9 @@ class Partition:
         if followers.by_id:
             brokers = self._host.metadata.brokers
             offset = followers.replicated_offset(offset, brokers, trio.current_time())
+            if offset > followers.epoch_start_offset and self.must_say_it_is_alone:
+                offset = followers.epoch_start_offset
+                self._host.report(self)
         if offset > self.log.high_watermark and not self.is_under_min_isr:
             self.log.high_watermark = offset
             _call_once(self.watchers)

@@ -27,6 +27,8 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 logger = logging.getLogger(__name__)
 
 _REVIEWS_PER_MAX_LAG = 4
+_RETRY_S = 1
+_STEP_DOWN_DELAY_S = 0.1
 
 
 class Replicas:
@@ -72,6 +74,18 @@ class Replicas:
         self._stop_idle_fetchers()
         if self.is_current:
             self._losses.tell()
+
+    async def step_down_soon(self, updates: Iterable[MetadataUpdate]) -> None:
+        """While the updates wait for the disk or the store, which a deposed leader must not.
+
+        Not at once: if they are applied first, clients are told who leads now.
+        """
+        await trio.sleep(_STEP_DOWN_DELAY_S)
+        for change in (change for update in updates for change in update.topics):
+            for index, state in change.partitions.items():
+                partition = self.partitions.get((change.name, index))
+                if partition and partition.is_leader and state.leader != self._host.node_id:
+                    self._update(partition, partition.state, False)
 
     def resign(self) -> None:
         """Leads and follows nothing until the controller speaks again."""
@@ -123,9 +137,20 @@ class Replicas:
                 partition = Partition(*name, log, durability, self._host, self._heal)
                 self.partitions[name] = partition
                 partition.configure(settings)
-            is_ready = self.is_current and self._losses.make_ready(partition, state)
-            self._update(partition, state, is_ready)
-            self._losses.watch(partition)
+            self._take_up(partition, state)
+
+    def _take_up(self, partition: Partition, state: PartitionState) -> None:
+        is_ready = self.is_current and self._losses.make_ready(partition, state)
+        self._update(partition, state, is_ready)
+        self._losses.watch(partition)
+        if self.is_current and not is_ready:
+            self._host.nursery.start_soon(self._take_up_later, partition, state)
+
+    async def _take_up_later(self, partition: Partition, state: PartitionState) -> None:
+        await trio.sleep(_RETRY_S)
+        is_here = self.partitions.get((partition.topic, partition.index)) is partition
+        if is_here and partition.state is state:
+            self._take_up(partition, state)
 
     def _configure(self, topic_names: Iterable[str]) -> None:
         for name in topic_names:

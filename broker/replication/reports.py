@@ -23,6 +23,7 @@ async def send_reports(host: Host, controller: ControllerClient) -> None:
         try:
             await _propose(host, controller, partitions)
             await _leave(host, controller, partitions)
+            await _hold_alone(host, controller, partitions)
             await _report_ends(host, controller, partitions)
         except KafkaError:
             # It may have been stored all the same, so proposals stay pending and are sent again.
@@ -53,6 +54,14 @@ async def _leave(host: Host, controller: ControllerClient, partitions: list[Part
     )
     if failed:
         await controller.call(commands.LeaveIsr(host.node_id, host.broker_epoch, failed))
+
+
+async def _hold_alone(
+    host: Host, controller: ControllerClient, partitions: list[Partition]
+) -> None:
+    alone = tuple((p.log.topic_id, p.index) for p in partitions if p.must_say_it_is_alone)
+    if alone:
+        await controller.call(commands.HoldAlone(host.node_id, host.broker_epoch, alone))
 
 
 async def _report_ends(

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import math
 import re
 from collections.abc import Generator, Iterator
 from itertools import pairwise
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from ottla._explained import ExplainedError
 from ottla.broker.data_folder import fingerprint_at_stop
+from ottla.broker.journal import Journal
 from ottla.broker.log import checkpoint, identity, synced
 from ottla.broker.log.directory import LogEnd, fingerprint_of
 from ottla.broker.log.epochs import LeaderEpochs
@@ -19,9 +19,9 @@ from ottla.broker.log.folder_names import partition_folders, partition_named, pl
 from ottla.broker.log.log import GAPS_FILE_NAME, stamp_of
 from ottla.broker.log.roster import Roster
 from ottla.broker.log.segment import UNKNOWN_CRC, SegmentSummary
-from ottla.broker.memory import Memory
 from ottla.controller.metadata import UNKNOWN_OFFSET
 from ottla.protocol.records.batch import HEADER_BYTES, BatchHeader, checksum, read_header
+from ottla.protocol.schema import INT64_MAX
 
 _SEGMENT = re.compile(r"[0-9]{20}\.log")
 _SEGMENT_OR_CUT = re.compile(r"[0-9]{20}\.log(\.cut-[0-9]+)?")
@@ -100,7 +100,7 @@ def _scan_data_folder(path: Path) -> Iterator[Batch | Damage]:
     if are_ends_known and fingerprint_at_stop(path) not in (None, fingerprint_of(ends)):
         problem = "a partition's folder has gone, come or changed since the broker stopped"
         yield Damage(path, None, None, problem)
-    elif are_ends_known and (view := Memory(path).view):
+    elif are_ends_known and (view := Journal(path).view):
         for (topic_id, index), loss in roster.losses.items():
             if (topic := view.topics_by_id.get(topic_id)) and loss.end_offset != UNKNOWN_OFFSET:
                 problem = "the partition's folder is missing, or is an older copy"
@@ -125,7 +125,7 @@ def _scan_partition(folder: Path) -> Generator[Batch | Damage, None, int | None]
     present = {int(path.stem) for path in segments}
     # Retention may have deleted the oldest since the checkpoint was written.
     first_base = min(present, default=-1)
-    for base, next_base in pairwise([*sorted(vouched), math.inf]):
+    for base, next_base in pairwise([*sorted(vouched), INT64_MAX]):
         if base not in present and (base > first_base or (mark and next_base > mark.start_offset)):
             yield Damage(folder / f"{base:020}.log", None, base, "the segment is missing")
     cursor = _Cursor(folder, stored)

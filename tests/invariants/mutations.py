@@ -36,6 +36,8 @@ _MARKERS = "tests/replication/test_markers.py::test_"
 _RECORDS = "tests/repair/test_records.py::test_"
 _OLDER_STORE = "tests/repair/test_older_store.py::test_"
 _LOST_FOLDER = "tests/repair/test_lost_folder.py::test_"
+_MEMBERS = "tests/security/test_members.py::test_"
+_TREE_ROOM = "tests/groups/test_tree_room.py::test_"
 
 MUTATIONS = [
     Mutation(
@@ -440,14 +442,14 @@ MUTATIONS = [
     Mutation(
         "22c",
         "broker/witness.py",
-        "self._memory.mark = mark + 1",
+        "self._journal.mark = mark + 1",
         "pass",
         _RECORDS + "broker_with_an_outdated_view_does_not_lead_after_its_repair",
     ),
     Mutation(
         "22d",
         "broker/repair/restoring.py",
-        "max(stored.next_producer_id, site.memory.next_producer_id, fresh_number())",
+        "max(stored.next_producer_id, site.journal.next_producer_id, fresh_number())",
         "stored.next_producer_id",
         _OLDER_STORE + "folders_alone_are_enough_to_adopt_their_topics",
     ),
@@ -485,6 +487,13 @@ MUTATIONS = [
         "change.operations += self.tombstones.add(topic_id)",
         "pass",
         _RECORDS + "deletion_reaches_a_broker_that_was_away",
+    ),
+    Mutation(
+        "22j",
+        "controller/leadership.py",
+        "among(state.sole_holder, losses) or ",
+        "",
+        _RECORDS + "replica_that_lacks_records_does_not_stand_in_for_the_lost_one",
     ),
     Mutation(
         "23a",
@@ -527,5 +536,69 @@ MUTATIONS = [
         "await scrub(log, durability, partition.on_damage, bytes_per_s)",
         "pass",
         _HEALING + "follower_that_nobody_reads_finds_its_own_damage",
+    ),
+    Mutation(
+        "24a",
+        "broker/api/dispatch.py",
+        "if not context.is_broker:",
+        "if False:",
+        _MEMBERS + "only_a_member_gets_the_controllers_feed_with_its_scram_keys",
+    ),
+    Mutation(
+        "24b",
+        "broker/api/proof.py",
+        "if not hmac.compare_digest(request.token, expected.of_caller):",
+        "if False:",
+        _MEMBERS + "a_false_proof_is_refused_and_there_is_no_second_try",
+    ),
+    Mutation(
+        "24c",
+        "broker/network/peer.py",
+        "if not hmac.compare_digest(found, expected.of_called):",
+        "if False:",
+        _MEMBERS + "a_broker_tells_nothing_to_a_port_that_gives_no_proof",
+    ),
+    Mutation(
+        "24d",
+        "broker/api/fetch.py",
+        "self._may_follow and context.is_broker",
+        "self._may_follow",
+        "tests/security/test_followers.py::test_"
+        "a_client_cannot_read_or_acknowledge_in_a_followers_name",
+    ),
+    Mutation(
+        "24e",
+        "broker/api/write_txn_markers.py",
+        "if is_from_broker:",
+        "if True:",
+        _MEMBERS + "a_client_may_abort_a_transaction_but_neither_commit_it_nor_fence_anybody",
+    ),
+    Mutation(
+        "24f",
+        "broker/api/control.py",
+        "check_command(message)",
+        "pass",
+        _MEMBERS + "a_command_that_no_public_request_could_cause_is_not_stored",
+    ),
+    Mutation(
+        "25a",
+        "broker/groups/tree_room.py",
+        "MAX_SESSION_PATH_BYTES = 512 << 10",
+        "MAX_SESSION_PATH_BYTES = 512 << 20",
+        _TREE_ROOM + "a_session_owns_whole_parts_and_at_most_half_a_megabyte_of_paths",
+    ),
+    Mutation(
+        "25b",
+        "broker/groups/tree_room.py",
+        "if not (is_whole := self._fits(group_id, share)):",
+        "if not (is_whole := True):",
+        _TREE_ROOM + "owners_that_do_not_fit_are_left_out_with_a_warning",
+    ),
+    Mutation(
+        "25c",
+        "broker/groups/tree_room.py",
+        "if size and not await self._reserve(store, size):",
+        "if False:",
+        _TREE_ROOM + "a_full_tree_gets_no_new_offsets_and_its_old_ones_stay_right",
     ),
 ]

@@ -19,6 +19,14 @@ def check_offline(server, client, topic):
     assert client.produce(topic, build()).error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER
 
 
+def next_value(server, offset):
+    """For a consumer that, as by default, would go to the end if that offset were refused."""
+    settings = {"bootstrap.servers": "{}:{}".format(*server.address), "group.id": "g"}
+    with closing(Consumer(settings)) as reader:
+        reader.assign([TopicPartition("t", 0, offset)])
+        return reader.poll(60).value()
+
+
 def read_on(client, topic, offset):
     values = []
     while offset < client.end_offset(topic):
@@ -89,10 +97,7 @@ def test_older_copy_of_a_folder_is_a_loss_too(serve, connect, data_dir, tmp_path
     client = connect(server)
     assert client.append(find(client, "t"), build(b"c")) > 1
     assert read_on(client, topic, 0) == [b"a", b"c"]
-    reader = Consumer({"bootstrap.servers": "{}:{}".format(*server.address), "group.id": "g"})
-    with closing(reader):
-        reader.assign([TopicPartition("t", 0, 2)])
-        assert reader.poll(60).value() == b"c"
+    assert next_value(server, 2) == b"c"
     server.kill()
     client = connect(serve())
     assert read_on(client, find(client, "t"), 0) == [b"a", b"c"]
@@ -112,5 +117,7 @@ def test_new_disk_does_not_start_its_partitions_again_at_zero(serve, connect, da
     assert client.append(client.new_topic(), build()) == 0
     server.stop()
     repair(data_dir)
-    client = connect(serve(**elsewhere))
-    assert client.append(find(client, "t"), build()) > 0
+    server = serve(**elsewhere)
+    client = connect(server)
+    assert client.append(find(client, "t"), build(b"b")) > 0
+    assert next_value(server, 1) == b"b"

@@ -11,6 +11,7 @@ from ottla.broker.repair.site import Site
 from ottla.broker.repair.survey import survey
 from ottla.broker.settings import BrokerSettings
 from ottla.broker.store_location import StoreLocation
+from ottla.broker.witness import Witness
 from ottla.controller import commands, metadata, tombstones, znodes
 from ottla.controller.metadata import NO_LEADER
 from ottla.controller.store.interface import Set
@@ -208,16 +209,17 @@ async def test_accepting_a_loss_never_costs_the_records_of_another_replica(clust
     assert await cluster.converged() == ["a"]
 
 
+@pytest.mark.parametrize("lost", ["t-0", "."], ids=["folder", "disk"])
 @pytest.mark.parametrize("shared", [[], ["shared"]], ids=["empty", "behind"])
 @in_cluster
-async def test_replica_that_lacks_records_does_not_stand_in_for_the_lost_one(cluster, shared):
+async def test_replica_that_lacks_records_does_not_stand_in_for_the_lost_one(cluster, shared, lost):
     await cluster.create(1, 2)
     for value in shared:
         await cluster.write(1, value)
     await cluster.kill(2)
     await cluster.write(1, "a")
     await cluster.kill(1)
-    shutil.rmtree(cluster.folder(1) / "t-0")
+    shutil.rmtree(cluster.folder(1) / lost)
     await cluster.start(1, 2)
     await trio.sleep(30)
     assert cluster.state().leader == NO_LEADER
@@ -231,3 +233,29 @@ async def test_replica_that_lacks_records_does_not_stand_in_for_the_lost_one(clu
         segments = sorted(cluster.folder(node_id).glob("t-0/*.log"))
         kept = values_in(b"".join(path.read_bytes() for path in segments))
         assert kept == [*map(str.encode, shared), b"b"]
+
+
+@in_cluster
+async def test_lone_replica_commits_only_once_the_controller_knows_that_it_is_alone(cluster):
+    await with_a_record(cluster, 1, 2)
+    await cluster.kill(2)
+    cluster.hold("HoldAlone", 1)
+    answers = await cluster.begin(cluster.produce, 1, "b", timeout_ms=30_000)
+    await trio.sleep(2)
+    assert answers == []
+    cluster.release("HoldAlone", 1)
+    await until(lambda: answers)
+    assert (answers[0].error_code, cluster.state().sole_holder) == (0, (1,))
+    await cluster.start(2)
+    await cluster.converged()
+    assert cluster.state().sole_holder == ()
+
+
+@in_cluster
+async def test_leader_steps_down_without_waiting_for_its_own_disk(cluster):
+    await with_a_record(cluster, 1, 2)
+    await cluster.reassign((2, 1))
+    cluster.patch.setattr(Witness, "_raise_mark", lambda *_: trio.sleep(60))
+    await cluster.controller.execute(commands.ElectLeaders(False, ((TOPIC, 0),)))
+    assert cluster.state().leader == 2
+    assert not cluster.replica(1).is_leader

@@ -2,7 +2,7 @@
 
 import json
 
-from ottla.broker import memory, meta_file
+from ottla.broker import journal, meta_file
 from ottla.broker.log import identity
 from ottla.controller import znodes
 from ottla.controller.metadata import format_id, parse_id
@@ -28,13 +28,13 @@ class Accidents:
             folder.get(label(name), {}).get(identity.FILE_NAME) for name in world.oracle.states
         ]
         if not world.is_store_harmed:
-            files.append(folder.get(memory.FILE_NAME))
+            files.append(folder.get(journal.FILE_NAME))
         file = self._random.choice(files)
         if file is not None and file.data and file.data == file.stored:
             world.reach("flipped bit in an identity file")
             world.needs_operator = True
             # A broker that has forgotten the topics cannot put them back into the store.
-            world.is_store_harmed |= file is folder.get(memory.FILE_NAME)
+            world.is_store_harmed |= file is folder.get(journal.FILE_NAME)
             file.data[self._random.randrange(len(file.data))] ^= 1 << self._random.randrange(8)
             file.stored = bytes(file.data)
             self._end("kill", [machine], seconds)

@@ -4,7 +4,7 @@ import errno
 
 import trio
 
-from ottla.broker import memory
+from ottla.broker import journal
 from ottla.broker.data_folder import DataFolderError
 from ottla.broker.log.files import SyncFailedError
 from ottla.broker.repair.site import Site
@@ -56,12 +56,12 @@ class Machine:
     @property
     def saved_mark(self):
         """The one that a power cut would leave."""
-        file = self.data_folder.get(memory.FILE_NAME)
+        file = self.data_folder.get(journal.FILE_NAME)
         return int(file.stored.split()[1], 16) if file and not self._world.is_store_harmed else 0
 
     @property
     def knows_every_topic(self):
-        file = self.data_folder.get(memory.FILE_NAME)
+        file = self.data_folder.get(journal.FILE_NAME)
         return file and all(name.encode() in file.stored for name, _ in self._world.oracle.states)
 
     def remove_folder(self, name):

@@ -25,6 +25,7 @@ from compat_tests.wire.batches import CODECS, Record, parse
 from compat_tests.wire.client import Client, Topic
 from ottla.controller.metadata import format_id, parse_id
 from ottla.controller.store.interface import Create, Set
+from ottla.controller.store.liveness import Pulse
 from ottla.controller.store.zookeeper import open_zookeeper
 from ottla.pipeline.files import read_state
 from ottla.pipeline.tables.state import TableState
@@ -32,6 +33,7 @@ from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.describe_configs import DescribeConfigsRequest, DescribeConfigsResource
 from ottla.protocol.security import sasl
 from ottla.protocol.security.scram import ScramMechanism
+from tests.repair.operator import contents
 from tests.upgrade.generate import SETTINGS, THEN_MS, idempotent_batch
 
 RELEASES = sorted(Path(__file__).with_name("releases").glob("[0-9]*"))
@@ -209,3 +211,17 @@ def test_folder_that_went_before_the_upgrade_is_missed(tmp_path):
     with broker, Client(broker.address) as client:
         find(client, "events")
         assert client.describe("table").partitions[0].leader_id == -1
+
+
+def test_folder_stays_as_it_is_while_a_broker_of_the_first_release_runs(tmp_path):
+    broker = released_broker(RELEASES[0], tmp_path)
+    path = broker.data_dir / "metadata.db"
+    with closing(sqlite3.connect(path)) as store, store:
+        store.execute("INSERT INTO sessions VALUES (77, 1000)")
+        row = "/brokers/ids/2", "/brokers/ids", 0, 1, 1, 77, 0, b'{"version":5}'
+        store.execute("INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    with closing(Pulse(path, 77)):
+        before = contents(broker.data_dir)
+        with pytest.raises(RuntimeError, match=r"Broker 2 is using .* an earlier release"):
+            broker.start()
+        assert contents(broker.data_dir) == before

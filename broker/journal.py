@@ -37,7 +37,7 @@ class _Entry(NamedTuple):
     update: MetadataUpdate
 
 
-class Memory:
+class Journal:
     def __init__(self, folder: Path) -> None:
         """Takes from the file whatever is sound."""
         self.path = folder / FILE_NAME

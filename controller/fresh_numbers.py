@@ -1,6 +1,6 @@
 """A place to start counting again, when the record of how far the count had got is lost."""
 
-from ottla.broker.clock import wall_ms
+import time
 
 _START_MS = 1_700_000_000_000
 # Faster than a broker can use numbers up. They stay exact in JavaScript until 2052.
@@ -13,4 +13,4 @@ def fresh_number() -> int:
 
     It comes from the clock, as both the disk and the store may have forgotten those calls.
     """
-    return max((wall_ms() - _START_MS) * _NUMBERS_PER_MS, _LEAST)
+    return max((time.time_ns() // 1_000_000 - _START_MS) * _NUMBERS_PER_MS, _LEAST)
