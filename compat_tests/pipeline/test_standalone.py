@@ -1,10 +1,13 @@
-"""The jobs on a real Spark master with two workers, against three brokers."""
+"""The jobs on a real Spark master with two workers, and kills in the middle of their batches."""
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,16 +16,20 @@ from compat_tests.cluster.conftest import running_cluster
 from compat_tests.harness.jars import pyspark_jars
 from compat_tests.harness.ports import reserve_port
 from compat_tests.harness.processes import spawn
+from compat_tests.harness.topics import create_topic
 from compat_tests.harness.waiting import wait_until
-from compat_tests.pipeline.tables import rows_in
-from compat_tests.test_spark import PATIENCE_S
+from compat_tests.pipeline.tables import data_files, read, rows_in
+from compat_tests.test_spark import PATIENCE_S, produce
+from ottla.pipeline import PipelineError, sink
 from ottla.pipeline.spark.installation import connector_for
+from tests.pipeline.spark_conf import write_spark_conf
 
 __all__ = ["running_cluster"]
 pytestmark = [pytest.mark.java, pytest.mark.xdist_group("spark"), pytest.mark.timeout(600)]
 
 SPARK_HOME = pyspark_jars().parent
 QUICK = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1"
+ON_A_CLUSTER = {"SPARK_HOME": str(SPARK_HOME), "PYSPARK_PYTHON": sys.executable}
 SUBMITTED = """
 import sys
 from ottla.pipeline import replay, verify
@@ -33,14 +40,19 @@ replay(table, to="copy", bootstrap_servers=servers)
 """
 
 
-@pytest.fixture
-def master(command, tmp_path):
+@pytest.fixture(scope="module")
+def daemons(tmp_path_factory):
+    return tmp_path_factory.mktemp("daemons")
+
+
+@pytest.fixture(scope="module")
+def master(daemons):
     """The master's URL, once both workers have registered."""
 
     def start(name, main_class, *arguments):
         words = [SPARK_HOME / "bin" / "spark-class", f"org.apache.spark.deploy.{main_class}"]
         words += [*arguments, "--host", "127.0.0.1", "--webui-port", reserve_port()]
-        output = stack.enter_context((tmp_path / f"{name}.log").open("w"))
+        output = stack.enter_context((daemons / f"{name}.log").open("w"))
         daemon = spawn(
             words, env=environment, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
         )
@@ -48,31 +60,40 @@ def master(command, tmp_path):
         stack.callback(os.killpg, daemon.pid, signal.SIGKILL)
 
     def wait_for(text, count):
-        log = tmp_path / "master.log"
+        log = daemons / "master.log"
         wait_until(lambda: log.read_text().count(text) >= count, text, PATIENCE_S)
 
-    command.environment |= {"SPARK_HOME": str(SPARK_HOME), "PYSPARK_PYTHON": sys.executable}
     options = f"{QUICK} -Dspark.master.rest.enabled=false"
-    environment = command.environment | {"SPARK_DAEMON_JAVA_OPTS": options}
+    environment = os.environ | write_spark_conf(daemons) | ON_A_CLUSTER
+    environment |= {"SPARK_DAEMON_JAVA_OPTS": options}
     port = reserve_port()
     url = f"spark://127.0.0.1:{port}"
     with contextlib.ExitStack() as stack:
         start("master", "master.Master", "--port", port)
         wait_for("I have been elected leader", 1)
         for name in ("first", "second"):
-            start(name, "worker.Worker", url, "-c", 1, "-m", "1G", "-d", tmp_path / name)
+            start(name, "worker.Worker", url, "-c", 1, "-m", "1G", "-d", daemons / name)
         wait_for("Registering worker", 2)
         yield url
 
 
-def test_the_executors_sink_verify_and_replay(master, running_cluster, command, table, tmp_path):
-    def contents(topic):
-        messages = read_all(cluster, topic)
-        return sorted((m.partition(), m.offset(), m.value(), m.timestamp()) for m in messages)
-
+@pytest.fixture
+def on_master(master, command):
+    """The options that run a command there."""
+    command.environment |= ON_A_CLUSTER
     conf = ["--master", master, "--conf", f"spark.executor.extraJavaOptions={QUICK}"]
     conf += ["--conf", "spark.scheduler.minRegisteredResourcesRatio=1"]
     conf += ["--conf", "spark.cores.max=2"]
+    return conf
+
+
+def test_the_executors_sink_verify_and_replay(
+    on_master, daemons, running_cluster, command, table, tmp_path
+):
+    def contents(topic):
+        messages = sorted(read_all(cluster, topic), key=lambda m: (m.partition(), m.offset()))
+        return [(m.partition(), m.value(), m.timestamp()) for m in messages]
+
     patient = {"zookeeper.session.timeout.ms": 18_000, "replica.lag.time.max.ms": 30_000}
     with running_cluster(3, patient) as cluster:
         cluster.create_topic("orders", 6)
@@ -80,11 +101,11 @@ def test_the_executors_sink_verify_and_replay(master, running_cluster, command, 
             cluster, "orders", [{"partition": n % 6, "value": f'{{"n": {n}}}'} for n in range(600)]
         )
         arguments = ["orders", "--to", table, "--once", "--decode", "json"]
-        output, _ = command.run("sink", *arguments, "-b", cluster.bootstrap_servers, *conf)
+        output, _ = command.run("sink", *arguments, "-b", cluster.bootstrap_servers, *on_master)
         assert output == f"Added 600 records to {table}.\n"
         assert sorted(n for (n,) in rows_in(table, ["n"])) == list(range(600))
         for name in ("first", "second"):
-            [executor] = (tmp_path / name).glob("app-*/*/stderr")
+            executor = max((daemons / name).glob("app-*/*/stderr"))
             assert "Finished task" in executor.read_text()
 
         (tmp_path / "job.py").write_text(SUBMITTED)
@@ -92,7 +113,7 @@ def test_the_executors_sink_verify_and_replay(master, running_cluster, command, 
             SPARK_HOME / "bin" / "spark-submit",
             "--packages",
             connector_for(SPARK_HOME),
-            *conf,
+            *on_master,
         ]
         words += [tmp_path / "job.py", table, cluster.bootstrap_servers]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -100,3 +121,70 @@ def test_the_executors_sink_verify_and_replay(master, running_cluster, command, 
             output = submitted.communicate(timeout=2 * PATIENCE_S)[0]
         assert submitted.returncode == 0, output[-4000:]
         assert contents("copy") == contents("orders")
+
+
+@pytest.mark.timeout(1500)
+@pytest.mark.parametrize("format", ["delta", "iceberg"])
+def test_a_table_on_s3_has_each_record_once_through_kills(
+    on_master, s3, start_broker, command, spark, format
+):
+    def numbers():
+        found = [n for (n,) in read(url, format, ["n"], s3)]
+        assert len(found) == len(set(found))
+        return sorted(found)
+
+    def keep_reading():
+        while not is_done.wait(1):
+            counts.append(len(numbers()))
+
+    def wait_for(condition, what):
+        def holds():
+            assert not reader or not reader.done(), reader.result()
+            assert job.poll() is None, job.communicate()
+            return condition()
+
+        wait_until(holds, what, 4 * PATIENCE_S)
+
+    def written():
+        return len(re.findall(rf"PUT /{url[6:]}/(data/)?date\S+parquet", s3.log.read_text()))
+
+    def begin_a_batch():
+        nonlocal count
+        before, count = written(), count + 600
+        records = [{"value": f'{{"n":{n}}}', "partition": n % 4} for n in range(count - 600, count)]
+        produce(broker, "numbers", records)
+        wait_for(lambda: written() > before, "the first file of a batch")
+
+    broker, url, count = start_broker(), f"{s3.new_bucket()}/numbers", 0
+    create_topic(broker, "numbers", 4)
+    arguments = ["sink", "numbers", "--to", url, "--format", format, "--decode", "json"]
+    arguments += ["--every", 0.1, "-b", broker.bootstrap_servers, *on_master]
+    arguments += [f"--conf={key}={value}" for key, value in s3.conf.items()]
+    is_done, counts, reader = threading.Event(), [0], None
+    with ThreadPoolExecutor() as threads, contextlib.ExitStack() as stack:
+        stack.callback(is_done.set)
+        job = command.start(*arguments)
+        stack.callback(lambda: job.poll() is None and os.killpg(job.pid, signal.SIGKILL))
+        begin_a_batch()
+        broker.kill()
+        broker.start()
+        wait_for(lambda: len(read(url, format, [], s3)) == count, "the first batch")
+        reader = threads.submit(keep_reading)
+        with pytest.raises(PipelineError, match="Another job is using"):
+            at = {"bootstrap_servers": broker.bootstrap_servers, "conf": s3.conf}
+            sink("numbers", to=url, decode="json", once=True, **at)
+
+        begin_a_batch()
+        os.killpg(job.pid, signal.SIGKILL)
+        job.communicate()
+        s3.remove(f"{url}/_checkpoint")
+        job = command.start(*arguments)
+        begin_a_batch()
+        wait_for(lambda: counts[-1] == count, "the sink to catch up")
+        wait_for(lambda: len(data_files(url, format, s3)) < 8, "a compaction")
+        job.terminate()
+        job.communicate(timeout=PATIENCE_S)
+        is_done.set()
+        reader.result()
+    assert numbers() == list(range(count))
+    assert counts == sorted(counts)
