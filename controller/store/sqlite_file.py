@@ -3,8 +3,9 @@
 import fcntl
 import os
 import sqlite3
+import stat
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ottla._disk import sync
@@ -69,6 +70,7 @@ class DamagedStoreError(StoreError):
 def open_for_writing(path: Path) -> sqlite3.Connection:
     if not path.exists():
         create(path)
+    _make_private(path)
     connection = _verified(path, _connect(path, "mode=rw"))
     try:
         if format_version(connection) < FORMAT_VERSION:
@@ -138,6 +140,14 @@ def _foreign(path: Path) -> StoreError:
 
 def _damaged(path: Path, detail: str) -> StoreError:
     return DamagedStoreError(f"The metadata store {path} is damaged ({detail}). {_REMEDY}")
+
+
+def _make_private(path: Path) -> None:
+    """A copy from a backup is often open to all. One that is shared with a group stays so."""
+    for file in (path, _beside(path, "-wal"), _beside(path, "-shm")):
+        with suppress(FileNotFoundError, PermissionError):
+            if file.is_file() and file.stat().st_mode & stat.S_IRWXO:
+                file.chmod(0o600)
 
 
 def _beside(path: Path, suffix: str) -> Path:

@@ -197,6 +197,16 @@ async def test_the_secret_is_shown_nowhere_and_its_files_are_private(broker, mem
     assert {stat.S_IMODE(path.stat().st_mode) for path in holders} == {0o600}
 
 
+async def test_a_store_that_was_restored_open_to_all_is_made_private(tmp_path):
+    path = tmp_path / "metadata.db"
+    async with open_embedded(path, session_timeout_ms=60_000):
+        pass
+    path.chmod(0o644)
+    async with open_embedded(path, session_timeout_ms=60_000):
+        files = [path, tmp_path / "metadata.db-wal", tmp_path / "metadata.db-shm"]
+        assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
+
+
 def test_a_command_that_no_public_request_could_cause_is_not_stored(tmp_path):
     topic = commands.CreateTopic("t", new_id(), 1, 1, None, {}, False)
     fresh = topic._replace(name="u", topic_id=new_id())
