@@ -149,7 +149,7 @@ class DataFolder:
         if (owner := found.fields.get("broker.id")) != str(self.node_id):
             raise DataFolderError(
                 f"The data folder {self.path} belongs to broker {owner}, not to broker "
-                f"{self.node_id}. Pass another --data-dir."
+                f"{self.node_id}. Give each broker its own folder, or pass another --data-dir."
             )
         return found
 

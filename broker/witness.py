@@ -13,7 +13,8 @@ import trio
 
 from ottla.broker.data_folder import DataFolder, DataFolderError
 from ottla.broker.log.directory import LogDirectory
-from ottla.broker.log.identity import are_alike
+from ottla.broker.log.folder_names import plain_name
+from ottla.broker.log.identity import PartitionName, are_alike
 from ottla.broker.replication.losses import presume_losses
 from ottla.controller import znodes
 from ottla.controller.metadata import TOMBSTONES_KEPT, MetadataUpdate, TopicChange, format_id
@@ -31,6 +32,8 @@ logger = logging.getLogger(__name__)
 _RETRY_S = 0.1
 # A client may make up its producer id. One this high is not worth running out of ids for.
 _HIGHEST_ISSUED_ID = 1 << 62
+# These may have gone to producers that have not written here.
+_UNSEEN_IDS = 1_000_000
 
 
 class OutdatedStoreError(DataFolderError):
@@ -44,7 +47,7 @@ class Witness:
         self._logs = logs
         self._store_name = store_name
         self._lock = trio.Lock()
-        self._has_warned = self._has_noted_new_disk = False
+        self._has_warned = self._has_noted_new_disk = self._has_checked_logs = False
 
     @property
     def previous_exit(self) -> znodes.Exit:
@@ -63,8 +66,11 @@ class Witness:
         await self.read_mark(store)
         block = await store.get(znodes.PRODUCER_ID_BLOCK)
         self._check_producer_ids(znodes.decode_next_producer_id(block) if block else 0)
-        if self._journal.view is None:
+        if not self._has_checked_logs:
+            # The journal may be missing, or may have gone back together with the store.
+            await self._check_epochs_in_logs(store)
             await self._skip_producer_ids_in_logs(store)
+            self._has_checked_logs = True
 
     async def read_mark(self, store: Store) -> tuple[int, Node | None]:
         """Raises if it has gone back."""
@@ -127,17 +133,28 @@ class Witness:
         """The mark cannot show that only a part of the store was put back, or edited."""
         view = self._journal.view
         known = view.topics_by_id.get(change.topic_id) if view else None
-        for index, state in change.partitions.items():
-            used_epoch = -1
-            if known and index < len(known.partitions):
-                used_epoch = known.partitions[index].leader_epoch
-            elif view is None and (found := self._logs.logs.get((change.name, index))):
-                used_epoch = found[0].epochs.latest if found[0].topic_id == change.topic_id else -1
-            if state.leader_epoch < used_epoch:
-                raise self._outdated(
-                    f"{change.name}-{index} is at leader epoch {state.leader_epoch} there, "
-                    f"and has been at {used_epoch}"
-                )
+        for index, seen in enumerate(known.partitions if known else ()):
+            if state := change.partitions.get(index):
+                self._check_epoch((change.name, index), state.leader_epoch, seen.leader_epoch)
+
+    async def _check_epochs_in_logs(self, store: Store) -> None:
+        view = self._journal.view
+        for (name, index), (log, _) in list(self._logs.logs.items()):
+            seen = view.partition(name, index) if view else None
+            if seen and seen.leader_epoch >= log.epochs.latest:
+                continue
+            paths = [znodes.topic_path(name), znodes.state_path(name, index)]
+            topic, node = await store.get_many(paths)
+            if topic and node and znodes.decode_assignment(name, topic).topic_id == log.topic_id:
+                stored_epoch = znodes.decode_state(name, index, node, ()).leader_epoch
+                self._check_epoch((name, index), stored_epoch, log.epochs.latest)
+
+    def _check_epoch(self, name: PartitionName, stored_epoch: int, used_epoch: int) -> None:
+        if stored_epoch < used_epoch:
+            raise self._outdated(
+                f"{plain_name(name)} is at leader epoch {stored_epoch} there, "
+                f"and has been at {used_epoch}"
+            )
 
     def _check_id(self, change: TopicChange, snapshot: MetadataUpdate) -> None:
         view, logs = self._journal.view, self._logs.logs
@@ -162,12 +179,14 @@ class Witness:
                 )
 
     async def _skip_producer_ids_in_logs(self, store: Store) -> None:
-        """With no journal there is no telling whether the store issued them."""
+        """Clients may make them up, so one that the store has not issued proves nothing."""
         next_id = next_producer_id_after(self._logs)
         while next_id and (node := await store.get(znodes.PRODUCER_ID_BLOCK)):
             if znodes.decode_next_producer_id(node) >= next_id:
                 return
-            content = znodes.encode_producer_id_block(self._folder.node_id, 0, next_id - 1)
+            content = znodes.encode_producer_id_block(
+                self._folder.node_id, 0, next_id + _UNSEEN_IDS
+            )
             with contextlib.suppress(RefusedError):
                 await store.multi([Set(znodes.PRODUCER_ID_BLOCK, content, node.version)])
 

@@ -17,10 +17,10 @@ import trio
 from ottla.broker.log import checkpoint, folder_names, identity
 from ottla.broker.log.durability import Durability
 from ottla.broker.log.files import DamagedLogError, Folder, OpenFiles
-from ottla.broker.log.folder_names import DELETED, STRAY, partition_folders, put_away
+from ottla.broker.log.folder_names import DELETED, STRAY, put_away
 from ottla.broker.log.identity import PartitionName as PartitionName
 from ottla.broker.log.log import Log
-from ottla.broker.log.ownership import Owner, owner_of
+from ottla.broker.log.ownership import Owner, owners_in
 from ottla.broker.log.recovery import recover
 from ottla.broker.log.roster import Roster
 from ottla.broker.log.segment import Segment
@@ -167,19 +167,10 @@ class LogDirectory:
         heapq.heappush(self._trash, (time.monotonic() + delay_ms / 1000, path))
 
     def _owners(self) -> dict[Path, Owner]:
-        owners: dict[Path, Owner] = {}
-        paths: dict[PartitionName, Path] = {}
-        for path in partition_folders(self.path):
-            if (owner := owner_of(path, self.roster)) is None:
-                _set_aside_half_made(path)
-            elif paths.setdefault(owner.name, path) != path:
-                raise DamagedLogError(
-                    f"{paths[owner.name]} and {path} both hold a log of "
-                    f"{folder_names.plain_name(owner.name)}. Move one of them away."
-                )
-            else:
-                owners[path] = owner
-        return owners
+        owners = owners_in(self.path, self.roster)
+        for path in [path for path, owner in owners.items() if owner is None]:
+            _set_aside_half_made(path)
+        return {path: owner for path, owner in owners.items() if owner}
 
     def _add(self, name: PartitionName, log: Log, durability: Durability) -> None:
         log.identity = identity.encode_identity(log.topic_id, name)

@@ -1,11 +1,17 @@
 """Works out whose log a folder holds, from its name, its own file and the roster."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 from ottla.broker.log import identity
 from ottla.broker.log.files import DamagedLogError
-from ottla.broker.log.folder_names import distinct_name, partition_named, plain_name
+from ottla.broker.log.folder_names import (
+    distinct_name,
+    partition_folders,
+    partition_named,
+    plain_name,
+)
 from ottla.broker.log.identity import PartitionName
 from ottla.broker.log.roster import PartitionId, Roster
 
@@ -25,8 +31,23 @@ class Owner(NamedTuple):
         return self.stored is None or self.stored.topic_id != self.topic_id
 
 
-def owner_of(folder: Path, roster: Roster) -> Owner | None:
-    """None if nothing says. Raises if the folder and its file disagree, as either may be wrong."""
+def owners_in(path: Path, roster: Roster) -> dict[Path, Owner | None]:
+    """Of each partition's folder that is not empty. None if nothing says whose it is."""
+    folders = filter(os.listdir, partition_folders(path))
+    owners = {folder: _owner_of(folder, roster) for folder in folders}
+    claims: dict[PartitionName | PartitionId, Path] = {}
+    for folder, owner in owners.items():
+        for claim in (owner.name, owner.key) if owner else ():
+            if claims.setdefault(claim, folder) != folder:
+                raise DamagedLogError(
+                    f"{claims[claim]} and {folder} hold the same partition. "
+                    "Move the one that is a copy out of the data folder."
+                )
+    return owners
+
+
+def _owner_of(folder: Path, roster: Roster) -> Owner | None:
+    """Raises if the folder and its file disagree, as either may be wrong."""
     stored, listed = identity.read_identity(folder), roster.owner_of(folder)
     name = partition_named(folder.name)
     assert name is not None
@@ -36,7 +57,11 @@ def owner_of(folder: Path, roster: Roster) -> Owner | None:
         is_damaged = listed and identity.are_alike(listed[0], stored.topic_id)
         return Owner(listed[0] if listed and is_damaged else stored.topic_id, name, stored)
     proper_names = plain_name(stored.name), distinct_name(stored.name, stored.topic_id)
-    if folder.name.lower() not in map(str.lower, proper_names):
+    if folder.name.lower() not in map(str.lower, proper_names) and not any(
+        # Then it is a copy, which the caller tells of.
+        identity.read_identity(folder.with_name(each)) == stored
+        for each in proper_names
+    ):
         raise DamagedLogError(
             f"{folder / identity.FILE_NAME} is that of {plain_name(stored.name)}. If the folder "
             "was renamed, give it its name back. If only this file is misplaced, delete the file."

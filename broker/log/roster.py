@@ -44,7 +44,10 @@ class Roster:
         with contextlib.suppress(FileNotFoundError):
             for match in filter(None, map(_ENTRY.fullmatch, sorted(os.listdir(self._path)))):
                 key = bytes.fromhex(match[1]), int(match[2])
-                self._entries[key] = _Entry(match[3], int(match[4]))
+                entry, other = _Entry(match[3], int(match[4])), self._entries.get(key)
+                # There are two if a backup was unpacked over the data folder.
+                if other is None or entry.end_offset > other.end_offset:
+                    self._entries[key] = entry
         self._owners: dict[str, list[PartitionId]] = {}
         for key, entry in self._entries.items():
             self._owners.setdefault(entry.tag, []).append(key)

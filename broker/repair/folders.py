@@ -50,21 +50,22 @@ def check_places(site: Site, stored: Stored, holdings: Holdings) -> Iterator[Fin
                 partial(_move, held.path, folder_names.put_away(held.path, folder_names.STRAY)),
             )
     taken = {each.path.name.lower() for each in holdings.live.values()}
-    for held in {each.name: each for each in holdings.strays if _fits(site, stored, each)}.values():
-        if held.name not in holdings.live:
-            name = plain_name(held.name)
-            if name.lower() in taken:
-                name = folder_names.distinct_name(held.name, held.topic_id)
-            taken.add(name.lower())
+    for name, held in _homes(site, stored, holdings.strays).items():
+        if name not in holdings.live:
+            folder_name = plain_name(name)
+            if folder_name.lower() in taken:
+                folder_name = folder_names.distinct_name(name, held.topic_id)
+            taken.add(folder_name.lower())
             yield Finding(
-                f"{held.path} was set aside, and the store now accounts for it. Put it back.",
-                partial(_move, held.path, site.path / name),
+                f"{held.path} was set aside, and has the topic id of {name[0]}. "
+                f"Put it back as {folder_name}.",
+                partial(_put_back, held, name, site.path / folder_name),
             )
 
 
 def check_losses(site: Site, stored: Stored, holdings: Holdings) -> Iterator[Finding]:
-    ends = {(each.topic_id, name[1]): each.recovered_end() for name, each in holdings.live.items()}
-    holdings.roster.find_losses({key: end for key, end in ends.items() if end is not None})
+    logs = {(each.topic_id, name[1]): each.recovered() for name, each in holdings.live.items()}
+    holdings.roster.find_losses({k: log.end_offset for k, log in logs.items() if log.is_on_disk})
     topics = {topic.topic_id: topic for topic in stored.topics.values()}
     lost: dict[PartitionId, str] = {}
     for (topic_id, index), loss in holdings.roster.losses.items():
@@ -75,18 +76,29 @@ def check_losses(site: Site, stored: Stored, holdings: Holdings) -> Iterator[Fin
                 lost[topic_id, index] = plain_name((topic.name, index))
     if lost:
         yield Finding(
-            f"The folder of {listed(sorted(lost.values()))} is missing, or is an older copy. "
+            f"{listed(sorted(lost.values()))}: the folder is missing, or is an older copy. "
             "Accept the loss: unless another replica has the records, go on without them, at an "
             "offset past any that was used. If you have the folder, decline and put it back.",
             partial(_accept, holdings.roster, list(lost)),
         )
 
 
-def _fits(site: Site, stored: Stored, held: Holding) -> bool:
-    topic, index = stored.topics.get(held.name[0]), held.name[1]
-    if topic is None or topic.topic_id != held.topic_id or index >= len(topic.partitions):
-        return False
-    return site.node_id in topic.partitions[index].replicas
+def _homes(site: Site, stored: Stored, strays: list[Holding]) -> dict[PartitionName, Holding]:
+    """The replicas of this broker that the strays are of, by their ids and not their names."""
+    topics = {topic.topic_id: topic for topic in stored.topics.values()}
+    homes = {}
+    for held in strays:
+        topic, index = topics.get(held.topic_id), held.name[1]
+        if topic is None or index >= len(topic.partitions):
+            continue
+        if site.node_id in topic.partitions[index].replicas:
+            homes[topic.name, index] = held
+    return homes
+
+
+def _put_back(held: Holding, name: PartitionName, target: Path) -> None:
+    _write_identity(held.path, held.topic_id, name)
+    _move(held.path, target)
 
 
 def _write_identity(folder: Path, topic_id: bytes, name: PartitionName) -> None:

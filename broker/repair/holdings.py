@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ottla.broker.log import checkpoint, folder_names, identity
 from ottla.broker.log.files import Folder, OpenFiles
 from ottla.broker.log.identity import PartitionName
-from ottla.broker.log.ownership import owner_of
+from ottla.broker.log.log import Log
+from ottla.broker.log.ownership import owners_in
 from ottla.broker.log.recovery import recover
 from ottla.broker.log.roster import Roster
 from ottla.broker.settings import TopicSettings
@@ -22,16 +23,17 @@ class Holding(NamedTuple):
     name: PartitionName
     is_stray: bool
 
-    def recovered_end(self) -> int | None:
-        """Recovers the log, as a start would. None if the folder has none."""
+    def recovered(self) -> Log:
+        """As a start would find it. Its files are closed."""
         folder = Folder(self.path, OpenFiles(_OPEN_FILES))
         try:
-            log, _ = recover(folder, self.topic_id, TopicSettings())
+            return recover(folder, self.topic_id, TopicSettings())[0]
         finally:
             folder.open_files.close_all()
-        return log.end_offset if log.is_on_disk else None
 
     def used_epoch(self) -> int:
+        if not self.is_stray:
+            return self.recovered().epochs.latest
         epochs = [0]
         with contextlib.suppress(FileNotFoundError, checkpoint.UnreadableCheckpointError):
             stored = checkpoint.decode_checkpoint((self.path / checkpoint.FILE_NAME).read_bytes())
@@ -46,8 +48,8 @@ class Holdings:
         self.live: dict[PartitionName, Holding] = {}
         self.nameless: list[Path] = []
         """Nothing says whose they are."""
-        for folder in folder_names.partition_folders(path):
-            if owner := owner_of(folder, self.roster):
+        for folder, owner in owners_in(path, self.roster).items():
+            if owner:
                 self.live[owner.name] = Holding(folder, owner.topic_id, owner.name, False)
             else:
                 self.nameless.append(folder)

@@ -24,7 +24,7 @@ def merged_partitions(
 def with_replica(state: PartitionState | None, node_id: int, used_epoch: int) -> PartitionState:
     """For a folder that nothing else accounts for. The longest log will lead."""
     state = state or PartitionState((), NO_LEADER, 0, ())
-    replicas = (*without(state.replicas, [node_id]), node_id)
+    replicas = state.replicas + without([node_id], state.replicas)
     return _suspended(state._replace(replicas=replicas), used_epoch)._replace(last_known=())
 
 

@@ -4,6 +4,7 @@ import contextlib
 
 from ottla.broker import meta_file
 from ottla.broker.data_folder import DataFolderError
+from ottla.broker.log.folder_names import partition_folders
 from ottla.broker.log.identity import are_alike
 from ottla.broker.repair.finding import Finding, listed
 from ottla.broker.repair.holdings import Holdings
@@ -24,6 +25,15 @@ def check_cluster(site: Site, stored: Stored) -> list[Finding]:
     if own is not None and found in ("", own):
         return []
     if own is not None and not are_alike(own.encode(), found.encode()):
+        # A broker with a new disk founds a cluster of its own, if it finds the store empty.
+        if not (partition_folders(site.path) or (site.journal.view and site.journal.view.topics)):
+            description = (
+                f"{site.path} belongs to cluster {own}, but knows no topic. "
+                f"Have it join cluster {found}, which {site.store_name} holds."
+            )
+            return [Finding(description, lambda: _leave_cluster(site))]
+        if not (stored.topics or stored.unreadable_topics or stored.has_brokers):
+            return []
         raise DataFolderError(
             f"The data folder {site.path} belongs to cluster {own}, but {site.store_name} holds "
             f"cluster {found}. Name the folder's own store, or an empty one."
@@ -60,6 +70,11 @@ def check_topics(site: Site, stored: Stored, holdings: Holdings) -> list[Finding
             "Users, ACLs, quotas and brokers' settings stay as the store has them."
         )
     return [Finding("\n".join(lines), lambda: _restore(site))]
+
+
+def _leave_cluster(site: Site) -> None:
+    site.journal.path.unlink(missing_ok=True)
+    meta_file.write_meta(site.path, {"broker.id": str(site.node_id)})
 
 
 def _is_added(plan: Plan, stored: Stored, name: str) -> bool:

@@ -36,6 +36,7 @@ class Stored:
         self.repaired_from = await read(znodes.REPAIRED, znodes.decode_repaired, Position(0, 0))
         """The newest view of the cluster that a repair has put back."""
         await self.tombstones.load()
+        self.has_brokers = bool(await self._store.children(znodes.BROKER_IDS))
         self.config_names = set(await self._store.children("/config/topics") or ())
         for name in await self._store.children(znodes.TOPICS) or ():
             try:

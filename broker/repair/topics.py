@@ -33,7 +33,8 @@ class Plan:
     def _fault(self) -> str | None:
         stored, journal = self._stored, self._site.journal
         if stored.cluster_id != self._site.cluster_id:
-            return "has lost the cluster's id" if stored.cluster_id else "is empty"
+            found = stored.cluster_id
+            return f"has the cluster id {found}, not this folder's" if found else "is empty"
         if stored.faults:
             return f"has a node that cannot be read, {stored.faults[0]}"
         if self.is_marked_outdated or stored.next_producer_id < journal.next_producer_id:
@@ -68,10 +69,15 @@ class Plan:
                 self.configs[name] = view.config(TOPIC_CONFIGS, name)
 
     def _adopt_folders(self) -> None:
+        names = {each.topic_id: name for name, each in (self._stored.topics | self.topics).items()}
         for holding in [*self._holdings.live.values(), *self._holdings.strays]:
-            if holding.topic_id in self.tombstones:
-                continue
             name = holding.name[0]
+            # A folder that was renamed or copied does not give its topic a second name.
+            if (
+                holding.topic_id in self.tombstones
+                or names.setdefault(holding.topic_id, name) != name
+            ):
+                continue
             topic = self.topics.get(name) or self._stored.topics.get(name)
             if topic is None or topic.topic_id in self.tombstones:
                 topic = self._new_topic(holding)
@@ -96,9 +102,8 @@ class Plan:
         if index >= len(topic.partitions):
             return True
         state = topic.partitions[index]
-        if topic.topic_id in self.view.topics_by_id and not holding.is_stray:
-            return False
-        if state.awaits_all and node_id not in state.replicas + state.moved_off:
+        is_known = topic.topic_id in self.view.topics_by_id and not holding.is_stray
+        if state.awaits_all and not is_known and node_id not in state.replicas + state.moved_off:
             return True
         return holding.used_epoch() > state.leader_epoch
 

@@ -87,7 +87,7 @@ class Losses:
             unnamed_count = len(new) - _NAMED_LOSSES
             more = f" and {unnamed_count} more" if unnamed_count > 0 else ""
             logger.error(
-                "The folder of %s is missing from %s, or is an older copy. Unless another replica "
+                "%s: the folder is missing from %s, or is an older copy. Unless another replica "
                 "has the records, the partition stays offline: stop this broker, and put the "
                 "folder back or accept the loss with `ottla repair`.",
                 *(", ".join(new[:_NAMED_LOSSES]) + more, host.logs.path),

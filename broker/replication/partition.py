@@ -319,7 +319,9 @@ class Partition:
         cause = getattr(error, "strerror", None) or str(error)
         if cause != self._logged_error:
             self._logged_error = cause
-            logger.error("Cannot use %s: %s.", self.log.folder.path, cause)
+            is_gone = self.log.is_on_disk and isinstance(error, FileNotFoundError)
+            advice = " If the folder was removed, restart this broker." if is_gone else ""
+            logger.error("Cannot use %s: %s.%s", self.log.folder.path, cause, advice)
         return KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"Disk error: {cause}.")
 
     def on_damage(self, error: DamagedLogError) -> None:

@@ -25,7 +25,7 @@ COMMANDS = {
     "quotas": "show or change the quotas of users and client ids",
     "acls": "show or change who may do what",
     "users": "show or change the users who log in with SCRAM",
-    "pipeline": "run a job on Spark: sink, sql, replay or verify",
+    "pipeline": "run a job: sink, sql, load, replay or verify",
     "tree": "show the metadata tree: brokers, topics, settings and consumers",
     "log": "dump or verify the log files of a stopped broker",
     "repair": "find and put right what keeps a stopped broker's data from being served",

@@ -41,12 +41,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ottla.broker.data_folder import take_lock
+    from ottla.broker.log.folder_names import partition_folders
 
     path = _settings(args, {}).data_dir
     if not path.is_dir():
         raise ExplainedError(f"There is no folder {path}. Pass the broker's --data-dir.")
-    members = sorted(meta.parent for meta in path.glob("broker-*/meta.properties"))
+    members = sorted(meta.parent for meta in path.glob("broker-[0-9]*/meta.properties"))
     brokers = [_settings_of(folder, args) for folder in members or [path]]
+    for folder, settings in zip(members, brokers, strict=False):
+        if folder.name != (proper_name := f"broker-{settings.node_id}"):
+            raise ExplainedError(f"{folder} belongs to {proper_name}. Give it that name back.")
+    # Those with logs know which cluster this is.
+    brokers.sort(key=lambda settings: not partition_folders(settings.data_dir))
     with contextlib.ExitStack() as locks:
         for settings in brokers:
             locks.callback(os.close, take_lock(settings.data_dir))

@@ -55,7 +55,7 @@ def test_partition_stays_offline_until_the_loss_is_accepted(serve, connect, data
             assert client.values(find(client, "other")) == [b"safe"]
             assert find(client, "unused") == unused
             server.stop()
-        assert "lost-0 is missing" in repair(data_dir)
+        assert "lost-0: the folder is missing" in repair(data_dir)
         server = serve()
         client = connect(server)
         offset = client.append(find(client, "lost"), build(b"new"))

@@ -163,9 +163,28 @@ def test_folders_alone_are_enough_to_adopt_their_topics(serve, connect, data_dir
     assert setting_of(client, topic, "retention.ms") == "-1"
 
 
-def test_store_of_another_cluster_is_never_repaired(serve, data_dir, tmp_path):
-    serve().ready().stop()
-    serve("--data-dir", "other").ready().stop()
+def test_backup_unpacked_over_the_data_folder_is_refused(serve, connect, data_dir, tmp_path):
+    server = serve()
+    client = connect(server)
+    topic = client.new_topic({"internal.segment.bytes": 100}, name="t")
+    client.append(topic, build(b"old"))
+    server.stop()
+    shutil.copytree(data_dir, tmp_path / "backup")
+    server = serve()
+    write_as_new_producer(connect(server), find(connect(server), "t"), b"first")
+    server.stop()
+    shutil.copytree(tmp_path / "backup", data_dir, dirs_exist_ok=True)
+    wait_for_refusal(serve())
+    repair(data_dir)
+    client = connect(serve())
+    write_as_new_producer(client, find(client, "t"), b"second")
+    assert [client.values(topic, offset)[0] for offset in (1, 2)] == [b"first", b"second"]
+
+
+def test_store_of_another_cluster_is_never_repaired(serve, connect, data_dir, tmp_path):
+    for server in (serve(), serve("--data-dir", "other")):
+        connect(server).new_topic()
+        server.stop()
     other = f"metadata.store.path={tmp_path / 'other' / 'metadata.db'}"
     assert "own store" in ottla.fails(1, "repair", "--data-dir", data_dir, "-o", other, "--yes")
 
@@ -176,7 +195,8 @@ def test_what_is_no_data_folder_is_left_alone(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_every_broker_of_a_local_cluster_is_repaired_at_once(serve, connect, tmp_path):
+@pytest.mark.parametrize("harm", ["restored", "founded anew"])
+def test_every_broker_of_a_local_cluster_is_repaired_at_once(serve, connect, tmp_path, harm):
     store, backup = tmp_path / "cluster" / "metadata.db", tmp_path / "backup.db"
 
     def start(node_id):
@@ -199,6 +219,10 @@ def test_every_broker_of_a_local_cluster_is_repaired_at_once(serve, connect, tmp
     for server in servers.values():
         server.kill()
     put_back(backup, store)
+    if harm == "founded anew":
+        store.unlink()
+        shutil.rmtree(store.with_name("broker-1"))
+        start(1).ready().stop()
     assert repair(store.parent).count("Repaired") == 2
     client, topic = leader_of({node_id: start(node_id) for node_id in (1, 2)})
     client.wait_for_end(topic, 1)

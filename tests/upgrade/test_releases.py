@@ -225,3 +225,22 @@ def test_folder_stays_as_it_is_while_a_broker_of_the_first_release_runs(tmp_path
         with pytest.raises(RuntimeError, match=r"Broker 2 is using .* an earlier release"):
             broker.start()
         assert contents(broker.data_dir) == before
+
+
+@each_release
+def test_copy_of_a_partitions_folder_is_refused_as_one(release, tmp_path):
+    broker = released_broker(release, tmp_path)
+    shutil.copytree(broker.data_dir / "table-0", broker.data_dir / "table-backup-0")
+    with pytest.raises(RuntimeError, match="Move the one that is a copy"):
+        broker.start()
+    assert "is a copy" in Ottla().fails(1, "repair", "--data-dir", broker.data_dir, "--yes")
+
+
+def test_renamed_folder_of_the_first_release_goes_back_to_its_own_topic(tmp_path):
+    broker = released_broker(RELEASES[0], tmp_path)
+    (broker.data_dir / "table-0").rename(broker.data_dir / "other-0")
+    with broker:
+        assert broker.stop() == 0
+    assert "Put it back as table-0" in Ottla()("repair", "--data-dir", broker.data_dir, "-y").text
+    with broker, Client(broker.address) as client:
+        assert len(batches_of(client, find(client, "table"))) == 3
