@@ -11,6 +11,7 @@ from typing import Self
 from ottla._explained import ExplainedError
 from ottla.broker import meta_file
 from ottla.broker.journal import Journal, Origin
+from ottla.broker.log.directory import LogDirectory
 from ottla.broker.log.files import SyncFailedError, open_folder, sync_and_close
 from ottla.broker.store_location import STORE_FILE
 from ottla.controller.znodes import Exit
@@ -56,7 +57,7 @@ class DataFolder:
 
     @property
     def is_replacement(self) -> bool:
-        """The broker had another folder before, whose logs are not yet noted as lost."""
+        """The folder, or its roster, is not the first, and the losses are not yet noted."""
         return self._meta.get("replaces.disk") == "true"
 
     @property
@@ -102,16 +103,17 @@ class DataFolder:
         # Nothing that this process writes can be lost while it still runs.
         self.previous_epoch, self.previous_exit = broker_epoch, Exit.CLEAN
 
-    def check_logs(self, fingerprint: str, were_torn: bool) -> None:
+    def check_logs(self, logs: LogDirectory) -> None:
         """An exit vouches for the logs as they were then, not for what was done to them."""
-        has_changed = self.previous_exit is Exit.CLEAN and self._meta.get("logs") != fingerprint
+        is_clean = self.previous_exit is Exit.CLEAN
+        has_changed = is_clean and self._meta.get("logs") != logs.fingerprint()
         if has_changed:
             message = "The logs in %s have changed since the broker stopped. Records may be gone."
             logger.warning(message, self.path)
-        if has_changed and self.journal.view is None:
-            # Its last user kept no roster, so nothing says which folder has gone, if any.
+        if (has_changed and logs.roster.was_empty) or (logs.has_lost_roster and not is_clean):
+            # Nothing says which folder has gone, if any.
             self._write(**{"replaces.disk": "true"})
-        if has_changed or were_torn:
+        if has_changed or any(log.was_torn for log, _ in logs):
             self.previous_exit = Exit.UNKNOWN
             # The next start would find nothing wrong, even if no controller has heard of this.
             self._write(**{"running.on": "unknown"})

@@ -51,7 +51,7 @@ async def run_broker(
     ):
         logs = LogDirectory(folder.path)
         logs.load(settings.for_topic({}))
-        folder.check_logs(logs.fingerprint(), any(log.was_torn for log, _ in logs))
+        folder.check_logs(logs)
         async with trio.open_nursery() as nursery:
             broker = Broker(settings, logs, nursery)
             nursery.start_soon(_serve, broker, folder, listeners, on_started)

@@ -48,6 +48,7 @@ class LogDirectory:
         self._open_files = OpenFiles(max(8, min(_MAX_OPEN_FILES, handle_limit // 2)))
         self.logs: dict[PartitionName, tuple[Log, Durability]] = {}
         self.roster = Roster(path)
+        self.has_lost_roster = False
         self._folded_names: dict[str, PartitionName | None] = {}
         """The logs' folders, as a disk that ignores case sees them."""
         self._trash: list[tuple[float, Path]] = []
@@ -71,6 +72,9 @@ class LogDirectory:
             self._add(owner.name, log, Durability(log, stored))
         present = [log for log, _ in self if log.is_on_disk]
         self.roster.find_losses({owners[log.folder.path].key: log.end_offset for log in present})
+        # A folder that names its partition is listed by the time that it is first synced.
+        stored = [owners[log.folder.path].stored for log in present if log.recovered_offset]
+        self.has_lost_roster = self.roster.was_empty and any(each and each.name for each in stored)
         for log in present:
             if owners[log.folder.path].key not in self.roster.losses:
                 log.on_created()

@@ -48,6 +48,7 @@ class Roster:
                 # There are two if a backup was unpacked over the data folder.
                 if other is None or entry.end_offset > other.end_offset:
                     self._entries[key] = entry
+        self.was_empty = not self._entries
         self._owners: dict[str, list[PartitionId]] = {}
         for key, entry in self._entries.items():
             self._owners.setdefault(entry.tag, []).append(key)

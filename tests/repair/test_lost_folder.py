@@ -121,3 +121,17 @@ def test_new_disk_does_not_start_its_partitions_again_at_zero(serve, connect, da
     client = connect(server)
     assert client.append(find(client, "t"), build(b"b")) > 0
     assert next_value(server, 1) == b"b"
+
+
+def test_folder_is_missed_even_if_the_roster_went_with_it(serve, connect, data_dir):
+    server = serve()
+    client = connect(server)
+    lost, kept = client.new_topic(name="lost"), client.new_topic(name="kept")
+    for topic in (lost, kept):
+        client.append(topic, build(b"a"))
+    server.kill()
+    for name in ("lost-0", ".partitions"):
+        shutil.rmtree(data_dir / name)
+    server = serve()
+    check_offline(server, connect(server), lost)
+    assert connect(server).values(find(connect(server), "kept")) == [b"a"]
