@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from compat_tests.wire.batches import Record, build, values_in
-from ottla.broker.log.files import DamagedLogError
+from ottla.broker.log.files import SCRATCH_BYTES, DamagedLogError
 from ottla.broker.log.identity import read_identity
 from tests.log.rig import NAME, TOPIC_ID, append_to
 
@@ -150,4 +150,4 @@ def test_memory_does_not_grow_with_the_backlog(new_rig):
         tracemalloc.stop()
     # The two indexes alone come to 200 KB.
     assert 0 < written < 20_000
-    assert 0 < recovered < 20_000
+    assert 0 < recovered < 20_000 + SCRATCH_BYTES  # One buffer serves all of a broker's logs.

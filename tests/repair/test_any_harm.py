@@ -153,10 +153,10 @@ async def try_out(folder, is_repaired):
     async with running(folder) as broker:
         await broker.producer_ids.take()  # By now the replicas' reports have been heard, too.
         for partition in PARTITIONS:
+            answer = await produce(broker, partition, b"new")
             served, was_told = await read_all(broker, partition)
             is_whole &= served == list(range(RECORD_COUNT))
             assert served == list(range(RECORD_COUNT)) or was_told or is_repaired, partition
-            answer = await produce(broker, partition, b"new")
             assert answer.error_code != ErrorCode.UNKNOWN_SERVER_ERROR
             assert answer.error_code or answer.base_offset >= RECORD_COUNT, partition
             assert not (is_repaired and answer.error_code), (partition, answer)
