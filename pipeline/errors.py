@@ -34,6 +34,13 @@ class OutgrownError(PipelineError):
 class MisfitError(PipelineError):
     """A query read a field whose value does not fit its column."""
 
+    def __init__(self, misfit: str, remedy: str = "Give the field's type with --schema") -> None:
+        super().__init__(
+            f"A record does not fit, in {misfit}. {remedy}, "
+            "or pass --allow-misfits to read such values as null."
+        )
+        self.misfit = misfit
+
 
 @contextmanager
 def explaining() -> Iterator[None]:
@@ -64,11 +71,10 @@ def explaining() -> Iterator[None]:
 def _failure(cause: str) -> PipelineError:
     if "[OTTLA_OUTGROWN]" in cause:
         return OutgrownError("A record needs a wider schema.")
+    if refusal := cause.partition("[OTTLA_REFUSED] ")[2]:
+        return PipelineError(refusal)
     if misfit := cause.partition("[OTTLA_MISFIT] ")[2]:
-        return MisfitError(
-            f"A record does not fit, in {misfit}. Give the field's type with --schema, "
-            "or pass --allow-misfits to read such values as null."
-        )
+        return MisfitError(misfit)
     return SparkFailedError(f"Spark failed: {cause}")
 
 

@@ -6,7 +6,7 @@ import json
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from ottla.pipeline.connection import logger
@@ -90,6 +90,8 @@ class Stream:
             query.stop()
             report()
         except Exception:
+            with suppress(Exception):  # Of the batches before the one that failed.
+                report()
             if self._failure is not None:
                 raise self._failure from None
             raise

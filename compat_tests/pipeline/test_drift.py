@@ -78,7 +78,7 @@ def compare(sent, found, path, named):
     if isinstance(found, list):
         assert isinstance(sent, list), path
         return [x for pair in zip(sent, found, strict=True) for x in compare(*pair, path, named)]
-    if isinstance(found, float):
+    if isinstance(found, float) and isinstance(sent, Decimal):
         found = Decimal(repr(found))
     elif isinstance(found, str) and not isinstance(sent, str):
         found = exactly(found)

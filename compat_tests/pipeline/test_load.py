@@ -64,7 +64,10 @@ def test_a_run_adds_only_the_rows_that_are_new_unless_asked(broker, at, client, 
     assert loaded("id\n1\n1\n", key="id") == (0, 2)
     assert "with other options" in caplog.text
     assert loaded("id\n1\n1\n", again=True) == (2, 0)
-    assert ids_in(broker, topic.name) == [1, 1, "x", 4, 1, 1]
+    with pytest.raises(PipelineError, match=r"has changed since.* row 3 .*--again"):
+        loaded("id\n2\n1\n")
+    assert loaded("id\n5\n6\n") == (2, 0)
+    assert ids_in(broker, topic.name) == [1, 1, "x", 4, 1, 1, 5, 6]
     client.delete_topic(topic)
     client.new_topic(name=topic.name)
     assert loaded("id\n1\n1\n") == (2, 0)

@@ -77,6 +77,18 @@ def test_a_second_replay_adds_only_what_is_new_unless_asked(broker, at, client, 
     assert b"".join(each.value() for each in committed(broker, target.name)) == b"aabaab"
 
 
+def test_rows_that_an_earlier_replay_lacked_do_not_pass_for_written(at, client, table):
+    source, target = client.new_topic(KEEP_OLD_RECORDS), client.new_topic(KEEP_OLD_RECORDS)
+    client.append(source, build(*(Record(timestamp=START_MS + x * 86_400_000) for x in (0, 1, 2))))
+    sink(source.name, to=table, once=True, **at)
+    middle = sorted(table.glob("topic=*/date=*"))[1]
+    aside = middle.rename(table.parent / "aside")
+    assert replay(table, to=target.name, **at) == 2
+    aside.rename(middle)
+    with pytest.raises(PipelineError, match=r"^The table has more rows from offset 0 to 2"):
+        replay(table, to=target.name, **at)
+
+
 def test_a_replay_that_fails_half_way_goes_on_from_there(broker, at, client, table):
     source, target = client.new_topic(), client.new_topic({"max.message.bytes": "2000"})
     values = [b"%d" % number for number in range(3000)] + [b"x" * 3000, b"last" * 100]

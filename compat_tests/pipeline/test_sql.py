@@ -152,9 +152,9 @@ def test_a_query_stops_at_a_misfit_only_in_a_column_that_it_reads(
 
 
 def test_a_topic_gets_every_column_and_digit_or_the_records_as_they_are(broker, at, client):
-    def written(select):
+    def written(select=None, query=None):
         target = client.new_topic().name
-        sql(f"SELECT {select} FROM `{source.name}`", to=target, **at)
+        sql(query or f"SELECT {select} FROM `{source.name}`", to=target, **at)
         return [(each.key(), each.value(), each.headers()) for each in consume(broker, target)]
 
     source, sent = client.new_topic(), [b'{"id": 1, "amt": 2.50}', b'{"id": 2}', b"\xff"]
@@ -170,6 +170,10 @@ def test_a_topic_gets_every_column_and_digit_or_the_records_as_they_are(broker, 
         for n, x, amt in [(1, sent[0], 2.5), (2, sent[1], None)]
     ]
     assert json.loads(written("*, amt * 2 AS twice")[0][1])["twice"] == 5
+    masked = f"FROM `{source.name}` |> SET id = 0"
+    assert json.loads(written(query=masked)[0][1])["id"] == 0
+    through = f"WITH all AS (SELECT * FROM `{source.name}`) SELECT * FROM all WHERE id = 2"
+    assert written(query=through) == [(None, sent[1], None)]
     with pytest.raises(PipelineError, match="two columns named id"):
         written("id, id")
 
@@ -190,6 +194,30 @@ def test_event_times_have_any_unit_and_those_left_out_are_counted(at, client, ta
     assert counts(noon_s + 61, allow_misfits=True) == (0, 0, 1)
     windows = sorted(tuple(x.values()) for x in pyarrow.parquet.read_table(table).to_pylist())
     assert windows == [(noon_s, 4), (noon_s + 20, 1), (noon_s + 30, 1)]
+
+
+def test_a_topic_gets_each_window_once_and_state_keeps_its_types(
+    broker, at, client, orders, tmp_path
+):
+    target, query = client.new_topic().name, WINDOWS.format(orders.name)
+    add(client, orders, {"at": 16, "amount": 100})
+    sql(query, to=target, checkpoint=tmp_path / "state", **BY_EVENT_TIME, **at)
+    assert [each.value() for each in consume(broker, target)] == [b'{"start":0,"total":6}']
+    add(client, orders, {"at": 17, "amount": 0.5})
+    with pytest.raises(PipelineError, match=r"amount is not bigint\. Start anew"):
+        sql(query, to=target, checkpoint=tmp_path / "state", **BY_EVENT_TIME, **at)
+
+
+def test_a_stream_without_state_widens_a_type_and_goes_on(broker, at, client, tmp_path):
+    topic, target = client.new_topic(), client.new_topic().name
+    job = {"follow": True, "once": True, "checkpoint": tmp_path / "state", **at}
+    for price in (10, 19.99):
+        add(client, topic, {"price": price})
+        assert sql(f"SELECT price FROM `{topic.name}`", to=target, **job) == (0, 0, 0)
+    assert [each.value() for each in consume(broker, target)] == [
+        b'{"price":10}',
+        b'{"price":19.99}',
+    ]
 
 
 def test_a_running_count_streams_to_a_topic(broker, at, client, orders, tmp_path, in_background):

@@ -56,7 +56,10 @@ def replay(
             held = ", ".join(state.topic_ids) or "none"
             raise PipelineError(f"Pick one of the table's topics with --topic. It has: {held}.")
         source = topic or next(iter(state.topic_ids))
-        rows = stored.raw(source)
+        # A sink that is moving its files into place may show later rows before earlier ones.
+        reach = state.next_offsets[source]
+        ends = ", ".join(f"{reach.get(index, 0)}L" for index in range(max(reach) + 1))
+        rows = stored.raw(source).where(f"`offset` < get(array({ends}), `partition`)")
         if since:
             rows = rows.where(f.col("timestamp") >= f.timestamp_micros(f.lit(times.start)))
         if until:

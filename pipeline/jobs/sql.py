@@ -13,7 +13,7 @@ from ottla.pipeline import files
 from ottla.pipeline.checkpoint import open_checkpoint
 from ottla.pipeline.connection import Connection, connect
 from ottla.pipeline.decoding import Schema
-from ottla.pipeline.errors import PipelineError
+from ottla.pipeline.errors import MisfitError, PipelineError
 from ottla.pipeline.querying import printing, targets
 from ottla.pipeline.querying.counting import Counts
 from ottla.pipeline.querying.following import Following
@@ -90,8 +90,14 @@ def sql(
         delay = Watermark(event_time, watermark) if watermark else None
         stream = Stream(once, every_s, stop)
         following = Following(kafka, asked, claimed, given, delay, skip_lost)
-        stream.run(start, following.count)
-        return following.counts
+        while True:
+            try:
+                stream.run(start, following.count)
+                return following.counts
+            except MisfitError as error:
+                if results or not following.widen():
+                    remedy = "Start anew with another checkpoint and target, and with --schema"
+                    raise MisfitError(error.misfit, remedy) from None
 
 
 def _destination(

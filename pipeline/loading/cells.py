@@ -19,6 +19,7 @@ Parse = Callable[[str], str | None]
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]*")
+_CODE = re.compile(r"[0-9]{2,}[eE][0-9]+")  # No program prints a number so.
 _NUMBERS = {
     mark: re.compile(
         r"(?P<minus>[-\N{MINUS SIGN}])?"
@@ -46,6 +47,8 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\
 
 def number(cell: str, mark: str = ".") -> str | None:
     """Its digits stay as they are. With a leading zero or a plus it is a code, and no number."""
+    if _CODE.fullmatch(cell):
+        return None
     if (mark == "." or "." not in cell) and _PLAIN_NUMBER.fullmatch(cell):
         return cell
     if not (parts := _NUMBERS[mark].fullmatch(cell)):
@@ -95,6 +98,11 @@ def is_numeric(cell: str) -> bool:
     return bool(number(cell, ".") or number(cell, ","))
 
 
+def _is_dressed_number(cell: str) -> bool:
+    bare = cell.strip(_DRESSING)
+    return is_numeric(bare.replace(" ", "") if "," in bare or "." in bare else bare)
+
+
 _READINGS: dict[str, Parse] = {
     ".": number,
     ",": partial(number, mark=","),
@@ -133,7 +141,7 @@ class Column:
         if cell.isdigit() or is_numeric(cell):
             self.lead_of_numbers += 1
         else:
-            self.lead_of_numbers += 1 if is_numeric(cell.strip(_DRESSING)) else -1
+            self.lead_of_numbers += 1 if _is_dressed_number(cell) else -1
             self.stray = self.stray or (line, cell)
 
 
@@ -150,7 +158,8 @@ def parsers(columns: list[Column], path: Path, separator: str, reading: Reading)
         """Other columns can vouch for a decimal mark, but never for a separator of thousands."""
         if "," in cell:
             return "," if has_comma and not has_point else None
-        return "." if not has_comma and (has_point or separator != ";") else None
+        is_english = separator not in ";\t" or (separator == "\t" and has_point)
+        return "." if is_english and not has_comma else None
 
     def parser(column: Column) -> Parse:
         fitting = column.readings

@@ -41,7 +41,7 @@ def read(path: Path, reading: Reading) -> Iterator[Row]:
     columns = [cells.Column(name, index in texts) for index, name in enumerate(names)]
     first: list[Line] = []
     last = None
-    for last in _data(path, reading, separator, header):
+    for last in _data(path, reading, separator, header, warns=True):
         first += [last] if len(first) < _SAMPLE_ROWS else []
         for column, cell in zip(columns, last.cells, strict=True):
             if bare := cell.strip():
@@ -196,12 +196,19 @@ def _header_below_titles(path: Path, sample: list[Line]) -> Line:
     return header
 
 
-def _data(path: Path, reading: Reading, separator: str, header: Line) -> Iterator[Line]:
+def _data(
+    path: Path, reading: Reading, separator: str, header: Line, warns: bool = False
+) -> Iterator[Line]:
     """Each has a cell for each column that has a name."""
     named = [index for index, name in enumerate(header.cells) if name]
     for line in _lines(path, reading, separator):
-        # Files that were joined have the header again.
-        if line.number <= header.number or (line.cells == header.cells and named[1:]):
+        if line.number <= header.number:
+            continue
+        if line.cells == header.cells and named[1:]:  # As in files that were joined.
+            if warns:
+                logger.warning(
+                    "%s: line %d repeats the header, and is left out.", path, line.number
+                )
             continue
         if len(line.cells) == len(named) == len(header.cells):
             yield line

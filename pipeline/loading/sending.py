@@ -1,10 +1,11 @@
 """Sends the records of a file that a topic does not have yet, a transaction at a time.
 
 A file is known by a digest of its rows, whatever its name. One that has grown is known by the
-digest of the rows that it had.
+digest of the rows that it had, and one that was edited by its path and a sample of its rows.
 """
 
 import contextlib
+import heapq
 import json
 import time
 from typing import Any
@@ -24,6 +25,9 @@ from ottla.protocol.records.record import Record
 
 _NOTES = TopicPartition(progress.TOPIC, 0)
 _REPORT_S = 2
+_SAMPLE_ROWS = 32
+
+Note = dict[str, Any]
 
 
 class Sender:
@@ -35,7 +39,7 @@ class Sender:
         _existing(client, progress.TOPIC, 1, progress.CONFIG)
         self._partition_count = len(found.partitions)
         self._prefix = f"ottla-load-{topic}-{found.topic_id.hex()}-"
-        self._notes: dict[str, dict[str, Any]] = {}
+        self._notes: dict[str, Note] = {}
         self._notes_offset = 0
         self._turn = 0
 
@@ -44,12 +48,19 @@ class Sender:
         name = self._prefix + spool.digest.hex()
         # First, since it settles what a run that was killed left open.
         transactions = Transactions(self._client, name)
-        before = done = 0 if again else self._count_sent(spool, name)
+        last = None if again else self._last_note(spool, name)
+        if last and last["options"] != self._options:
+            logger.warning(
+                "The rows of %s that the topic has were loaded with other options.", spool.path
+            )
+        before = done = int(last["count"]) if last else 0
+        sample = [bytes.fromhex(row) for row in last["sample"]] if last else []
         began = reported = time.monotonic()
         for chunk in spool.chunks(before):
             done += len(chunk)
             note = {"path": str(spool.path.resolve()), "count": done, "digest": chunk[-1][3].hex()}
-            note["options"] = self._options
+            sample = heapq.nsmallest(_SAMPLE_ROWS, {*sample, *(entry[4] for entry in chunk)})
+            note |= {"options": self._options, "sample": [row.hex() for row in sample]}
             records = self._records(chunk)
             records[_NOTES] = [Record(0, _now_ms(), name.encode(), json.dumps(note).encode(), ())]
             self._commit(transactions, records, spool)
@@ -60,24 +71,30 @@ class Sender:
             Transactions(self._client, name)  # It waits until readers can see the last commit.
         return done - before
 
-    def _count_sent(self, spool: Spool, name: str) -> int:
+    def _last_note(self, spool: Spool, name: str) -> Note | None:
+        """The one that stands for the longest start of the file."""
         self._read_notes()
+        if name in self._notes:
+            return self._notes[name]
         path, notes = str(spool.path.resolve()), self._notes.values()
-        if not (note := self._notes.get(name)):
-            # Two files may well start with the same row by chance.
-            starts = {
-                bytes.fromhex(x["digest"]): x for x in notes if x["count"] > 1 or x["path"] == path
-            }
-            note = starts.get(spool.longest_start(starts) or b"")
-        if not note:
-            if any(each["path"] == path for each in notes):
-                logger.warning("%s had other rows when it was last loaded, so all are new.", path)
-            return 0
-        if note.get("options") != self._options:
-            logger.warning(
-                "The rows of %s that the topic has were loaded with other options.", path
-            )
-        return int(note["count"])
+        # Two files may well start with the same row by chance.
+        known = {
+            bytes.fromhex(x["digest"]): x for x in notes if x["count"] > 1 or x["path"] == path
+        }
+        starts = (
+            [known[entry[3]] for entry in spool.entries() if entry[3] in known] if known else []
+        )
+        digests = {each["digest"] for each in starts}
+        changed = [x for x in notes if x["path"] == path and x["digest"] not in digests]
+        if sample := {bytes.fromhex(row) for each in changed for row in each["sample"]}:
+            for number, *_, own in spool.entries(starts[-1]["count"] if starts else 0):
+                if own in sample:
+                    raise PipelineError(
+                        f"{spool.path} has changed since it was loaded, and {self._topic} has its "
+                        f"row {number} already, perhaps among others. Load the changed rows from "
+                        "a file of their own, or pass --again to write all rows."
+                    )
+        return starts[-1] if starts else None
 
     def _read_notes(self) -> None:
         start = offsets.offsets_at(self._client, [_NOTES], offsets.EARLIEST)[_NOTES]
@@ -94,7 +111,7 @@ class Sender:
     def _records(self, chunk: list[Entry]) -> dict[TopicPartition, list[Record]]:
         by_index: dict[int, list[Record]] = {}
         now_ms = _now_ms()
-        for number, key, value, _ in chunk:
+        for number, key, value, *_ in chunk:
             index = partition_of(key, self._turn, self._partition_count)
             by_index.setdefault(index, []).append(Record(number, now_ms, key, value, ()))
         self._turn += 1

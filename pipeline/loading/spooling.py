@@ -5,15 +5,15 @@ So nothing is sent unless all of it can be read, and a file that changes meanwhi
 
 import hashlib
 import marshal
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.loading.rows import Row
 
-Entry = tuple[int, bytes | None, bytes, bytes]
-"""A row's number, key and value, and a digest of it and all rows before it."""
+Entry = tuple[int, bytes | None, bytes, bytes, bytes]
+"""A row's number, key and value, a digest of all rows up to it, and one of it alone."""
 
 _CHUNK_BYTES, _BYTES_PER_RECORD = 2 << 20, 30
 _MAX_RECORD_BYTES = 64 << 20
@@ -45,11 +45,8 @@ class Spool:
                 yield rest
             skip = max(skip - len(chunk), 0)
 
-    def longest_start(self, digests: Collection[bytes]) -> bytes | None:
-        """That one of these digests which stands for the longest start of the file."""
-        entries = (entry for chunk in self.chunks() for entry in chunk) if digests else ()
-        found = [entry[3] for entry in entries if entry[3] in digests]
-        return found[-1] if found else None
+    def entries(self, skip: int = 0) -> Iterator[Entry]:
+        return (entry for chunk in self.chunks(skip) for entry in chunk)
 
     def _entry(self, row: Row) -> Entry:
         try:
@@ -60,8 +57,9 @@ class Spool:
             raise PipelineError(f"{self.path}, row {row.number}, is larger than 64 MiB.")
         self.count += 1
         self.keyless += key is None
-        self.digest = hashlib.blake2b(self.digest + row.source.encode(), digest_size=16).digest()
-        return row.number, key, value, self.digest
+        own = hashlib.blake2b(row.source.encode(), digest_size=16).digest()
+        self.digest = hashlib.blake2b(self.digest + own, digest_size=16).digest()
+        return row.number, key, value, self.digest, own
 
     def _put(self, chunk: list[Entry]) -> None:
         position = self._store.seek(0, 2)

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ottla.pipeline import positions
 from ottla.pipeline.connection import logger
-from ottla.pipeline.decoding import ERROR_COLUMN, Change, Schema, change, decode
+from ottla.pipeline.decoding import (
+    ERROR_COLUMN,
+    NEW_FIELDS_COLUMN,
+    Change,
+    Schema,
+    change,
+    decode,
+    grow,
+)
 from ottla.pipeline.decoding.columns import quoted
 from ottla.pipeline.errors import PipelineError, first_line
 from ottla.pipeline.kafka import Kafka, Offsets, parse_offsets
@@ -38,6 +47,8 @@ class Following:
     watermark: Watermark | None
     skip_lost: bool
     counts: Counts = field(default_factory=Counts)
+    _noting: threading.Lock = field(default_factory=threading.Lock)
+    _warned: set[str] = field(default_factory=set)
 
     def start(self, stream: Stream, target: Target, mode: str | None) -> StreamingQuery:
         from pyspark.errors import AnalysisException
@@ -51,9 +62,10 @@ class Following:
         self._check_topics(self.checkpoint.last_batch_id())
 
         def write(batch: DataFrame, batch_id: int) -> None:
-            self._check_topics(batch_id - 1 if batch_id else None, is_thorough=self.skip_lost)
-            # Not before the first batch, so that a query which never ran leaves no claim.
-            self.checkpoint.save()
+            with self._noting:
+                self._check_topics(batch_id - 1 if batch_id else None, is_thorough=self.skip_lost)
+                # Not before the first batch, so that a query which never ran leaves no claim.
+                self.checkpoint.save()
             target.write(batch, batch_id)
 
         writer = stream.writer(rows, write)
@@ -73,24 +85,53 @@ class Following:
 
     def count(self, progress: dict[str, Any]) -> None:
         """Takes Spark's report of a finished batch."""
+        with self._noting:
+            if "has_state" not in self.checkpoint.note:
+                self.checkpoint.note["has_state"] = bool(progress["stateOperators"])
+                self.checkpoint.save()
         has_dropped = any(each["numRowsDroppedByWatermark"] for each in progress["stateOperators"])
         for name, seen in progress.get("observedMetrics", {}).items():
             late = self._count_late(name, progress["batchId"]) if has_dropped else 0
             counts = Counts(seen["misfits"], late, seen["timeless"])
             counts.report(name)
+            if seen["unplaced"] and name not in {*self.given_schemas, *self._warned}:
+                self._warned.add(name)
+                logger.warning(
+                    "%s now has keys that this stream has no columns for. %s names them.",
+                    *(name, NEW_FIELDS_COLUMN),
+                )
             self.counts = self.counts.plus(counts)
+
+    def widen(self) -> bool:
+        """Grows the inferred schemas for the unread records. False if no type changes."""
+        note, batch_id = self.checkpoint.note, self.checkpoint.last_batch_id()
+        if batch_id is None or note.get("has_state", True):
+            return False
+        has_changed, reached = False, self.checkpoint.end_offsets(batch_id)
+        for name, stored in note["schemas"].items():
+            if stored and name not in self.given_schemas:
+                schema, latest = (
+                    Schema.parse(stored),
+                    self.kafka.latest(self.kafka.describe([name])),
+                )
+                wider = grow(self._read(name, reached, latest), schema)
+                if change(schema, wider) is Change.RETYPES:
+                    note["schemas"][name], has_changed = wider.stored(), True
+        return has_changed
+
+    def _read(self, name: str, start: Offsets, end: Offsets) -> DataFrame:
+        """What retention has left of these records."""
+        earliest = self.kafka.earliest(self.kafka.describe([name]))[name]
+        first = {p: max(start.get(name, {}).get(p, 0), earliest[p]) for p in end[name]}
+        return self.kafka.read(
+            {name: first}, {name: {p: max(at, first[p]) for p, at in end[name].items()}}
+        )
 
     def _count_late(self, name: str, batch_id: int) -> int:
         if not (self.watermark and batch_id):
             return 0
         start, end = map(self.checkpoint.end_offsets, (batch_id - 1, batch_id))
-        # Retention may have removed some since.
-        earliest = self.kafka.earliest(self.kafka.describe([name]))[name]
-        last = {p: at for p, at in end[name].items() if at > earliest[p]}
-        first = {p: max(start.get(name, {}).get(p, 0), earliest[p]) for p in last}
-        if not last:
-            return 0
-        rows = self._decoded(name, self.kafka.read({name: first}, {name: last}), or_stop=False)
+        rows = self._decoded(name, self._read(name, start, end), or_stop=False)
         # Spark judges records by the watermark of the batch before.
         watermark_ms = self.checkpoint.watermark_ms(batch_id - 1)
         return self.watermark.count_late(rows, self.query.text, watermark_ms)
@@ -110,6 +151,7 @@ class Following:
         )
         rows = self._decoded(name, rows, self.query.stops_at_misfits)
         is_misfit = f"{ERROR_COLUMN} IS NOT NULL" if ERROR_COLUMN in rows.columns else "false"
+        is_unplaced = is_misfit.replace(ERROR_COLUMN, NEW_FIELDS_COLUMN)
         is_timeless = f"{quoted(self.watermark.column)} IS NULL" if self.watermark else "false"
         if self.watermark:
             rows = self.watermark.with_event_time(rows, self.query.stops_at_misfits)
@@ -117,13 +159,14 @@ class Following:
             name,
             f.expr(f"count_if({is_misfit}) AS misfits"),
             f.expr(f"count_if({is_timeless}) AS timeless"),
+            f.expr(f"count_if({is_unplaced}) AS unplaced"),
         )
         if self.watermark:
             rows = rows.withWatermark(quoted(self.watermark.column), self.watermark.delay)
         return rows
 
     def _note_schema(self, name: str) -> None:
-        """Spark's state and the target have these types, so they cannot change later."""
+        """Spark's state and the target have these types, so nothing but `widen` changes them."""
         schemas, given = (
             self.checkpoint.note.setdefault("schemas", {}),
             self.given_schemas.get(name),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from ottla.pipeline.kafka import Kafka
 
-_RECORD_COLUMNS = ("key", "value", "headers")
+RECORD_COLUMNS = ("key", "value", "headers")
 
 
 def produce(kafka: Kafka, records: DataFrame, topic: str) -> None:
@@ -33,9 +33,9 @@ def as_records(rows: DataFrame, is_copy: bool) -> DataFrame:
             "keep only one. Rename one with AS."
         )
     types = {name.lower(): (name, kind) for name, kind in rows.dtypes}
-    is_record = "value" in types and len(types) == len(names) and {*types} <= {*_RECORD_COLUMNS}
+    is_record = "value" in types and len(types) == len(names) and {*types} <= {*RECORD_COLUMNS}
     if is_copy or is_record:
-        return rows.select([_as_bytes(*types[x]).alias(x) for x in _RECORD_COLUMNS if x in types])
+        return rows.select([_as_bytes(*types[x]).alias(x) for x in RECORD_COLUMNS if x in types])
     whole = f.to_json(f.struct("*"), JSON_OPTIONS).alias("value")
     return rows.select(whole, *([_as_bytes(*types["key"]).alias("key")] if "key" in types else []))
 

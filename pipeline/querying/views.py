@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ottla.pipeline.decoding import ERROR_COLUMN, Schema, growth
+from ottla.pipeline.decoding.columns import quoted
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import RAW_COLUMNS, Kafka, Offsets
 from ottla.pipeline.querying import producing
@@ -14,6 +15,10 @@ from ottla.pipeline.querying import producing
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+Origins = list[tuple[str, str | None]]
+"""Each column's name, and that of the topic's column which it is unchanged."""
+
+_ORIGIN = "ottla.origin"
 _SAMPLED_OFFSETS = 20_000
 
 
@@ -27,15 +32,17 @@ class Query:
         self._spark = spark
         self._kafka = kafka
         self._to_topic = to_topic
-        self._views: dict[str, list[str]] = {}
+        self._views: dict[str, Origins] = {}
 
     def rows(self, rows_of: Callable[[str], DataFrame]) -> DataFrame:
         """As the target takes them. `rows_of` gives a topic's."""
         while self._views:
             self._spark.catalog.dropTempView(self._views.popitem()[0])
         rows = self._analyze(rows_of)
-        is_copy = rows.columns in (RAW_COLUMNS, *self._views.values())
-        return producing.as_records(rows, is_copy) if self._to_topic else rows
+        if not self._to_topic:
+            return rows
+        whole = [x for view in self._views.values() for x in (view, view[: len(RAW_COLUMNS)])]
+        return producing.as_records(rows, is_copy=_origins(rows) in whole)
 
     def _analyze(self, rows_of: Callable[[str], DataFrame]) -> DataFrame:
         """Spark says which table it misses, so no SQL is parsed here."""
@@ -62,9 +69,29 @@ class Query:
                 )
             if len(parts) > 1 or name in self._views:
                 raise PipelineError(f"Put the topic's name in backticks: `{name}`.")
-            view = rows_of(alike[0])
+            view = _marked(rows_of(alike[0])) if self._to_topic else rows_of(alike[0])
             view.createOrReplaceTempView(f"`{name}`")
-            self._views[name] = view.columns
+            self._views[name] = _origins(view)
+
+
+def _marked(view: DataFrame) -> DataFrame:
+    """Spark keeps a column's metadata until a query computes something from it."""
+    from pyspark.sql import functions as f
+
+    return view.select(
+        [
+            f.col(quoted(x.name)).alias(x.name, metadata=x.metadata | {_ORIGIN: x.name})
+            for x in view.schema
+        ]
+    )
+
+
+def _origins(rows: DataFrame) -> Origins:
+    """A copy has a record's key, value and headers whatever the query made of them."""
+    return [
+        (x.name, None if x.name in producing.RECORD_COLUMNS else x.metadata.get(_ORIGIN))
+        for x in rows.schema
+    ]
 
 
 class Extent:

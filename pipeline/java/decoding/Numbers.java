@@ -57,7 +57,7 @@ final class Numbers {
         return Long.valueOf(number.longValue());
     }
 
-    /** Null unless the double prints as the same number again. */
+    /** Null unless the double prints as the same number again, and equals it if it is an integer. */
     static Double asDouble(String text) {
         if (isNotFinite(text)) return notFinite(text);
         if (text.length() <= SAFE_DOUBLE_DIGITS && text.indexOf('e') < 0 && text.indexOf('E') < 0) {
@@ -67,7 +67,9 @@ final class Numbers {
         if (number == null) return null;
         double nearest = Double.parseDouble(text);
         BigDecimal printed = parse(NumberOutput.toString(nearest, true));
-        return number.equals(printed) ? Double.valueOf(nearest) : null;
+        if (!number.equals(printed)) return null;
+        boolean isInteger = text.indexOf('.') < 0 && text.indexOf('e') < 0 && text.indexOf('E') < 0;
+        return isInteger && !roundsTo(nearest, text) ? null : Double.valueOf(nearest);
     }
 
     /** Also takes a double that was printed with more digits than it needs, as by C's %.17g. */

@@ -49,6 +49,7 @@ public final class Times implements UDF1<Object, Object> {
     static Instant sinceEpoch(BigDecimal number) {
         if (number == null) return null;
         double size = Math.abs(number.doubleValue());
+        if (number.scale() <= 0 && size < 1e8 && isDayWithoutDashes(number.intValue())) return null;
         for (int digits = 0; digits <= 9; digits += 3, size /= 1000) {
             if (size < YEAR_2286_S) {
                 BigDecimal micros = number.movePointRight(6 - digits);
@@ -58,6 +59,12 @@ public final class Times implements UDF1<Object, Object> {
             if (size <= YEAR_10000_S) return null;
         }
         return null;
+    }
+
+    private static boolean isDayWithoutDashes(int number) {
+        int year = number / 10000;
+        return year >= 1900 && year < 2300
+            && day(year + "-" + number / 100 % 100 + "-" + number % 100) != null;
     }
 
     static LocalDateTime localTime(String text) {

@@ -144,9 +144,8 @@ public final class Replayer implements MapPartitionsFunction<Object, Object> {
 
         void add(Row row) {
             own.lastOffset = row.getLong(OFFSET);
-            for (Object span : skipped) {
-                if (((Span) span).has(own.lastOffset, row.getLong(MICROS))) return;
-            }
+            own.rows += 1;
+            if (wasWritten(own.lastOffset, row.getLong(MICROS))) return;
             if (!isOpen) {
                 producer.beginTransaction();
                 isOpen = true;
@@ -155,6 +154,23 @@ public final class Replayer implements MapPartitionsFunction<Object, Object> {
             producer.send(record(row));
             own.count += 1;
             if (System.nanoTime() - openedNs > TRANSACTION_NS) commit();
+        }
+
+        private boolean wasWritten(long offset, long micros) {
+            boolean isCovered = false;
+            for (Object each : skipped) {
+                Span span = (Span) each;
+                if (!span.has(offset, micros)) continue;
+                isCovered = true;
+                span.met += 1;
+                if (span.met > span.rows) {
+                    throw new IllegalStateException("[OTTLA_REFUSED] The table has more rows from "
+                        + "offset " + span.firstOffset + " to " + span.lastOffset + " of partition "
+                        + partition + " than when they were replayed to " + job.topic + ". Replay "
+                        + "to a new topic, or pass --again, with the times of the missing rows.");
+                }
+            }
+            return isCovered;
         }
 
         void commit() {

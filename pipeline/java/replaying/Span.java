@@ -5,6 +5,8 @@ final class Span {
     long sinceMicros, untilMicros, firstOffset, lastOffset;
     /** The run that wrote them, and how many it added. */
     long run, count;
+    /** How many rows the table had there, and how many the present run has met. */
+    long rows, met;
 
     static Span parse(String line) {
         String[] parts = line.split(" ");
@@ -15,6 +17,7 @@ final class Span {
         span.lastOffset = Long.parseLong(parts[3]);
         span.run = Long.parseLong(parts[4]);
         span.count = Long.parseLong(parts[5]);
+        span.rows = Long.parseLong(parts[6]);
         return span;
     }
 
@@ -30,6 +33,6 @@ final class Span {
 
     public String toString() {
         return sinceMicros + " " + untilMicros + " " + firstOffset + " " + lastOffset + " " + run
-            + " " + count;
+            + " " + count + " " + rows;
     }
 }
