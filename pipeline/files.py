@@ -22,7 +22,12 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS gives its RENAME_SWAP the same va
 
 
 def is_url(location: PathLike) -> bool:
-    """Of a file system other than this machine's."""
+    """Of a file system other than this machine's. Raises for one that messages could not show."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://[^/:@]*:[^@]*@", os.fspath(location)):
+        raise PipelineError(
+            "A URL must not hold a password. Give credentials in the environment, or in the "
+            "spark.hadoop.fs.* settings."
+        )
     return bool(re.match(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]*://", os.fspath(location)))
 
 

@@ -73,19 +73,22 @@ def test_columns_appear_and_widen(at, client, table, format):
 
 
 def test_rows_wait_for_their_columns_while_no_rewrite_is_left(at, client, table, monkeypatch):
-    def add(*keys):
-        client.append(topic, build(*(json.dumps({key: 1}).encode() for key in keys)))
+    def add(*values):
+        if values:
+            client.append(topic, build(*(json.dumps(value).encode() for value in values)))
         sink(topic.name, to=table, decode="json", once=True, **at)
         return data_files(table, "parquet")
 
-    monkeypatch.setattr(allowance, "_IN_HAND", 1)
+    monkeypatch.setattr(allowance, "_IN_HAND", 0)
     topic = client.new_topic()
-    add(*"aaaa")
-    rewritten = add("b")
-    assert rewritten < add(*"ccc")
-    assert read(table, "parquet", ["b", "new_fields"])[4:6] == [(1, None), (None, ["c"])]
-    add("a")  # The table has doubled.
-    assert read(table, "parquet", ["c", "new_fields"])[4:6] == [(None, None), (1, None)]
+    add({"a": 1})
+    widened = add({"a": 1.5})
+    assert widened < add({"b": 1})
+    assert read(table, "parquet", ["a", "new_fields"]) == [(1, None), (1.5, None), (None, ["b"])]
+    monkeypatch.undo()
+    monkeypatch.setattr(allowance.Allowance, "left", 1)
+    add()
+    assert read(table, "parquet", ["b", "new_fields"]) == [(None, None), (None, None), (1, None)]
 
 
 @each_lake

@@ -109,20 +109,22 @@ def test_debezium_events_become_rows(broker, at, new_topic, tmp_path):
         wrapped(event("2", "d", before='{"id":2}')),
         event("3", "d", before='{"id":3}'),
         {"key": "3", "value": None},
-        {"key": "4", "value": '{"id":4}'},
+        {"key": "1", "value": '{"id":4}'},
+        event("5", "u", after='{"id":5,"op":"__debezium_unavailable_value"}'),
     ]
     produce(broker, topic, records)
 
-    assert sink(topic, to=current, upsert=True, **job) == (8, 1)
+    assert sink(topic, to=current, upsert=True, **job) == (9, 2)
     assert read(current, "iceberg", ["__op", "id", "price", "op", "decode_error"]) == [
         ("u", 1, 19.99, "own", None),
-        (None, None, None, None, "not a Debezium change event"),
+        ("u", 5, None, None, "op was left out by Debezium"),
     ]
     assert verify(topic, current, **at)[:4] == (2, 0, 0, 0)
-    assert sink(topic, to=log, **job) == (9, 1)
+    assert sink(topic, to=log, **job) == (10, 2)
     operations, ids = zip(*read(log, "parquet", ["__op", "id"]), strict=True)
-    assert operations == ("r", "t", "c", "c", "u", "d", "d", None, None)
-    assert ids == (0, None, 1, 2, 1, 2, 3, None, None)
+    assert operations == ("r", "t", "c", "c", "u", "d", "d", None, None, "u")
+    assert ids == (0, None, 1, 2, 1, 2, 3, None, None, 5)
+    assert read(log, "parquet", ["decode_error"])[8] == ("not a Debezium change event",)
 
 
 def test_verify_names_a_row_that_a_later_record_has_outdated(broker, at, new_topic, table):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import tempfile
 import threading
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -21,6 +22,7 @@ from ottla.pipeline.connection import Connection, connect, logger
 from ottla.pipeline.decoding import ERROR_COLUMN, NEW_FIELDS_COLUMN, Change, Schema, change
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import Kafka, Offsets, total
+from ottla.pipeline.sinking import upserts
 from ottla.pipeline.sinking.landing import Landing
 from ottla.pipeline.sinking.rows import as_rows
 from ottla.pipeline.storage import open_folder
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 
 BATCH_RECORDS = 5_000_000
 EVERY_S = 5
+_POLL_S = 0.2
 _NOTICES = {
     "rejected": f"did not fit the schema, and {ERROR_COLUMN} says why",
     "keyless": "had no key, and were left out",
@@ -105,7 +108,8 @@ def sink(
         if retain_hours and isinstance(table, LakeTable):
             table.retain(max(round(retain_hours * 3600), 1))
         claimed.save()
-        run = _Sink(kafka, table, claimed, names, pattern, group or f"ottla-sink-{place.name}")
+        group = group or f"ottla-sink-{place.name}"
+        run = _Sink(kafka, table, claimed, names, pattern, group, is_paced=not once)
         before, stream = run.state, Stream(once, every_s, stop)
         try:
             stream.run(lambda: run.start(stream, skip_lost, batch_records))
@@ -142,6 +146,8 @@ def _settle_table(spark: SparkSession, place: Place, table: Table, wanted: Table
             "and its column gets a name that it can have."
         )
     if table.state is None:
+        if wanted.is_upsert and isinstance(table, LakeTable):
+            table.default_retention_s = upserts.RETENTION_S
         table.create(wanted.stored(), as_rows(no_records(spark), schema, wanted.envelope).schema)
         return
     state = TableState.parse(table.state)
@@ -197,6 +203,8 @@ class _Sink:
     names: list[str]
     pattern: str | None
     group: str
+    is_paced: bool
+    _query: StreamingQuery | None = None
     noticed: Counter[str] = field(default_factory=Counter)
     _is_group_failing = False
 
@@ -206,6 +214,7 @@ class _Sink:
 
     def start(self, stream: Stream, skip_lost: bool, batch_records: int) -> StreamingQuery:
         start = self._starting_offsets(skip_lost)
+        Landing(self.kafka, self.table, {}, self.noticed).catch_up()
         self.checkpoint.start_anew()
         if self.pattern:
             subscription = {"subscribePattern": self.pattern}
@@ -217,7 +226,8 @@ class _Sink:
             maxOffsetsPerTrigger=str(batch_records),
         )
         writer = stream.writer(frame, self._add)
-        return writer.option("checkpointLocation", self.checkpoint.spark_location).start()
+        self._query = writer.option("checkpointLocation", self.checkpoint.spark_location).start()
+        return self._query
 
     def _starting_offsets(self, skip_lost: bool) -> Offsets:
         kafka, names = self.kafka, self.names
@@ -260,11 +270,19 @@ class _Sink:
         if state.is_upsert:
             batch.persist()
         try:
-            Landing(self.kafka, self.table, end, self.noticed).add(batch)
+            landing = Landing(self.kafka, self.table, end, self.noticed)
+            landing.add(batch)
         finally:
             batch.unpersist()
         self._commit_to_group(end)
         self.table.tidy()
+        if self.is_paced and isinstance(self.table, LakeTable):
+            self._pause(upserts.pause_s(landing.carried_rows))
+
+    def _pause(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and self._query and self._query.isActive:
+            time.sleep(_POLL_S)
 
     def _admit_new_topics(self, end: Offsets) -> None:
         """Those that came to match the pattern. Their folders depend on the names before them."""

@@ -1,28 +1,30 @@
 """How often a table may be written anew for a wider schema.
 
-It has five rewrites in hand, and earns one back each time that it doubles, and each day. So the
-rewrites of one day together cost at most seven times the table, however its values drift.
+It has five rewrites in hand. It earns one back each time that it doubles, and with time: the larger
+it is, the longer that takes. So rewriting is a small share of the work, however the values drift.
 """
 
 _IN_HAND = 5
-_DAY_S = 24 * 3600
+_ROWS_PER_S = 100
+_SHORTEST_WAIT_S, _LONGEST_WAIT_S = 60, 24 * 3600
 
 
 class Allowance:
     def __init__(self, stored: dict[str, int], rows: int, now_s: float) -> None:
         self._rows, self._now_s = max(rows, 1), int(now_s)
         self._books = stored or {"left": _IN_HAND, "rows": self._rows, "at_s": self._now_s}
+        self.wait_s = min(max(rows // _ROWS_PER_S, _SHORTEST_WAIT_S), _LONGEST_WAIT_S)
 
     @property
     def left(self) -> int:
-        return min(self._books["left"] + self._doublings + self._days, _IN_HAND)
+        return min(self._books["left"] + self._doublings + self._waits, _IN_HAND)
 
     def spend(self) -> dict[str, int]:
         """Returns what to store."""
         return {
-            "left": self.left - 1,
+            "left": max(self.left - 1, 0),
             "rows": self._books["rows"] << self._doublings,
-            "at_s": self._books["at_s"] + self._days * _DAY_S,
+            "at_s": self._books["at_s"] + self._waits * self.wait_s,
         }
 
     @property
@@ -30,5 +32,5 @@ class Allowance:
         return max((self._rows // self._books["rows"]).bit_length() - 1, 0)
 
     @property
-    def _days(self) -> int:
-        return max((self._now_s - self._books["at_s"]) // _DAY_S, 0)
+    def _waits(self) -> int:
+        return max((self._now_s - self._books["at_s"]) // self.wait_s, 0)

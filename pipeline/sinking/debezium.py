@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ottla.pipeline import decoding
 from ottla.pipeline.decoding import ERROR_COLUMN, Schema
+from ottla.pipeline.decoding.columns import quoted
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -14,8 +15,10 @@ OPERATION = "__op"
 """The name that Debezium's own flattening gives it."""
 ROW, IS_TOMBSTONE = "__ottla_row", "__ottla_is_tombstone"
 DELETE, TRUNCATE = "d", "t"
-_OF_A_ROW = ("c", "r", "u", DELETE)
-_OPERATIONS = (*_OF_A_ROW, TRUNCATE, "m")
+OF_A_ROW = ("c", "r", "u", DELETE)
+_OPERATIONS = (*OF_A_ROW, TRUNCATE, "m")
+# In the place of a large value that an update left alone: as text, and as bytes in Base64.
+_UNAVAILABLE = ("__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==")
 # As text, a row's JSON is exactly what was sent.
 _EVENT = "op string, before string, after string"
 _ENVELOPE = f"{_EVENT}, payload struct<{_EVENT}>"
@@ -56,6 +59,7 @@ def decode(records: DataFrame, schema: Schema, or_outgrow: bool) -> DataFrame:
     # The row may have a field of that name too.
     events = unwrap(records).withColumnRenamed(OPERATION, "__ottla_op")
     rows = decoding.decode(events, schema, source=ROW, or_outgrow=or_outgrow)
+    rows = _without_placeholders(rows, schema)
     is_foreign = f.col("__ottla_op").isNull() & ~f.col(IS_TOMBSTONE)
     error = f.when(is_foreign, "not a Debezium change event").otherwise(f.col(ERROR_COLUMN))
     taken, name = {column.lower() for column in rows.columns}, f"json_{OPERATION}"
@@ -63,3 +67,20 @@ def decode(records: DataFrame, schema: Schema, or_outgrow: bool) -> DataFrame:
         name = f"json_{name}"
     rows = rows.withColumn(ERROR_COLUMN, error).withColumnRenamed(OPERATION, name)
     return rows.withColumnRenamed("__ottla_op", OPERATION).drop(ROW, IS_TOMBSTONE)
+
+
+def _without_placeholders(rows: DataFrame, schema: Schema) -> DataFrame:
+    from pyspark.sql import functions as f
+
+    texts = {
+        each.name: f.col(quoted(each.name))
+        for each in schema.struct()
+        if each.dataType.typeName() == "string"
+    }
+    reasons = [
+        f.when(text.isin(*_UNAVAILABLE), f"{name} was left out by Debezium")
+        for name, text in texts.items()
+    ]
+    error = f.nullif(f.concat_ws("; ", f.col(ERROR_COLUMN), *reasons), f.lit(""))
+    known = {name: f.when(~text.isin(*_UNAVAILABLE), text) for name, text in texts.items()}
+    return rows.withColumns(known | {ERROR_COLUMN: error})

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from ottla.pipeline import positions
+from ottla.pipeline import java, positions
 from ottla.pipeline.connection import logger
 from ottla.pipeline.decoding import ERROR_COLUMN, NEW_FIELDS_COLUMN, Change, Schema, change
 from ottla.pipeline.errors import OutgrownError, PipelineError, explaining
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _SAMPLED_OFFSETS = 20_000
 _MAX_NEW_FIELDS = 100
+_ROWS_OF_A_SMALL_TABLE = 100_000
 
 
 class Landing:
@@ -39,9 +40,12 @@ class Landing:
         self._start = {name: self._state.next_offsets.get(name, {}) for name in end}
         self._end = end
         self._noticed = noticed
+        self.carried_rows = 0
+        """How many stored rows an upsert has written again."""
         self._record_count = sum(self._state.records.values())
 
     def add(self, batch: DataFrame) -> None:
+        self.catch_up()
         state = self._state
         if not state.decode:
             self._write(batch, None)
@@ -49,12 +53,19 @@ class Landing:
         schema = Schema.parse(state.schema) if state.schema else Schema()
         if not (schema or self._record_count):
             schema = self._grow(self._sample(), schema)
-        if schema.is_fixed or (state.is_schema_behind and not self._allowance().left):
+        if schema.is_fixed:
             self._write(batch, schema)
-        elif state.is_schema_behind or not self._write_if_it_fits(batch, schema):
+        elif not self._write_if_it_fits(batch, schema):
             self._write(batch, self._widen(schema))
 
+    def catch_up(self) -> None:
+        """Gives stored rows the columns that they wait for, if the table may be rewritten now."""
+        state = self._state
+        if state.is_schema_behind and self._allowance().left:
+            self._rewrite(Schema.parse(state.schema) if state.schema else Schema(), None)
+
     def _write_if_it_fits(self, batch: DataFrame, schema: Schema) -> bool:
+        java.package(batch.sparkSession, "logs").Outgrowing.hide()
         try:
             with explaining():
                 self._write(batch, schema, or_outgrow=True)
@@ -67,24 +78,30 @@ class Landing:
         state, table, records = self._state, self._table, self._kafka.read(self._start, self._end)
         if not self._record_count:
             return self._grow(records, Schema())
+        wider = self._grow(records, schema)
+        needed = change(schema, wider)
+        if needed <= (Change.ADDS if table.adds_columns_in_place else Change.NONE):
+            return wider
+        # A column widens only a few times, and until then its values are null.
+        is_cheap = needed is Change.RETYPES and self._record_count < _ROWS_OF_A_SMALL_TABLE
+        if is_cheap or self._allowance().left:
+            return self._rewrite(schema, records)
         if not state.is_schema_behind:
-            wider = self._grow(records, schema)
-            most_in_place = Change.ADDS if table.adds_columns_in_place else Change.NONE
-            if change(schema, wider) <= most_in_place:
-                return wider
-        if not (allowance := self._allowance()).left:
-            state.is_schema_behind = True
             logger.warning(
-                "The schema has changed too often to rewrite the table again now. Until it has "
-                "doubled, or for a day, rows name what has no column in %s and %s.",
-                *(NEW_FIELDS_COLUMN, ERROR_COLUMN),
+                "The schema has changed too often to rewrite the table again now. For up to %s s, "
+                "rows name what has no column in %s and %s.",
+                *(f"{self._allowance().wait_s:,}", NEW_FIELDS_COLUMN, ERROR_COLUMN),
             )
-            return schema
+        state.is_schema_behind = True
+        return schema
+
+    def _rewrite(self, schema: Schema, coming: DataFrame | None) -> Schema:
+        state, table = self._state, self._table
         stored = table.records().select(RAW_COLUMNS)
-        wider = self._grow(stored.unionByName(records), schema)
-        state.rewrites, state.is_schema_behind = allowance.spend(), False
-        if change(schema, wider) is not Change.NONE:
+        wider = self._grow(stored if coming is None else stored.unionByName(coming), schema)
+        if state.is_schema_behind or change(schema, wider) is not Change.NONE:
             logger.info("The schema has grown. Decoding the table's rows again.")
+            state.rewrites, state.is_schema_behind = self._allowance().spend(), False
             state.schema, state.new_fields = wider.stored(), []
             with table.stage(as_rows(stored, wider, state.envelope), replaces_all=True) as draft:
                 table.commit(state.stored(), draft)
@@ -97,7 +114,7 @@ class Landing:
         if state.is_upsert:
             counts = tally(as_rows(batch, schema, state.envelope, or_outgrow), counts_keys=True)
             keyless = counts.keyless and upserts.lacks_key(batch, state.envelope).count()
-            removed, records = upserts.replacement(
+            removed, self.carried_rows, records = upserts.replacement(
                 table.records(), batch, counts.rows, state.envelope
             )
         # Rows that an upsert only carries over have had their say.

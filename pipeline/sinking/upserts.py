@@ -17,12 +17,15 @@ from ottla.pipeline.tables.table import FILE_COLUMN
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
+RETENTION_S = 900
+_CARRIED_ROWS_PER_S, _LONGEST_PAUSE_S = 20_000, 60
 _KEY = ["topic", "key"]
 _ROWS_PER_FILE = 500_000
 
 
 class Replacement(NamedTuple):
     files: set[str]
+    rows_in_files: int
     records: DataFrame
     """What takes the place of the rows in those files."""
 
@@ -44,8 +47,14 @@ def replacement(
         records = records.unionByName(
             stored.where(f.col(FILE_COLUMN).isin(*touched)).select(RAW_COLUMNS)
         )
-    records = records.repartition((count + sum(touched.values())) // _ROWS_PER_FILE + 1, *_KEY)
-    return Replacement(set(touched), _current(records, envelope, is_truncated))
+    carried = sum(touched.values())
+    records = records.repartition((count + carried) // _ROWS_PER_FILE + 1, *_KEY)
+    return Replacement(set(touched), carried, _current(records, envelope, is_truncated))
+
+
+def pause_s(carried_rows: int) -> float:
+    """After a batch that wrote so many rows again. Each such copy is kept for `RETENTION_S`."""
+    return min(carried_rows / _CARRIED_ROWS_PER_S, _LONGEST_PAUSE_S)
 
 
 def current(records: DataFrame, envelope: str | None) -> DataFrame:
@@ -69,17 +78,10 @@ def _current(records: DataFrame, envelope: str | None, is_truncated: Column) -> 
 
     latest = records.where(f.col("key").isNotNull() & ~is_truncated)
     if envelope:
-        # A message from the database's log has a key, but says nothing of a row.
-        latest = debezium.unwrap(latest).where(~f.col(debezium.OPERATION).eqNullSafe("m"))
-        latest = latest.select(
-            *RAW_COLUMNS,
-            (
-                f.col(debezium.IS_TOMBSTONE)
-                | f.coalesce(
-                    f.col(debezium.OPERATION).isin(debezium.DELETE, debezium.TRUNCATE), f.lit(False)
-                )
-            ).alias("is_gone"),
-        )
+        operation, is_tombstone = f.col(debezium.OPERATION), f.col(debezium.IS_TOMBSTONE)
+        # Anything else, such as a value that is no event, leaves the key's row alone.
+        latest = debezium.unwrap(latest).where(is_tombstone | operation.isin(*debezium.OF_A_ROW))
+        latest = latest.withColumn("is_gone", is_tombstone | operation.eqNullSafe(debezium.DELETE))
     else:
         latest = latest.withColumn("is_gone", f.col("value").isNull())
     for window in (

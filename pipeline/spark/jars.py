@@ -25,6 +25,7 @@ _AWS_MODULES = """
     netty-nio-client profiles protocol-core regions retries retries-spi s3 s3-transfer-manager
     sdk-core sts third-party-jackson-core utils
 """
+_BELOW_EVERY_LEVEL = -1  # Ivy writes to standard output.
 _resolving = threading.Lock()
 
 
@@ -97,6 +98,8 @@ def _resolve(spark: SparkSession, coordinates: list[str]) -> list[Path]:
     repositories = jvm.scala.Option.apply(conf.get("spark.jars.repositories"))
     cache = jvm.scala.Option.apply(conf.get("spark.jars.ivy"))
     silence = jvm.java.io.PrintStream(jvm.java.io.OutputStream.nullOutputStream())
+    ivy = jvm.org.apache.ivy.util
+    ivy.Message.setDefaultLogger(ivy.DefaultMessageLogger(_BELOW_EVERY_LEVEL))
     if settings_file := conf.get("spark.jars.ivySettings"):
         settings = maven.loadIvySettings(settings_file, repositories, cache, silence)
     else:

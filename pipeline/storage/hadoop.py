@@ -57,6 +57,11 @@ class HadoopFolder(Folder):
             if cause.startswith(("UnsupportedFileSystem", "ClassNotFound")):
                 advice = "Name that file system's jars in the Spark setting spark.jars.packages."
             raise PipelineError(f"Cannot reach {url}: {cause.rstrip('.')}. {advice}") from None
+        if scheme in ("s3", "s3n") and not self._whole.isS3(self._fs):
+            raise PipelineError(
+                f"{url} is not served by Hadoop's S3A, whose conditional writes keep a second "
+                "writer out. Write s3a:// instead."
+            )
 
     def __str__(self) -> str:
         return self.location
@@ -91,7 +96,7 @@ class HadoopFolder(Folder):
             self.remove(files.LOCK_FILE)
             raise PipelineError(
                 f"The store of {self} ignores conditional writes (If-None-Match), so two jobs "
-                "could lose each other's commits. Upgrade it, or use an Iceberg catalog."
+                "could lose each other's commits. Upgrade it, or use another store."
             )
         renewing = threading.Thread(target=self._renew, args=(holder, done), daemon=True)
         renewing.start()

@@ -51,7 +51,7 @@ def prepare(spark: SparkSession) -> SparkSession:
 
 
 @functools.lru_cache(1)
-def _extended(context: Any) -> Any:
+def _extended(context: Any) -> SparkSession:
     """One for all jobs, as each adds listeners to the context."""
     from pyspark.sql import SparkSession
 

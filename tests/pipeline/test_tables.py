@@ -5,6 +5,7 @@ from urllib.parse import unquote
 import pytest
 
 from ottla.pipeline.errors import PipelineError, SparkSetupError
+from ottla.pipeline.sinking import upserts
 from ottla.pipeline.sinking.allowance import Allowance
 from ottla.pipeline.spark import jars
 from ottla.pipeline.tables.lake import compaction_bound
@@ -24,12 +25,24 @@ def test_ever_new_keys_cost_a_few_times_the_table():
     assert len(rewritten) < 20 and sum(rewritten) < 2 * rows
 
 
-def test_a_table_that_does_not_grow_earns_a_rewrite_a_day():
+@pytest.mark.parametrize(("rows", "wait_s"), [(10, 60), (10**6, 10_000), (10**9, DAY_S)])
+def test_a_table_that_does_not_grow_earns_rewrites_by_its_size(rows, wait_s):
     stored = {}
     for _ in range(5):
-        stored = Allowance(stored, 10, 0).spend()
-    days = (-1, 0.9, 1, 2, 100)
-    assert [Allowance(stored, 10, day * DAY_S).left for day in days] == [0, 0, 1, 2, 5]
+        stored = Allowance(stored, rows, 0).spend()
+    waits = (-1, 0.9, 1, 2, 100)
+    assert [Allowance(stored, rows, n * wait_s).left for n in waits] == [0, 0, 1, 2, 5]
+
+
+@pytest.mark.parametrize("rows", [10**4, 10**6, 10**8])
+def test_the_copies_that_an_upsert_retains_are_bounded(rows):
+    assert rows * upserts.RETENTION_S / upserts.pause_s(rows) <= max(15 * rows, 18_000_000)
+
+
+def test_a_password_in_a_url_is_refused_and_not_repeated():
+    with pytest.raises(PipelineError, match="must not hold a password") as refusal:
+        Place("s3a://key:se/cret@bucket/table")
+    assert "cret" not in str(refusal.value)
 
 
 def test_no_two_topics_folders_differ_only_in_case():

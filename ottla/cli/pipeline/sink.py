@@ -33,7 +33,7 @@ def add_arguments(add: Add) -> None:
         "--retain-hours",
         type=positive(float),
         metavar="HOURS",
-        help="how long old versions stay readable (default: 24 for Delta, 1 for Iceberg)",
+        help="how long old versions stay readable (default: Delta 24, Iceberg 1, --upsert 0.25)",
     )
     add("--group", help="the group that shows the progress (default: ottla-sink-FOLDER_NAME)")
     add("--skip-lost", action="store_true", help="record a gap that retention left, and go on")

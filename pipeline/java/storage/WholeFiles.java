@@ -88,7 +88,10 @@ public class WholeFiles {
         try { out.write(bytes); } finally { out.close(); }
     }
 
-    static boolean isS3(FileSystem fs) { return fs.getClass().getName().contains(".s3a."); }
+    public static boolean isS3(FileSystem fs) {
+        return fs.getClass().getName().contains(".s3a.");
+    }
+
     static boolean isLocal(FileSystem fs) { return fs instanceof LocalFileSystem; }
     static java.nio.file.Path local(Path path) {
         return new java.io.File(path.toUri().getPath()).toPath();
