@@ -151,7 +151,9 @@ def test_replay_refuses_what_it_cannot_keep_intact(broker, at, new_topic, table)
         replay(table, to=narrow, **at)
     with pytest.raises(PipelineError, match=r"has 1 partition\(s\), and the table has 2"):
         replay(table, topic=wide, to=narrow, **at)
-    assert replay(table, topic=narrow, to=wide, **at) == 0
+    with pytest.raises(PipelineError, match="a second time"):
+        replay(table, topic=wide, to=wide, **at)
+    assert replay(table, topic=narrow, to=wide, since="2026-01-31T12:00", **at) == 0
     assert end_offsets(broker, wide, 2) == [0, 0]
 
 

@@ -177,6 +177,11 @@ def test_a_misfit_leaves_the_other_fields_alone_at_any_depth(frame_of):
     ]
 
 
+def test_a_given_field_that_the_record_spells_otherwise_is_named(frame_of):
+    rows = rows_of(frame_of('{"id": 1}', '{"id": 1, "ID": null}'), Schema.given("ID int"))
+    assert [row["decode_error"] for row in rows] == ["ID is spelled id here", None]
+
+
 def test_a_field_gets_the_type_that_holds_most_of_its_values_exactly(frame_of):
     cases = [
         (["1", "2", '"n/a"'], "bigint", [1, 2, None]),

@@ -38,9 +38,9 @@ def decode(
     for index, each in enumerate(schema.fields):
         value = f"{_DECODED}.fields.{quoted(each['name'])}"
         if or_stop:
-            is_refused = f"{_DECODED}.fields IS NULL AND {_DECODED}.error IS NOT NULL"
-            is_misfit = f"{is_refused} OR array_contains({_DECODED}.misfits, {index})"
-            value = f"if({is_misfit}, raise_error({_MISFIT} || {_DECODED}.error), {value})"
+            own = f"try_element_at({_DECODED}.misfits, {index})"
+            error = f"if({_DECODED}.fields IS NULL, {_DECODED}.error, {own})"
+            value = f"if({error} IS NULL, {value}, raise_error({_MISFIT} || {error}))"
         typed.append(f"{value} AS {quoted(each['name'])}")
     return frame.withColumn(_DECODED, decoded).selectExpr(
         *map(quoted, frame.columns),
@@ -79,7 +79,7 @@ def quoted(name: str) -> str:
 def _decoded(
     spark: SparkSession, column: Column, schema: Schema, or_outgrow: bool, alarm: Any
 ) -> Column:
-    from pyspark.sql.types import ArrayType, IntegerType, StringType, StructType
+    from pyspark.sql.types import ArrayType, IntegerType, MapType, StringType, StructType
 
     decoder = java.package(spark, "decoding").Decoder(
         json.dumps(struct_of(schema.fields)),
@@ -90,7 +90,8 @@ def _decoded(
         alarm,
     )
     result = StructType().add("fields", schema.struct()).add("error", StringType())
-    result.add("new_keys", ArrayType(StringType())).add("misfits", ArrayType(IntegerType()))
+    result.add("new_keys", ArrayType(StringType()))
+    result.add("misfits", MapType(IntegerType(), StringType()))
     return _call(spark, "ottla_decode", decoder, result, column.cast("binary"))
 
 

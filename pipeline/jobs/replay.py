@@ -30,8 +30,8 @@ def replay(
     *,
     to: str,
     topic: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
     again: bool = False,
     **connection: Unpack[Connection],
 ) -> int:
@@ -67,6 +67,11 @@ def replay(
         is_ahead = f"timestamp > now() OR {HAS_REPLACED_TIMESTAMP}"
         [(count, ahead)] = rows.selectExpr("count(*)", f"count_if({is_ahead})").collect()
         target = _prepare_target(kafka, to, len(state.next_offsets[source]), bool(ahead))
+        if target.topic_id == state.topic_ids[source] and not again:
+            raise PipelineError(
+                f"The table's rows came from {to}, so it would get them a second time. "
+                "Name another topic, or pass --again."
+            )
         _create(kafka, progress.TOPIC, 1, progress.CONFIG)
         # A table of current states lacks rows between its offsets, so it counts apart.
         origin = state.topic_ids[source] + ("-upserted" if state.is_upsert else "")
@@ -110,7 +115,12 @@ def _write(rows: DataFrame, replayer: Any) -> int:
     return int(sum(counts.collectAsList()))
 
 
-def _micros(moment: datetime) -> int:
+def _micros(moment: datetime | str) -> int:
+    if isinstance(moment, str):
+        try:
+            moment = datetime.fromisoformat(moment)
+        except ValueError:
+            raise PipelineError(f"{moment!r} is not a time like 2026-01-31T12:00.") from None
     aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return (aware - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
@@ -151,7 +161,8 @@ def _reporting(kafka: Kafka, target: dict[str, Topic], count: int) -> Iterator[N
     def report() -> None:
         while not done.wait(_REPORT_S):
             with contextlib.suppress(PipelineError):
-                if sent := total(kafka.latest(target)) - before:
+                # Commits take up offsets too.
+                if sent := min(total(kafka.latest(target)) - before, count):
                     report_progress(sent, time.monotonic() - began, max(count - sent, 0))
 
     before, began, done = total(kafka.latest(target)), time.monotonic(), threading.Event()

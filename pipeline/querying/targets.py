@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol
 
+from ottla.pipeline.connection import logger
 from ottla.pipeline.querying.printing import Printer
 from ottla.pipeline.querying.producing import produce
 
@@ -44,10 +45,12 @@ class ToTopic:
         # A topic cannot take back the rows that came before a misfit, so all are computed first.
         rows = rows.persist()
         try:
-            rows.count()
+            count = rows.count()
             if not self._is_created:
                 self._kafka.create_topic(self._topic, None, {})
                 self._is_created = True
             produce(self._kafka, rows, self._topic)
         finally:
             rows.unpersist()
+        if count:
+            logger.info("Wrote %s rows to the topic %s.", f"{count:,}", self._topic)

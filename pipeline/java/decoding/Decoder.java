@@ -19,8 +19,8 @@ import scala.Option;
 /**
  * Reads a JSON object in one pass. Each value comes out equal to what was sent, or is null and named.
  *
- * It returns a row: the fields, the error, the keys that have no field, and the indexes of the
- * fields that have a misfit in them. If the whole value is at fault, the fields are null.
+ * It returns a row: the fields, the error, the keys that have no field, and by its index an error of
+ * each field that has a misfit in it. If the whole value is at fault, the fields are null.
  */
 public final class Decoder implements UDF1<Object, Object> {
     private static final long serialVersionUID = 1;
@@ -81,9 +81,9 @@ public final class Decoder implements UDF1<Object, Object> {
         private final Decoder decoder;
         private final JsonParser parser;
         private final byte[] bytes;
-        private int misfitCount;
+        private Integer column;
         Set<String> errors, newKeys;
-        Set<Integer> misfits;
+        Map<Integer, String> misfits;
         boolean hasOutgrown;
 
         Reading(Decoder decoder, JsonParser parser, byte[] bytes) {
@@ -94,22 +94,44 @@ public final class Decoder implements UDF1<Object, Object> {
 
         Object struct(Shape shape) throws IOException {
             Object[] values = new Object[shape.parts.length];
+            boolean[] isPresent = new boolean[values.length];
+            List<String> unknown = null;
             for (String key = parser.nextFieldName(); key != null; key = parser.nextFieldName()) {
                 Integer index = (Integer) shape.indexOfKey.get(key);
                 parser.nextToken();
                 if (index == null) {
+                    if (unknown == null) unknown = new ArrayList<String>();
+                    unknown.add(key);
                     noteNewKey(shape, key);
                     parser.skipChildren();
                     continue;
                 }
-                int before = misfitCount;
+                if (shape == decoder.root) column = index;
+                isPresent[index.intValue()] = true;
                 values[index.intValue()] = value(shape.parts[index.intValue()]);
-                if (misfitCount > before && shape == decoder.root) {
-                    if (misfits == null) misfits = new HashSet<Integer>();
-                    misfits.add(index);
-                }
             }
+            if (unknown != null && decoder.isFixed) noteOtherSpellings(shape, unknown, isPresent);
             return new GenericRow(values);
+        }
+
+        /** SQL ignores case and JSON does not, so a schema's `ID` would be null for every `id`. */
+        private void noteOtherSpellings(Shape shape, List<String> keys, boolean[] isPresent) {
+            for (Object each : keys) {
+                String key = (String) each;
+                Integer index = (Integer) shape.indexOfLowerKey.get(key.toLowerCase(Locale.ROOT));
+                if (index == null || isPresent[index.intValue()]) continue;
+                if (shape == decoder.root) column = index;
+                noteError(shape.parts[index.intValue()].path + " is spelled " + key + " here");
+            }
+        }
+
+        private void noteError(String error) {
+            if (errors == null) {
+                errors = new LinkedHashSet<String>();
+                misfits = new HashMap<Integer, String>();
+            }
+            errors.add(error);
+            misfits.put(column, error);
         }
 
         private void noteNewKey(Shape shape, String key) {
@@ -138,9 +160,7 @@ public final class Decoder implements UDF1<Object, Object> {
             String fault = isTime && parser.currentToken().isNumeric()
                 ? " is a time whose unit is ambiguous"
                 : " is not " + shape.type.simpleString();
-            if (errors == null) errors = new LinkedHashSet<String>();
-            errors.add(shape.path + fault);
-            misfitCount++;
+            noteError(shape.path + fault);
             parser.skipChildren();
         }
 

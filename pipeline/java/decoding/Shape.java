@@ -22,6 +22,7 @@ final class Shape implements Serializable {
     /** A struct's fields, or the one type of an array's or a map's values. */
     final Shape[] parts;
     final HashMap<String, Integer> indexOfKey = new HashMap<String, Integer>();
+    final HashMap<String, Integer> indexOfLowerKey = new HashMap<String, Integer>();
 
     Shape(DataType type, String path, Metadata notes) {
         this.type = type;
@@ -38,6 +39,7 @@ final class Shape implements Serializable {
                 String key = own.contains("key") ? own.getString("key") : fields[index].name();
                 parts[index] = new Shape(fields[index].dataType(), pathOf(key), own);
                 indexOfKey.put(key, Integer.valueOf(index));
+                indexOfLowerKey.put(key.toLowerCase(Locale.ROOT), Integer.valueOf(index));
             }
         } else if (kind == ARRAY) {
             parts = new Shape[] {new Shape(((ArrayType) type).elementType(), path, notes)};
