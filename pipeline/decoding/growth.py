@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -60,12 +61,24 @@ class Tally:
         return sum(self.counts[kind] for kind in (*_KINDS, "null", "empty", "other"))
 
 
-def grow(frame: DataFrame, schema: Schema, *, source: str = "value", forbidden: str = "") -> Schema:
-    """The schema that all these records need. New names have none of the `forbidden` characters.
+def grow(
+    frame: DataFrame,
+    schema: Schema,
+    *,
+    source: str = "value",
+    forbidden: str = "",
+    reserved: Collection[str] = (),
+) -> Schema:
+    """The schema that all these records need.
 
+    New names have none of the `forbidden` characters, and `reserved` ones get a prefix.
     If it changes a type, ask again with the stored records too: the type has to hold those as well.
     """
-    return schema if schema.is_fixed else grown(schema, survey(frame, schema, source), forbidden)
+    return (
+        schema
+        if schema.is_fixed
+        else grown(schema, survey(frame, schema, source), forbidden, reserved)
+    )
 
 
 def survey(frame: DataFrame, schema: Schema, source: str = "value") -> Tally:
@@ -83,9 +96,11 @@ def survey(frame: DataFrame, schema: Schema, source: str = "value") -> Tally:
     return tally
 
 
-def grown(schema: Schema, tally: Tally, forbidden: str = "") -> Schema:
+def grown(
+    schema: Schema, tally: Tally, forbidden: str = "", reserved: Collection[str] = ()
+) -> Schema:
     growth = _Growth(MAX_FIELDS - _field_count(struct_of(schema.fields)), forbidden)
-    fields = growth.fields(schema.fields, tally, RESERVED_NAMES)
+    fields = growth.fields(schema.fields, tally, RESERVED_NAMES | {*reserved})
     is_spent = growth.room <= 0
     _note_full_objects(fields, is_spent)
     return Schema(fields, is_full=is_spent or len(fields) >= MAX_FIELDS_OF_OBJECT)

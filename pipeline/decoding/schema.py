@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 ERROR_COLUMN, NEW_FIELDS_COLUMN = "decode_error", "new_fields"
-RESERVED_NAMES = frozenset({*RAW_COLUMNS, "date", ERROR_COLUMN, NEW_FIELDS_COLUMN})
+_WORKING_COLUMNS = ("__file", "__ottla_decoded", "__ottla_op", "__ottla_row")
+RESERVED_NAMES = frozenset(
+    {*RAW_COLUMNS, "date", ERROR_COLUMN, NEW_FIELDS_COLUMN, *_WORKING_COLUMNS}
+)
 _INFERRED_TYPES = {"string", "boolean", "long", "double", "decimal(38,0)"}
 _GIVEN_TYPES = (
     *("string", "boolean", "long", "integer", "short", "byte", "double", "float", "decimal"),
