@@ -274,6 +274,12 @@ class Partition:
             follower.start_offset = start_offset
             self.wake()
         follower.broker_epoch = broker_epoch
+        if (
+            node_id not in self.state.isr
+            and 0 <= start_offset < end_offset == self.log.start_offset
+        ):
+            # All that it has is deleted here, so may differ unseen. It joins once it has let go.
+            end_offset = start_offset
         followers.on_fetch(follower, end_offset, self.log.end_offset, trio.current_time())
         if node_id not in self.state.isr:
             self.review()

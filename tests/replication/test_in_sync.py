@@ -165,3 +165,20 @@ async def test_high_watermark_stands_still_below_min_insync_replicas(cluster):
     assert cluster.replica(1).high_watermark == 0
     await cluster.start(2)
     await until(lambda: cluster.replica(1).high_watermark == 1)
+
+
+@in_cluster
+async def test_follower_joins_only_once_it_has_let_go_of_what_the_leader_deleted(cluster):
+    await cluster.create(1, 2)
+    await cluster.write(1, "a")
+    await cluster.cut_fetches(2)
+    await cluster.kill(2)
+    await cluster.start(2)
+    await until(lambda: cluster.state().isr == (1,))
+    cluster.replica(1).log.advance_start(1)
+    epoch = cluster.state().leader_epoch
+    await cluster.fetch(1, 1, follower=2, current_leader_epoch=epoch, log_start_offset=0)
+    await trio.sleep(1)
+    assert cluster.state().isr == (1,)
+    await cluster.fetch(1, 1, follower=2, current_leader_epoch=epoch, log_start_offset=1)
+    await until(lambda: cluster.state().isr == (1, 2))

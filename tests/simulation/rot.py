@@ -71,6 +71,11 @@ class Flip:
         log, _ = self.machine.broker.logs.logs.get(self._name, (None, None))
         return log is None or log.start_offset < self._header.next_offset
 
+    def undo_if_deleted(self):
+        """Nothing heals a record below the log's start, but its segment must still be parsed."""
+        if self._header and not self.is_there() and self._file.data.startswith(self._after):
+            self._file.data[self._position] = self._before[-1]
+
     def is_in_a_record(self):
         return self._header is not None and self.is_there()
 

@@ -215,6 +215,8 @@ class World:
             self._churner.check()
         for node_id in self.machines if self.needs_operator else ():
             await self.network.call(node_id, InitProducerIdRequest(transactional_id=None), 4)
+        for flip in reversed(self.flips):
+            flip.undo_if_deleted()
         replicas = {label(name): self._stored_batches(name) for name in self.oracle.states}
         compacted = {name for name in replicas if not name.startswith((LEDGER, BRIEF))}
         read = [(readers[each].name if readers else members.GROUP, label(each)) for each in kept]
