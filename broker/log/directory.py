@@ -73,8 +73,8 @@ class LogDirectory:
         present = [log for log, _ in self if log.is_on_disk]
         self.roster.find_losses({owners[log.folder.path].key: log.end_offset for log in present})
         # A folder that names its partition is listed by the time that it is first synced.
-        stored = [owners[log.folder.path].stored for log in present if log.recovered_offset]
-        self.has_lost_roster = self.roster.was_empty and any(each and each.name for each in stored)
+        files = [owners[log.folder.path].stored for log in present if log.recovered_offset]
+        self.has_lost_roster = self.roster.was_empty and any(each and each.name for each in files)
         for log in present:
             if owners[log.folder.path].key not in self.roster.losses:
                 log.on_created()

@@ -451,7 +451,7 @@ MUTATIONS = [
         "broker/repair/restoring.py",
         "max(stored.next_producer_id, site.journal.next_producer_id, fresh_number())",
         "stored.next_producer_id",
-        _OLDER_STORE + "folders_alone_are_enough_to_adopt_their_topics",
+        _OLDER_STORE + "embedded_store_put_back_while_stopped_is_refused",
     ),
     Mutation(
         "22e",
