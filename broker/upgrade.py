@@ -39,7 +39,7 @@ async def refuse_mixed_cluster(settings: BrokerSettings) -> None:
 
 
 def _is_first_format(path: Path) -> bool:
-    meta = meta_file.read_meta(path) if path.is_dir() else None
+    meta = meta_file.read_meta(path.absolute()) if path.is_dir() else None
     return bool(meta and meta.fields.get("ottla.format") == "1" and "cluster.id" in meta.fields)
 
 

@@ -10,7 +10,7 @@ import time
 from itertools import pairwise
 
 from ottla.broker.log.epochs import UNDEFINED, LeaderEpochs
-from ottla.broker.log.files import SCRATCH_BYTES, cut_suffix, open_folder, sync_and_close
+from ottla.broker.log.files import SCRATCH_BYTES, LogFile, cut_suffix, open_folder, sync_and_close
 from ottla.broker.log.integrity import Place, search_past_damage
 from ottla.broker.log.log import Log
 from ottla.broker.log.roster import Roster
@@ -36,6 +36,12 @@ def _committed_offset(log: Log) -> int:
     roster.find_losses({})
     expected = roster.losses.get((log.topic_id, index))
     return expected.end_offset if expected else 0
+
+
+def _header_at(file: LogFile, position: int) -> BatchHeader | None:
+    data = file.peek(position, HEADER_BYTES)
+    header = read_header(data) if len(data) == HEADER_BYTES else None
+    return header if header and header.is_plausible else None
 
 
 class _Tail:
@@ -133,17 +139,13 @@ class _Tail:
         previous = log.epochs.epoch_at(log.end_offset - 1)
         if header.leader_epoch <= previous:
             return header.leader_epoch == previous
-        following = self._header_at(log.segments[-1].size + header.size)
+        if self._later_bases[:1] == [header.next_offset]:
+            following = _header_at(LogFile(log.folder, f"{header.next_offset:020}.log"), 0)
+        else:
+            following = _header_at(log.segments[-1].file, log.segments[-1].size + header.size)
         if following is None or following.base_offset != header.next_offset:
             return True
         return not previous <= following.leader_epoch < header.leader_epoch
-
-    def _header_at(self, position: int) -> BatchHeader | None:
-        """Unless a tear may have zeroed part of it."""
-        data = self._log.segments[-1].file.peek(position, HEADER_BYTES)
-        header = read_header(data) if len(data) == HEADER_BYTES else None
-        is_whole = header and header.is_plausible
-        return header if is_whole and not self._has_zeroed_sector(position, HEADER_BYTES) else None
 
     def _has_zeroed_sector(self, position: int, size: int) -> bool:
         """As far as it lies within these bytes."""
@@ -156,7 +158,7 @@ class _Tail:
         log, segment = self._log, self._log.segments[-1]
         damage, file_size = Place(segment.size, log.end_offset), segment.file.size_on_disk() or 0
         last_offset = segment.base_offset + MAX_RELATIVE_OFFSET
-        header = self._header_at(damage.position)
+        header = _header_at(segment.file, damage.position)
         if header and damage.position + header.size > file_size and header.size < SCRATCH_BYTES:
             return None  # Cut short. Whatever looks like a batch in it is a record's value.
         after = next(

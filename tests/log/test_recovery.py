@@ -76,6 +76,14 @@ async def test_garbled_batch_before_a_sound_one_is_damage_although_no_mark_says_
         assert (readable(rig), rig.log.epochs.entries) == (rig.stored[::2], [(2, 0)])
 
 
+async def test_epoch_that_the_next_segment_belies_is_not_believed(rig):
+    rig.fill(20)
+    last = rig.files()[0].stat().st_size - len(rig.stored[0].data)
+    garble(rig.files()[0], last + 14)
+    rig.reopen()
+    assert rig.log.epochs.entries == [(0, 0)]
+
+
 async def test_sector_of_zeros_before_a_sound_batch_is_a_tear(rig):
     rig.fill(10)
     with rig.files()[0].open("r+b") as file:
