@@ -1,14 +1,15 @@
-"""How fast `sink` is: from either broker, beside a bare Spark job, and at a tenth of the size."""
+"""How fast `sink` decodes JSON into each format, and whether its driver grows from job to job."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 
 from benchmarks import systems
-from benchmarks.clients import CLIENTS
 from benchmarks.report import Row
 from benchmarks.run import progress
 from benchmarks.workloads import (
@@ -21,67 +22,87 @@ from benchmarks.workloads import (
 )
 from compat_tests.harness.processes import spawn
 from compat_tests.harness.topics import create_topic
+from ottla.pipeline.tables.places import FORMATS
 from tests.pipeline.spark_conf import write_spark_conf
+
+JOBS_IN_A_ROW = 50
 
 
 def measure(run):
-    folder, records = run.folder, run.scaled(SUNK_RECORDS)
-    title = f"`sink` of {records:,} records"
-    rows = {
-        "speed": Row(title, "1,000 records/s", 0, min_ratio=MIN_SINK_RATIO),
-        "bare": Row(
-            f"{title}: speed over a bare Spark job's", "x", min_value=MIN_SHARE_OF_BARE_SPARK
-        ),
-        "time": Row(f"{title}: time over that for a tenth", "x", max_value=MAX_TENFOLD_TIME),
-        "heap": Row(
-            f"{title}: driver's live memory over that for a tenth", "x", max_value=MAX_DRIVER_GROWTH
-        ),
-    }
+    records, partitions = run.scaled(SUNK_RECORDS), WORKLOADS[0].partitions
     with contextlib.ExitStack() as stack:
-        brokers = systems.start_both(stack, systems.new_broker, folder)
-        with contextlib.closing(CLIENTS["java"](folder)) as client:
-            for name, topic, count in [(n, "large", records) for n in brokers] + [
-                ("ottla", "small", records // 10)
-            ]:
-                create_topic(brokers[name], topic, WORKLOADS[0].partitions)
-                client.produce(brokers[name], topic, WORKLOADS[0], count)
+        brokers = systems.start_both(stack, systems.new_broker, run.folder)
+        spark = stack.enter_context(_spark(run.folder))
+        topics = [(name, "large", records) for name in brokers]
+        topics += [("ottla", "tenth", records // 10), ("ottla", "small", records // 100)]
+        for name, topic, count in topics:
+            create_topic(brokers[name], topic, partitions)
+            spark("fill", brokers[name].bootstrap_servers, topic, count, partitions)
         os.sync()
-        run_job = stack.enter_context(_spark(folder, brokers))
-        jobs = [("sink", name, "large") for name in brokers]
-        jobs += [("bare", "ottla", "large"), ("sink", "ottla", "small")]
-        for label, counts, order in run.rounds(jobs):
-            results = {job: run_job(*job) for job in order}
-            for job, result in results.items():
-                progress(f"{label}, {' '.join(job)}: {result}")
-            if counts:
-                ours, tenth = results["sink", "ottla", "large"], results["sink", "ottla", "small"]
-                for name in brokers:
-                    seconds = results["sink", name, "large"]["seconds"]
-                    rows["speed"].samples[name].append(records / seconds / 1000)
-                bare_s = results["bare", "ottla", "large"]["seconds"]
-                rows["bare"].samples["ottla"].append(bare_s / ours["seconds"])
-                rows["time"].samples["ottla"].append(ours["seconds"] / tenth["seconds"])
-                rows["heap"].samples["ottla"].append(ours["live_bytes"] / tenth["live_bytes"])
-    return list(rows.values())
+
+        def run_job(job, name, topic, format):
+            table = run.folder / f"table{next(numbers)}"
+            seconds = spark(job, brokers[name].bootstrap_servers, topic, str(table), format)
+            shutil.rmtree(table)
+            progress(f"{job} of {topic} from {name} to {format}: {seconds} s")
+            return seconds
+
+        numbers = itertools.count()
+        return [*_speeds(run, records, run_job), _growth(run, run_job, lambda: spark("memory"))]
+
+
+def _speeds(run, records, run_job):
+    title = f"`sink` of {records:,} JSON records"
+    speed = Row(f"{title} to parquet", "1,000 records/s", 0, min_ratio=MIN_SINK_RATIO)
+    shares, growths, jobs = {}, {}, [("sink", "kafka", "large", "parquet")]
+    for format in FORMATS:
+        name = f"{title} to {format}"
+        shares[format] = Row(
+            f"{name}: speed over a bare Spark job's", "x", min_value=MIN_SHARE_OF_BARE_SPARK
+        )
+        growths[format] = Row(f"{name}: time over a tenth's", "x", max_value=MAX_TENFOLD_TIME)
+        for job, topic in [("sink", "large"), ("bare", "large"), ("sink", "tenth")]:
+            jobs.append((job, "ottla", topic, format))
+        for job in ("sink", "bare"):  # The warm-up.
+            run_job(job, "ottla", "tenth", format)
+    for _, _, order in run.rounds(jobs, warms_up=False):
+        seconds = {job: run_job(*job) for job in order}
+        for name in ("ottla", "kafka"):
+            speed.samples[name].append(records / seconds["sink", name, "large", "parquet"] / 1000)
+        for format in FORMATS:
+            ours_s = seconds["sink", "ottla", "large", format]
+            shares[format].samples["ottla"].append(
+                seconds["bare", "ottla", "large", format] / ours_s
+            )
+            growths[format].samples["ottla"].append(
+                ours_s / seconds["sink", "ottla", "tenth", format]
+            )
+    return [speed, *shares.values(), *growths.values()]
+
+
+def _growth(run, run_job, live_bytes):
+    """The formats take turns, so three jobs in a row have one of each."""
+    count, sizes = 6 if run.is_quick else JOBS_IN_A_ROW, []
+    for format in itertools.islice(itertools.cycle(FORMATS), count):
+        run_job("sink", "ottla", "small", format)
+        sizes.append(live_bytes())
+        progress(f"The driver's live memory: {sizes[-1] / 2**20:.0f} MiB")
+    title = f"The driver's live memory after {count} jobs, over that after the first"
+    row = Row(title, "x", max_value=MAX_DRIVER_GROWTH)
+    row.samples["ottla"].append(statistics.mean(sizes[-3:]) / statistics.mean(sizes[:3]))
+    return row
 
 
 @contextlib.contextmanager
-def _spark(folder, brokers):
+def _spark(folder):
     """One JVM runs every job, so that its start and its warm-up are in no figure."""
 
-    def run(job, name, topic):
-        print(
-            json.dumps([job, brokers[name].bootstrap_servers, topic, str(table)]),
-            file=child.stdin,
-            flush=True,
-        )
-        result = json.loads(child.stdout.readline())
-        shutil.rmtree(table)
-        return result
+    def ask(*request):
+        print(json.dumps(request), file=child.stdin, flush=True)
+        return json.loads(child.stdout.readline())
 
-    table = folder / "table"
     environment = os.environ | write_spark_conf(folder, {"spark.driver.extraJavaOptions": ""})
     command = [sys.executable, "-m", "benchmarks.spark_load"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with spawn(command, env=environment, **pipes) as child:
-        yield run
+        yield ask

@@ -1,39 +1,67 @@
-"""Runs the Spark job that each line of input names, and answers with its time and memory."""
+"""Runs the Spark job that each line of input names, and answers with its time."""
 
 import json
 import sys
 import time
+from pathlib import Path
 
 import psutil
+from pyspark.sql import functions as f
 
 from ottla.pipeline import sink, spark_session
+from ottla.pipeline.connection import connect
+from ottla.pipeline.tables.places import Place
+
+SCHEMA = "id bigint, customer string, product string, price double, quantity bigint, paid boolean"
+# About 100 bytes.
+ORDER = """to_json(named_struct(
+    'id', id, 'customer', concat('customer-', pmod(hash(id), 100000)),
+    'product', concat('sku-', pmod(hash(id, 1), 1000)), 'price', pmod(hash(id, 2), 10000) / 100,
+    'quantity', pmod(hash(id, 3), 9) + 1, 'paid', pmod(hash(id, 4), 2) = 0))"""
 
 
-def bare(servers, topic, table):
-    """The shortest Kafka-to-Parquet job: no folders by day, no headers, Spark's own file sink."""
-    options = {
-        "kafka.bootstrap.servers": servers,
-        "subscribe": topic,
-        "startingOffsets": "earliest",
-    }
-    records = spark.readStream.format("kafka").options(**options).load()
-    writer = records.writeStream.option("checkpointLocation", f"{table}/_checkpoint")
-    writer.trigger(availableNow=True).start(table, "parquet").awaitTermination()
+def fill(servers, topic, count, partitions):
+    orders = spark.range(count).selectExpr(f"{ORDER} AS value", f"int(id % {partitions}) partition")
+    options = {"kafka.bootstrap.servers": servers, "kafka.batch.size": 1 << 19, "topic": topic}
+    orders.write.format("kafka").options(**options).option("kafka.linger.ms", 50).save()
+
+
+def ours(servers, topic, table, format):
+    """It has to find the schema too."""
+    sink(topic, to=table, format=format, decode="json", once=True, bootstrap_servers=servers)
+
+
+def bare(servers, topic, table, format):
+    """The shortest such job, on the format's own streaming sink: no days and no headers."""
+    options = {"kafka.bootstrap.servers": servers, "startingOffsets": "earliest"}
+    with connect("bare", {"bootstrap_servers": servers}, Place(table, format)) as (session, _):
+        records = session.readStream.format("kafka").options(subscribe=topic, **options).load()
+        decoded = records.withColumn("json", f.from_json(f.col("value").cast("string"), SCHEMA))
+        rows = decoded.select(*records.columns, "json.*")
+        writer = rows.writeStream.option("checkpointLocation", f"{table}/_checkpoint")
+        writer = writer.format(format).trigger(availableNow=True)
+        if format == "iceberg":
+            catalog = {"": "org.apache.iceberg.spark.SparkCatalog", ".type": "hadoop"}
+            for key, value in (catalog | {".warehouse": str(Path(table).parent)}).items():
+                for each in (spark, session):
+                    each.conf.set(f"spark.sql.catalog.bare{key}", value)
+            writer.toTable(f"bare.{Path(table).name}").awaitTermination()
+        else:
+            writer.start(table).awaitTermination()
 
 
 def live_bytes():
+    """Of the heap, the loaded classes and Python."""
     spark._jvm.System.gc()
-    runtime = spark._jvm.Runtime.getRuntime()
-    return runtime.totalMemory() - runtime.freeMemory() + psutil.Process().memory_info().rss
+    pools = spark._jvm.java.lang.management.ManagementFactory.getMemoryPoolMXBeans()
+    used = [pool.getUsage().getUsed() for pool in pools if "Code" not in pool.getName()]
+    return sum(used) + psutil.Process().memory_info().rss
 
 
 if __name__ == "__main__":
     spark = spark_session()
-    for job, servers, topic, table in map(json.loads, sys.stdin):
+    jobs = {"fill": fill, "sink": ours, "bare": bare, "memory": live_bytes}
+    for job, *arguments in map(json.loads, sys.stdin):
         began = time.perf_counter()
-        if job == "bare":
-            bare(servers, topic, table)
-        else:
-            sink(topic, to=table, once=True, bootstrap_servers=servers)
-        seconds = round(time.perf_counter() - began, 2)
-        print(json.dumps({"seconds": seconds, "live_bytes": live_bytes()}), flush=True)
+        answer = jobs[job](*arguments)
+        print(json.dumps(answer or round(time.perf_counter() - began, 2)), flush=True)
