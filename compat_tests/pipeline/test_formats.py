@@ -59,7 +59,9 @@ def test_columns_appear_and_widen(at, client, table, format):
 
     topic = client.new_topic()
     first = add(b'{"id":9007199254740993,"price":10,"before":null,"to":{"a":1}}')
-    second = add(b'{"id":2,"e":"x","E":"y","to":{"a":2,"b c":[true]}}')
+    second = add(
+        b'{"id":2,"e":"x","E":"y","to":{"a":2,"b c":[true]},"to.a":3,"_file":4,"_metadata":5}'
+    )
     assert (first < second) == (format != "parquet"), "new fields alone rewrite only Parquet"
     add(b'{"id":0.5,"price":19.99,"note":"x","before":{"n":1}}')
 
@@ -69,6 +71,12 @@ def test_columns_appear_and_widen(at, client, table, format):
         (Decimal(2), None, None, None, "x", "y", {"a": 2, nested: [True]}),
         (Decimal("0.5"), 19.99, "x", {"n": 1}, None, None, None),
     ]
+    awkward = {
+        "parquet": ["to.a", "_file", "_metadata"],
+        "delta": ["to.a", "_file", "json__metadata"],
+        "iceberg": ["to_a", "json__file", "_metadata"],
+    }
+    assert read(table, format, awkward[format])[1] == (3, 4, 5)
     assert verify(topic.name, table, **at)[:4] == (3, 0, 0, 0)
 
 

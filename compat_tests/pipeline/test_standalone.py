@@ -183,7 +183,7 @@ def test_a_table_on_s3_has_each_record_once_through_kills(
         wait_for(lambda: counts[-1] == count, "the sink to catch up")
         wait_for(lambda: len(data_files(url, format, s3)) < 8, "a compaction")
         job.terminate()
-        job.communicate(timeout=PATIENCE_S)
+        assert job.communicate(timeout=PATIENCE_S)[0] == ""
         is_done.set()
         reader.result()
     assert numbers() == list(range(count))

@@ -142,8 +142,8 @@ def _settle_table(spark: SparkSession, place: Place, table: Table, wanted: Table
     schema = Schema.parse(wanted.schema) if wanted.schema else None
     if schema and (names := _unfit_names(schema, table.forbidden_in_names)):
         raise PipelineError(
-            f"A {place.format} table cannot have a column named {names[0]!r}. Leave out --schema, "
-            "and its column gets a name that it can have."
+            f"The format {place.format} cannot have a column named {names[0]!r}. "
+            "Leave out --schema, and its column gets a name that it can have."
         )
     if table.state is None:
         if wanted.is_upsert and isinstance(table, LakeTable):
@@ -265,7 +265,7 @@ class _Sink:
         self.table.refresh()
         self._admit_new_topics(end)
         state = self.state
-        if total(end) == total({name: state.next_offsets[name] for name in end}):
+        if not (count := total(end) - total({name: state.next_offsets[name] for name in end})):
             return
         if state.is_upsert:
             batch.persist()
@@ -275,7 +275,7 @@ class _Sink:
         finally:
             batch.unpersist()
         self._commit_to_group(end)
-        self.table.tidy()
+        self.table.tidy(count)
         if self.is_paced and isinstance(self.table, LakeTable):
             self._pause(upserts.pause_s(landing.carried_rows))
 

@@ -71,6 +71,7 @@ class _Draft(Draft):
 
 class DeltaTable(LakeTable):
     default_retention_s = 24 * 3600
+    metadata_columns = ("_metadata",)
     # Others need column mapping, which many readers lack.
     forbidden_in_names = " ,;{}()\n\t="
 
@@ -91,6 +92,7 @@ class DeltaTable(LakeTable):
 
     @contextmanager
     def stage(self, rows: DataFrame, replaces_all: bool = False) -> Iterator[Draft]:
+        rows = rows.withColumnsRenamed(self._free_names(rows.columns))
         with self._active():
             metadata = self._metadata()
             schema, stored = self._spark_schema(rows.schema), self._snapshot.schema()

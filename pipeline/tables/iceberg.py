@@ -60,6 +60,12 @@ class _Draft(Draft):
 class IcebergTable(LakeTable):
     # Each commit writes the list of all snapshots anew.
     default_retention_s = 3600
+    metadata_columns = (
+        *("_file", "_pos", "_partition", "_spec_id", "_deleted"),
+        *("_row_id", "_last_updated_sequence_number"),
+    )
+    # Iceberg cannot tell a column `a.b` from the field `b` of `a`.
+    forbidden_in_names = "."
 
     def __init__(self, spark: SparkSession, place: Place, partition_by: Sequence[str]) -> None:
         super().__init__(spark, place, partition_by)
@@ -78,6 +84,7 @@ class IcebergTable(LakeTable):
 
     @contextmanager
     def stage(self, rows: DataFrame, replaces_all: bool = False) -> Iterator[Draft]:
+        rows = rows.withColumnsRenamed(self._free_names(rows.columns))
         metadata = self._with_schema(self._spark_schema(rows.schema), replaces_all)
         emptied = self._iceberg.TableMetadata.buildFrom(metadata).removeRef("main").build()
         scratch = self._in_memory(emptied)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from ottla.pipeline.connection import logger
 from ottla.pipeline.errors import PipelineError, SparkFailedError, explaining
 from ottla.pipeline.kafka import RAW_COLUMNS
-from ottla.pipeline.tables.merging import FILES_PER_MERGE, SIZE_CLASSES
+from ottla.pipeline.tables.merging import FILES_PER_MERGE, ROWS_OF_A_LARGE_FILE, SIZE_CLASSES
 from ottla.pipeline.tables.table import FILE_COLUMN, Draft, State, Table
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ _EXPIRIES_PER_RETENTION = 4
 
 class LakeTable(Table):
     default_retention_s: int
+    metadata_columns: tuple[str, ...]
+    """Names by which the format tells of a row's file, which a column of the table would hide."""
 
     def __init__(self, spark: SparkSession, place: Place, partition_by: Sequence[str]) -> None:
         self._spark = spark
@@ -39,6 +41,7 @@ class LakeTable(Table):
         self._place = place
         self._partition_by = list(partition_by)
         self._books = dict.fromkeys(BOOKKEEPING, 0)
+        self._files_added = 0
         self._own_ids: set[int] | None = None
         self._is_compaction_due = self._is_expiry_due = False
 
@@ -56,8 +59,12 @@ class LakeTable(Table):
             self._own_ids = {books["commit_id"]}
 
     def create(self, state: State, schema: StructType) -> None:
+        from pyspark.sql.types import StructField, StructType
+
         books = self._next_books(0, _now_ms() + self._expiry_interval_ms(self.default_retention_s))
-        self._create(state | books, self._spark_schema(schema))
+        names = self._free_names(schema.names)
+        fields = [StructField(names.get(x.name, x.name), x.dataType) for x in schema]
+        self._create(state | books, self._spark_schema(StructType(fields)))
         self._committed(books)
 
     def records(self, topic: str | None = None) -> DataFrame:
@@ -70,7 +77,8 @@ class LakeTable(Table):
     def commit(
         self, state: State, draft: Draft | None = None, removed: Collection[str] = ()
     ) -> None:
-        new_files = self._books["new_files"] + (draft.file_count if draft else 0)
+        self._files_added = draft.file_count if draft else 0
+        new_files = self._books["new_files"] + self._files_added
         is_compaction_due = new_files >= FILES_PER_MERGE
         interval_ms, expire_at_ms = self._expiry_interval_ms(), self._books["expire_at_ms"]
         is_expiry_due = not _now_ms() < expire_at_ms <= _now_ms() + interval_ms
@@ -83,9 +91,11 @@ class LakeTable(Table):
         self._is_compaction_due |= is_compaction_due
         self._is_expiry_due |= is_expiry_due
 
-    def tidy(self) -> None:
-        is_compaction_due, is_expiry_due = self._is_compaction_due, self._is_expiry_due
-        self._is_compaction_due = self._is_expiry_due = False
+    def tidy(self, rows_added: int) -> None:
+        is_backlog = rows_added >= self._files_added * ROWS_OF_A_LARGE_FILE
+        is_compaction_due = self._is_compaction_due and not is_backlog
+        is_expiry_due, self._is_expiry_due = self._is_expiry_due, False
+        self._is_compaction_due &= is_backlog
         try:
             with explaining():
                 if is_compaction_due and (bound := compaction_bound(self._small_files())):
@@ -103,6 +113,16 @@ class LakeTable(Table):
 
     def close(self) -> None:
         """Frees what the JVM has cached."""
+
+    def _free_names(self, names: list[str]) -> dict[str, str]:
+        """For the columns that cannot keep their own."""
+        taken, free = {*self.metadata_columns, *(name.lower() for name in names)}, {}
+        for name in names:
+            if name.lower() in self.metadata_columns:
+                free[name] = name
+                while free[name].lower() in taken:
+                    free[name] = f"json_{free[name]}"
+        return free
 
     def _next_books(self, new_files: int, expire_at_ms: int) -> dict[str, int]:
         commit_id = secrets.randbits(62) + 1

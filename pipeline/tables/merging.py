@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 FOLDER_COLUMNS = ["topic", "date"]
 FILES_PER_MERGE = 8
+ROWS_OF_A_LARGE_FILE = 100_000
+"""A batch of such files means a backlog, which merging would slow down several times."""
 SIZE_CLASSES = [256 << 10, 2 << 20, 16 << 20]
 """Upper bounds. A larger file is left alone."""
 _MAX_MERGED_BYTES = 256 << 20

@@ -14,7 +14,7 @@ from ottla.pipeline.decoding import ERROR_COLUMN
 from ottla.pipeline.errors import PipelineError
 from ottla.pipeline.kafka import RAW_COLUMNS
 from ottla.pipeline.tables import staging
-from ottla.pipeline.tables.merging import FOLDER_COLUMNS, merge_small_files
+from ottla.pipeline.tables.merging import FOLDER_COLUMNS, ROWS_OF_A_LARGE_FILE, merge_small_files
 from ottla.pipeline.tables.output import STATE_FILE, Output, written_files
 from ottla.pipeline.tables.table import FILE_COLUMN, Draft, State, Table
 
@@ -28,15 +28,13 @@ RAW_SCHEMA = (
     "headers array<struct<key: string, value: binary>>, topic string"
 )
 _TOPIC = "topic="
-_ROWS_OF_A_LARGE_FILE = 100_000
 _LISTINGS, _LISTING_PAUSE_S = 50, 0.1
 
 
 class _Draft(Draft):
-    def __init__(self, rows: DataFrame, replaces_all: bool, added: dict[Path, Path], count: int):
+    def __init__(self, rows: DataFrame, replaces_all: bool, added: dict[Path, Path]):
         super().__init__(rows, len(added), replaces_all)
         self.added = added
-        self.count = count
 
 
 class ParquetTable(Table):
@@ -128,7 +126,7 @@ class ParquetTable(Table):
                 folder.rename(staged / unquote(folder.name))
             count = sum(counts.values())
             written = staging.read_back(self._spark, rows, staged) if count else rows.limit(0)
-            yield _Draft(written, replaces_all, written_files(staged) if count else {}, count)
+            yield _Draft(written, replaces_all, written_files(staged) if count else {})
 
     def commit(
         self, state: State, draft: Draft | None = None, removed: Collection[str] = ()
@@ -147,10 +145,9 @@ class ParquetTable(Table):
             self._output.commit(state, added, [path.relative_to(self._path) for path in gone])
         self.state, self._last_added = self._output.state, draft
 
-    def tidy(self) -> None:
+    def tidy(self, rows_added: int) -> None:
         draft, self._last_added = self._last_added, None
-        # Large batches mean a backlog, which rewriting them would slow down several times.
-        if draft and self._is_sinks and draft.count < draft.file_count * _ROWS_OF_A_LARGE_FILE:
+        if draft and self._is_sinks and rows_added < draft.file_count * ROWS_OF_A_LARGE_FILE:
             days = {name.parent for name in draft.added}
             merge_small_files(self._spark, self._output, draft.rows.schema, days)
 

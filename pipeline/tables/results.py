@@ -70,7 +70,7 @@ class Results:
             table.commit(state | self._claim | {"batch": batch_id}, draft)
         if count:
             logger.info("Wrote %s rows to %s.", f"{count:,}", self._place)
-        table.tidy()
+        table.tidy(count)
 
 
 @contextmanager

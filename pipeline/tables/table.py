@@ -94,7 +94,7 @@ class Table(ABC):
         """All of it or nothing. `removed` holds values of `FILE_COLUMN`."""
 
     @abstractmethod
-    def tidy(self) -> None:
+    def tidy(self, rows_added: int) -> None:
         """Merges small files and removes old ones, if the last commit has made that due."""
 
     def latest_state(self) -> State | None:
