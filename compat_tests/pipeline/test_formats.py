@@ -114,3 +114,11 @@ def test_small_files_are_compacted_and_old_versions_expire(at, client, table, fo
     assert on_disk() == {path.rpartition("/")[2] for path in data_files(table, format)}
     assert read(table, format, ["offset"]) == [(n,) for n in range(10)]
     assert sink(topic.name, **job).records == 0
+
+
+def test_a_backfill_of_many_days_fits_in_the_default_memory(broker, at, new_topic, table):
+    topic, value = new_topic(2, KEEP_OLD_RECORDS), '{"a":1,"b":"x","c":2.5}'
+    days = [START_MS - n * 86_400_000 for n in range(500)]
+    records = [{"value": value, "partition": p, "timestamp": day} for day in days for p in (0, 1)]
+    produce(broker, topic, records)
+    assert sink(topic, to=table, format="iceberg", decode="json", once=True, **at) == (1000, 0)

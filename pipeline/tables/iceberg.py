@@ -35,8 +35,8 @@ _STATE, _RETENTION = "ottla.state", "history.expire.max-snapshot-age-ms"
 _ICEBERGS_RETENTION_MS = 5 * 24 * 3600 * 1000
 _HELD = "ottla_held"
 _PROPERTIES = {"format-version": "2", "write.metadata.delete-after-commit.enabled": "true"}
-# Each task keeps a file open for each day, so that a batch is neither shuffled nor sorted.
-_WRITE_OPTIONS = {"distribution-mode": "none", "fanout-enabled": "true"}
+# Each task sorts its rows by day. A file open for each day would exhaust its memory in a backfill.
+_WRITE_OPTIONS = {"distribution-mode": "none", "fanout-enabled": "false"}
 
 
 def prepare(spark: SparkSession) -> SparkSession:
