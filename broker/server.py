@@ -50,7 +50,7 @@ async def run_broker(
         DataFolder(settings.data_dir, settings.node_id) as folder,
     ):
         logs = LogDirectory(folder.path)
-        logs.load(settings.for_topic({}))
+        logs.load(settings.for_topic({}), folder.journal.view)
         folder.check_logs(logs)
         async with trio.open_nursery() as nursery:
             broker = Broker(settings, logs, nursery)

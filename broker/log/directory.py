@@ -3,6 +3,7 @@
 import contextlib
 import heapq
 import logging
+import math
 import os
 import resource
 import shutil
@@ -25,6 +26,7 @@ from ottla.broker.log.recovery import recover
 from ottla.broker.log.roster import Roster
 from ottla.broker.log.segment import Segment
 from ottla.broker.settings import TopicSettings
+from ottla.controller.metadata import ClusterMetadata
 
 logger = logging.getLogger(__name__)
 
@@ -62,13 +64,19 @@ class LogDirectory:
             (name, log.topic_id, log.end_offset) for name, (log, _) in self.logs.items()
         )
 
-    def load(self, settings: TopicSettings) -> None:
-        """Recovers every partition that is on disk. Blocks."""
+    def load(self, settings: TopicSettings, view: ClusterMetadata | None = None) -> None:
+        """Recovers every partition that is on disk, given the cluster as last heard of. Blocks."""
         for path in folder_names.folders_put_away(self.path, DELETED):
             self.throw_away(path, 0)
         owners = self._owners()
         for path, owner in owners.items():
-            log, stored = recover(Folder(path, self._open_files), owner.topic_id, settings)
+            is_known = view and owner.topic_id in view.topics_by_id
+            state = view.partition(*owner.name) if view and is_known else None
+            folder, epoch = (
+                Folder(path, self._open_files),
+                state.leader_epoch if state else math.inf,
+            )
+            log, stored = recover(folder, owner.topic_id, settings, epoch)
             self._add(owner.name, log, Durability(log, stored))
         present = [log for log, _ in self if log.is_on_disk]
         self.roster.find_losses({owners[log.folder.path].key: log.end_offset for log in present})

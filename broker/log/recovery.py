@@ -4,6 +4,7 @@ Damage never stops the start. The log opens whole, with the damage noted, and no
 """
 
 import logging
+import math
 import os
 import re
 import shutil
@@ -31,9 +32,12 @@ _SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex|txnindex)")
 
 
 def recover(
-    folder: Folder, topic_id: bytes, settings: TopicSettings
+    folder: Folder, topic_id: bytes, settings: TopicSettings, newest_epoch: float = math.inf
 ) -> tuple[Log, Checkpoint | None]:
-    """Returns the log and the checkpoint that is stored with it. Blocks."""
+    """Returns the log and the checkpoint that is stored with it. Blocks.
+
+    `newest_epoch` is the last that the broker had heard of, if that is known.
+    """
     owner = stamp_of(folder, topic_id)
     # First, so that a newer format's files are not touched.
     stored = _read_checkpoint(folder, owner)
@@ -55,7 +59,7 @@ def recover(
         for segment in log.segments:
             _check_vouched(log, segment)
         later_bases = [base for base in bases if base > log.segments[-1].base_offset]
-        scan_tail(log, later_bases, mark or Synced(owner, 0, 0, 0, []))
+        scan_tail(log, later_bases, mark or Synced(owner, 0, 0, 0, []), newest_epoch)
         start_offset = max(state.start_offset, mark.start_offset if mark else 0)
         log.start_offset = min(max(start_offset, log.segments[0].base_offset), log.end_offset)
         log.epochs.drop_before(log.start_offset)

@@ -25,9 +25,9 @@ SECTOR_BYTES = 512
 _INCOMPLETE = "the last batch is incomplete"
 
 
-def scan_tail(log: Log, later_bases: list[int], mark: Synced) -> None:
+def scan_tail(log: Log, later_bases: list[int], mark: Synced, newest_epoch: float) -> None:
     """Blocks."""
-    _Tail(log, later_bases, mark).scan()
+    _Tail(log, later_bases, mark, newest_epoch).scan()
 
 
 def _committed_offset(log: Log) -> int:
@@ -45,7 +45,8 @@ def _header_at(file: LogFile, position: int) -> BatchHeader | None:
 
 
 class _Tail:
-    def __init__(self, log: Log, later_bases: list[int], mark: Synced) -> None:
+    def __init__(self, log: Log, later_bases: list[int], mark: Synced, newest_epoch: float) -> None:
+        self._newest_epoch = newest_epoch
         self._log = log
         self._later_bases = later_bases
         self._mark = mark
@@ -144,7 +145,7 @@ class _Tail:
         else:
             following = _header_at(log.segments[-1].file, log.segments[-1].size + header.size)
         if following is None or following.base_offset != header.next_offset:
-            return True
+            return header.leader_epoch <= self._newest_epoch
         return not previous <= following.leader_epoch < header.leader_epoch
 
     def _has_zeroed_sector(self, position: int, size: int) -> bool:

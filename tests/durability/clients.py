@@ -2,7 +2,7 @@
 
 import contextlib
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from compat_tests.harness.waiting import wait_until
 
@@ -53,13 +53,27 @@ def read(servers, offset=0):
     return values, None if error == "_PARTITION_EOF" else error
 
 
-def commit(servers, offset):
+def _from_the_coordinator(servers, ask):
+    """librdkafka passes it on when the coordinator moves, as a damaged one does."""
+
+    def answer():
+        try:
+            return ask(consumer)
+        except KafkaException as error:
+            assert "COORDINATOR" in error.args[0].name(), error
+            return None
+
     with consumer_of(servers) as consumer:
-        wanted = [TopicPartition(TOPIC, 0, offset)]
-        [answer] = consumer.commit(offsets=wanted, asynchronous=False)
-    assert answer.error is None
+        [found] = wait_until(answer, "a coordinator", 120)
+    assert found.error is None
+    return found.offset
+
+
+def commit(servers, offset):
+    wanted = [TopicPartition(TOPIC, 0, offset)]
+    _from_the_coordinator(servers, lambda asker: asker.commit(offsets=wanted, asynchronous=False))
 
 
 def committed(servers):
-    with consumer_of(servers) as consumer:
-        return consumer.committed([TopicPartition(TOPIC, 0)], 120)[0].offset
+    wanted = [TopicPartition(TOPIC, 0)]
+    return _from_the_coordinator(servers, lambda asker: asker.committed(wanted, 120))

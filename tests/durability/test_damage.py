@@ -156,4 +156,5 @@ def test_groups_keep_a_coordinator_although_its_log_is_damaged(cluster):
     flip_in_batch(segment, 1, -3)
     cluster.start()
     assert clients.committed(cluster.bootstrap_servers) == 7
-    assert "__consumer_offsets-0 is sound again" in cluster.brokers[1].output()
+    output = cluster.brokers[1].output
+    wait_until(lambda: "__consumer_offsets-0 is sound again" in output(), "healing", 60)

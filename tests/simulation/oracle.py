@@ -116,7 +116,7 @@ class Oracle:
 
     def _check_synced(self, name):
         for machine in self._known_among(self.states[name].isr):
-            if any(flip.machine is machine and flip.is_there() for flip in self._world.flips):
+            if any(flip.machine is machine and flip.is_on_disk() for flip in self._world.flips):
                 continue
             synced_offset = 0
             for file in machine.segments(name):

@@ -64,8 +64,12 @@ class Flip:
         world.reach(f"flipped bit in {self._file_name.lstrip('0123456789')}")
         world.note(f"Byte {position} of {self._name} {self._file_name} flips by {mask}.")
 
+    def is_on_disk(self):
+        return self._file_now() is self._file and self._file.data.startswith(self._after)
+
     def is_there(self):
-        is_same = self._file_now() is self._file and self._file.data.startswith(self._after)
+        """Also not in a record that has been deleted since."""
+        is_same = self.is_on_disk()
         if not (is_same and self._header and self.machine.broker):
             return is_same
         log, _ = self.machine.broker.logs.logs.get(self._name, (None, None))
