@@ -136,7 +136,11 @@ class Client:
         if (response := await self.call(partition, request, _FETCH_BY_NAME, state)) is None:
             return offset
         answer = requests.only_partition(response)
-        assert answer.error_code in {0, *PASSING}, f"{self.name} at {offset} got {answer}."
+        # Until a sound copy can be had, a reader is told of the damage.
+        of_damage = [ErrorCode.CORRUPT_MESSAGE] * bool(self.world.flips)
+        assert answer.error_code in {0, *PASSING, *of_damage}, (
+            f"{self.name} at {offset} got {answer}."
+        )
         waiting, aborting = list(answer.aborted_transactions or ()), set()
         for batch in batches.parse(answer.records or b""):
             next_offset = batch.base_offset + batch.last_offset_delta + 1
