@@ -130,7 +130,7 @@ class ActiveController:
             case commands.CreateTopic():
                 replication_factor = command.replication_factor
                 brokers: Collection[int] = partitions.broker_epochs
-                if command.allows_fewer_replicas:
+                if command.allows_fewer_replicas and command.assignment is None:
                     brokers = topics.current_brokers(metadata, replication_factor)
                     replication_factor = min(replication_factor, len(brokers))
                 command = command._replace(replication_factor=replication_factor)

@@ -105,7 +105,8 @@ def lose_power(broker, topic):
 
 def leave_one_in_sync(cluster, min_insync_replicas):
     """All three acknowledge VALUES. Then 3 and 2 stop, and 1, the last in sync, is killed."""
-    config = {"min.insync.replicas": min_insync_replicas}
+    # Without caching, a crash takes no tail: a short file is damage, and is healed.
+    config = {"min.insync.replicas": min_insync_replicas, "write.caching": "true"}
     topic = cluster.create_topic("t", assignment=[[1, 2, 3]], config=config)
     append(cluster, topic, *VALUES)
     for node_id, isr in [(3, {1, 2}), (2, {1})]:
