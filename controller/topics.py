@@ -30,7 +30,8 @@ def create_topic(
     max_partitions: float,
 ) -> None:
     name = command.name
-    if command.topic_id in metadata.topics_by_id:
+    # A repeat of the command can arrive even after its topic has been deleted.
+    if command.topic_id in metadata.topics_by_id or command.topic_id in metadata.tombstones:
         return
     if name in metadata.topics:
         raise KafkaError(ErrorCode.TOPIC_ALREADY_EXISTS, f"Topic '{name}' already exists.")

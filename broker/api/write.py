@@ -18,7 +18,7 @@ from ottla.broker.api.leader_hints import leader_hint
 from ottla.broker.core import Broker
 from ottla.broker.limits import over_limit
 from ottla.broker.metrics.counters import count_write
-from ottla.broker.replication.partition import Partition
+from ottla.broker.replication.partition import SYNC_PATIENCE_S, Partition
 from ottla.broker.transactions.admission import Admission, NotAdmittedError
 from ottla.controller.metadata import INTERNAL_TOPICS, ClusterMetadata
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -224,8 +224,11 @@ class Write(Deferred):
             return False
 
     async def response(self) -> ProduceResponse:
-        deadline = trio.current_time() + self._timeout_ms / 1000
+        began, timeout_s = trio.current_time(), self._timeout_ms / 1000
         for partition, leader_epoch, is_confirmed, answer in self._unconfirmed:
+            # As in Kafka, the request's timeout is for other replicas, and not for the disk.
+            is_alone = len(partition.state.isr) == 1
+            deadline = began + (max(timeout_s, SYNC_PATIENCE_S) if is_alone else timeout_s)
             try:
                 await partition.wait_for(is_confirmed, leader_epoch, deadline)
             except KafkaError as error:

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 NO_EPOCH = -1
 SYNC_PATIENCE_S = 10
-"""How long a read waits for a sync. Clients give up on a request after 30 s."""
+"""How long a request waits for a sync. Clients give up on one after 30 s."""
 _NO_STATE = PartitionState((), NO_LEADER, NO_EPOCH, ())
 
 Watcher = Callable[[], None]

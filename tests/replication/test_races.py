@@ -233,3 +233,12 @@ async def test_mistyped_znode_ends_no_broker_and_drops_no_setting(cluster, caplo
     assert cluster.replica(1).log.settings.retention_ms == -1
     await store.multi([Set(path, good.data)])
     await until(lambda: cluster[1].metadata.controller_id != CONTROLLER)
+
+
+@in_cluster
+async def test_late_repeat_of_a_creation_does_not_bring_a_deleted_topic_back(cluster):
+    await cluster.start(1)
+    creation = commands.CreateTopic("t", bytes(range(16)), -1, -1, ((1,),), {}, False)
+    for command in (creation, commands.DeleteTopic(creation.topic_id), creation):
+        await cluster.command(command)
+    assert cluster.state() is None
