@@ -41,7 +41,7 @@ EXPECTED = {
         AlterUserScramCredentials Control Proof""",
     # These leave out what the user may not see.
     None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster
-        CleanOffsets""",
+        CleanOffsets ReadCopy""",
 }
 CODES = {api: code for code, apis in EXPECTED.items() for api in apis.split()}
 VALUES = {
