@@ -95,8 +95,8 @@ def _on_compacted(world, log):
 def _watch(patch, owner, name, on_call):
     original = getattr(owner, name)
 
-    def watched(*arguments):
-        result = original(*arguments)
+    def watched(*arguments, **options):
+        result = original(*arguments, **options)
         on_call(*arguments)
         return result
 
