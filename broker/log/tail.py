@@ -47,6 +47,7 @@ def _header_at(file: LogFile, position: int) -> BatchHeader | None:
 class _Tail:
     def __init__(self, log: Log, later_bases: list[int], mark: Synced, newest_epoch: float) -> None:
         self._newest_epoch = newest_epoch
+        self._first_segment = log.segments[-1]
         self._log = log
         self._later_bases = later_bases
         self._mark = mark
@@ -145,7 +146,10 @@ class _Tail:
         else:
             following = _header_at(log.segments[-1].file, log.segments[-1].size + header.size)
         if following is None or following.base_offset != header.next_offset:
-            return header.leader_epoch <= self._newest_epoch
+            # A backup that was copied over the folder leaves later segments, with later epochs.
+            is_later = log.segments[-1] is not self._first_segment
+            is_heard_of = header.leader_epoch <= self._newest_epoch
+            return is_heard_of or (is_later and header.next_offset <= _committed_offset(log))
         return not previous <= following.leader_epoch < header.leader_epoch
 
     def _has_zeroed_sector(self, position: int, size: int) -> bool:
