@@ -4,7 +4,7 @@ import re
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import Anyone
-from ottla.broker.api.routes import newest_versions
+from ottla.broker.api.routes import newest_versions, oldest_version
 from ottla.broker.coordinators.transactions.state import EPOCH_PER_TRANSACTION
 from ottla.broker.core import Broker
 from ottla.protocol.errors import ErrorCode
@@ -50,5 +50,7 @@ def api_versions(
 
 
 def served_versions(with_private: bool) -> list[ApiVersion]:
-    newest = newest_versions(with_private)
-    return [ApiVersion(api_key=key, min_version=0, max_version=newest[key]) for key in newest]
+    return [
+        ApiVersion(api_key=key, min_version=oldest_version(key), max_version=newest)
+        for key, newest in newest_versions(with_private).items()
+    ]

@@ -180,7 +180,7 @@ def handles(
         )
         is_restricted = not is_advertised if is_for_brokers is None else is_for_brokers
         served = _for_brokers_only(handler) if is_restricted else handler
-        for version in range(min_version, newest + 1):
+        for version in range(max(min_version, request_class.MIN_VERSION), newest + 1):
             route.handlers[version], route.needs[version] = served, needs
         return handler
 

@@ -8,6 +8,8 @@ from ottla.broker.api.dispatch import ROUTES, Route
 
 _FIRST_PRIVATE_KEY = 30_000
 _QUIET_START_S = 2
+# Version 0 of the share groups' requests was a preview, which only Kafka 4.0 had.
+_PREVIEWED = range(76, 80)
 
 # By API key: the module whose import registers all of its handlers, and its newest version.
 _SERVED = {
@@ -70,8 +72,12 @@ _SERVED = {
 }
 
 
+def oldest_version(api_key: int) -> int:
+    return 1 if api_key in _PREVIEWED else 0
+
+
 def newest_versions(with_private: bool) -> dict[int, int]:
-    """By API key, without importing a handler. Every earlier version is served too."""
+    """By API key, without importing a handler. Every version from the oldest on is served."""
     return {
         key: newest
         for key, (_, newest) in _SERVED.items()

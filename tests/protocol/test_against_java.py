@@ -140,7 +140,9 @@ def test_every_field_has_kafkas_default(cls, judges):
 @every_message
 def test_versions_run_from_zero_to_the_latest_stable_one(cls, new):
     theirs = new.ask("versions", name=java_name(cls))
-    assert versions_of(cls) == range(theirs["stable"] + 1)
+    # Version 0 of these was a preview, which only Kafka 4.0 had.
+    was_previewed = cls.__name__.startswith("Share")
+    assert versions_of(cls) == range(was_previewed, theirs["stable"] + 1)
 
 
 @pytest.mark.parametrize("cls", [m for m in MESSAGES if issubclass(m, Request)], ids=name_of)

@@ -15,7 +15,8 @@ from ottla.broker.api import dispatch, routes
 
 assert not dispatch.ROUTES, "starting a broker imports handlers"
 for key, newest in routes.newest_versions(with_private=True).items():
-    assert sorted(routes.find_route(key).handlers) == list(range(newest + 1)), key
+    versions = range(routes.oldest_version(key), newest + 1)
+    assert sorted(routes.find_route(key).handlers) == list(versions), key
 """
 
 
