@@ -93,10 +93,16 @@ NOTICEABLE = {
     ],
     "Reading and compaction": [
         Difference(
-            "A consumer fetches beyond the end of a follower's log",
+            "A consumer fetches an offset outside a follower's log",
             "NOT_LEADER_OR_FOLLOWER",
             "OFFSET_OUT_OF_RANGE",
             "The leader may have that offset",
+        ),
+        Difference(
+            "A consumer with `client.rack` reads from a follower that has left the ISR",
+            "NOT_LEADER_OR_FOLLOWER",
+            "What the follower has",
+            "The consumer would get nothing new for up to five minutes",
         ),
         Difference(
             "A topic is deleted during a fetch session",

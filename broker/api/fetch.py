@@ -12,6 +12,11 @@ from ottla.broker.core import Broker
 from ottla.broker.log.files import warm_up
 from ottla.broker.platform.scheduler import Timer
 from ottla.broker.replication.fetch_sessions import Subscription
+from ottla.broker.replication.nearby import (
+    RackConsumerReader,
+    ServingFollowerReader,
+    may_serve_consumers,
+)
 from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.reading import ConsumerReader, FollowerReader, Reader
 from ottla.broker.replication.replica import SYNC_PATIENCE_S
@@ -77,8 +82,16 @@ class _Fetch(PendingReply):
         settings = broker.live_settings.current
         replica_id = max(request.replica_id, request.replica_state.replica_id)
         self._is_follower, follower_id = replica_id >= 0, None
-        if replica_id < 0:
-            self._reader: Reader = ConsumerReader(
+        if request.rack_id and replica_id < 0 and settings.replica_selector_class:
+            self._reader: Reader = RackConsumerReader(
+                request.isolation_level == READ_COMMITTED,
+                broker.shared_reads,
+                request.rack_id,
+                context.listener_name,
+                broker.metadata.brokers,
+            )
+        elif replica_id < 0:
+            self._reader = ConsumerReader(
                 request.isolation_level == READ_COMMITTED,
                 context.version >= _FIRST_VERSION_FROM_FOLLOWERS
                 or request.replica_id == DEBUGGING_REPLICA_ID,
@@ -87,9 +100,14 @@ class _Fetch(PendingReply):
         else:
             self._may_follow = context.access.grants(Operation.CLUSTER_ACTION, CLUSTER)
             is_proven = self._may_follow and context.is_broker
-            if is_proven and replica_id in broker.metadata.brokers:
+            brokers, reader_type = broker.metadata.brokers, FollowerReader
+            if is_proven and replica_id in brokers:
                 follower_id = replica_id
-            self._reader = FollowerReader(
+                if settings.replica_selector_class and may_serve_consumers(
+                    follower_id, broker.node_id, brokers
+                ):
+                    reader_type = ServingFollowerReader
+            self._reader = reader_type(
                 replica_id,
                 request.replica_state.replica_epoch,
                 is_proven,

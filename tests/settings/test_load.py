@@ -232,6 +232,7 @@ def test_a_bad_value_is_reported_with_its_origin(load):
         ("listeners=C://:9093\ncontroller.listener.names=C", "KRaft controller"),
         ("security.inter.broker.protocol=SSL", "uses PLAINTEXT"),
         ("authorizer.class.name=com.example.Authorizer", "classes cannot be loaded"),
+        ("replica.selector.class=com.example.Selector", "RackAwareReplicaSelector"),
         ("sasl.enabled.mechanisms=GSSAPI", "list of: PLAIN"),
         ("ssl.cipher.suites=TLS_AES_128_GCM_SHA256", "does not support the security setting"),
         ("ssl.client.autth=required", "Did you mean ssl.client.auth"),

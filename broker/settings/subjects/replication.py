@@ -1,7 +1,9 @@
 """Following, leading, and what new topics get."""
 
 from ottla.broker.settings.declaration import Settings, declare
-from ottla.broker.settings.values import BOOLEAN, LONG_MAX, int32, int64
+from ottla.broker.settings.values import BOOLEAN, LONG_MAX, STRING, int32, int64
+
+_RACK_AWARE = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 
 
 class ReplicationSettings(Settings):
@@ -25,6 +27,13 @@ class ReplicationSettings(Settings):
     )
     replica_socket_timeout_ms: int = declare(
         int32(1), 30_000, "Longest wait for a leader's answer to a follower."
+    )
+    replica_selector_class: str | None = declare(
+        STRING.only(
+            ("", _RACK_AWARE).__contains__, f"{_RACK_AWARE} (Java classes cannot be loaded)"
+        ),
+        None,
+        "Set it to have consumers read from an in-sync replica in their client.rack.",
     )
     leader_replication_throttled_rate: int = declare(
         int64(1),
