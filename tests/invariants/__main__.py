@@ -14,6 +14,8 @@ from tests.invariants.mutations import MUTATIONS
 _ROOT = Path(__file__).parents[2]
 _FOLDERS = "broker compat_tests controller harness ottla pipeline protocol tests"
 _TESTS_FAILED = 1
+_PATIENCE_S = 300
+"""In place of pytest's own limit, by which a test that hangs would count as one that fails."""
 
 
 def main():
@@ -48,8 +50,11 @@ def _are_all_caught(chosen, seed_count):
         if not seed_count and (unchanged := _pytest(copy, *tests)).returncode:
             sys.exit(f"These tests must pass without a mutation.\n{unchanged.stdout}")
         for mutation in chosen:
-            catcher = _try(copy, mutation, seed_count)
-            print(f"{mutation.name:4} {catcher or 'NOT CAUGHT'}", flush=True)
+            try:
+                catcher, fault = _try(copy, mutation, seed_count), "NOT CAUGHT"
+            except subprocess.TimeoutExpired:
+                catcher, fault = None, f"HANGS. Make {mutation.test} fail by itself."
+            print(f"{mutation.name:4} {catcher or fault}", flush=True)
             survivors += [] if catcher else [mutation.name]
     print(f"{len(chosen) - len(survivors)} of {len(chosen)} were caught.")
     return not survivors
@@ -66,7 +71,8 @@ def _try(copy, mutation, seed_count):
                 copy, "tests.simulation", f"--seeds={seed_count}", "--stop-after=1"
             ).stdout
             return (found := re.search("^Seed .*", output, re.MULTILINE)) and found[0][:150]
-        return _pytest(copy, mutation.test).returncode == _TESTS_FAILED and mutation.test
+        ended = _pytest(copy, "--timeout=0", mutation.test, timeout_s=_PATIENCE_S)
+        return ended.returncode == _TESTS_FAILED and mutation.test
     finally:
         _rewrite(path, source)
 
@@ -78,11 +84,11 @@ def _rewrite(path, source):
         cached.unlink()
 
 
-def _pytest(copy, *tests):
-    return _run(copy, "pytest", "-qx", "--tb=line", *tests)
+def _pytest(copy, *arguments, timeout_s=None):
+    return _run(copy, "pytest", "-qx", "--tb=line", *arguments, timeout_s=timeout_s)
 
 
-def _run(copy, module, *arguments):
+def _run(copy, module, *arguments, timeout_s=None):
     return subprocess.run(
         [sys.executable, "-m", module, *arguments],
         cwd=copy,
@@ -90,6 +96,7 @@ def _run(copy, module, *arguments):
         stdout=subprocess.PIPE,
         text=True,
         check=False,
+        timeout=timeout_s,
     )
 
 

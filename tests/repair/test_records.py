@@ -39,8 +39,11 @@ async def repair(cluster, *node_ids):
         given = {"log.dirs": cluster.folder(node_id), "node.id": node_id}
         given["metadata.store.path"] = cluster.stores.path
         settings = BrokerSettings({name: str(value) for name, value in given.items()})
+        done = set()
         while findings := await survey(Site(settings)):
             for finding in findings:
+                assert finding.description not in done, "This repair did not help."
+                done.add(finding.description)
                 await finding.fix()
 
 
