@@ -82,10 +82,10 @@ async def create_topics(
             results.append(_failure(name, errors[name]))
             continue
         created, result = new[name], CreatableTopicResult(name=name, error_message=None)
-        if not request.validate_only:
-            result.topic_id = created.topic_id
-            if inert := ", ".join(inert_topic_settings(created.config)):
-                logger.warning("Topic %s has settings without effect in ottla: %s", name, inert)
+        result.topic_id = created.topic_id
+        inert = ", ".join(inert_topic_settings(created.config))
+        if inert and not request.validate_only:
+            logger.warning("Topic %s has settings without effect in ottla: %s", name, inert)
         if context.access.allows(Operation.DESCRIBE_CONFIGS, TOPIC, name):
             result.num_partitions, result.replication_factor = (
                 created.partition_count,

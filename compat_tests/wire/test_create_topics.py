@@ -113,6 +113,7 @@ def test_each_topic_is_checked_by_itself(client, validate_only):
 def test_validate_only_answers_in_full_and_creates_nothing(client):
     name = new_name()
     [result] = create(client, creatable(name, partitions=2), validate_only=True)
+    assert result.topic_id != ZERO_ID
     assert (result.error_code, result.num_partitions, result.replication_factor) == (0, 2, 1)
     assert result.configs
     assert_not_created(client, name)
