@@ -25,7 +25,7 @@ test-all: .venv/dev.stamp
 # BROKER is ottla, kafka, kafka-3.9 or HOST:PORT.
 BROKER ?= ottla
 compat: .venv/dev.stamp
-	$(BIN)/python -m compat_tests.page docs/compatibility.md
+	$(BIN)/python -m compat_tests.page
 	$(PYTEST) compat_tests --broker=$(BROKER) $(ARGS)
 
 lint: .venv/dev.stamp

@@ -1,8 +1,8 @@
-from pathlib import Path
+import pytest
 
-from compat_tests.page import refreshed
+from compat_tests.page import PAGES, refreshed
 
 
-def test_the_compatibility_page_is_up_to_date():
-    page = (Path(__file__).parents[1] / "docs" / "compatibility.md").read_text(encoding="utf-8")
-    assert refreshed(page) == page, "Run: python -m compat_tests.page docs/compatibility.md"
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_pages_on_compatibility_are_up_to_date(page):
+    assert refreshed(page) == page.read_text(encoding="utf-8"), "Run: python -m compat_tests.page"

@@ -1,0 +1,62 @@
+"""Differences that a client can meet in connections, limits and security."""
+
+from compat_tests.differences.difference import Difference
+
+DIFFERENCES = [
+    Difference(
+        "Request versions that Kafka 4 dropped",
+        "[Served](old-clients.md)",
+        "Closes the connection",
+        "Deployed clients still send them",
+        lambda m: m.path == "api_keys",
+    ),
+    Difference(
+        "Features in ApiVersions",
+        "Only those that clients need, with `group.version` 1 and `transaction.version` 2",
+        "Also those of KRaft, share groups and Streams groups",
+        "Those are not supported",
+        lambda m: m.api == "ApiVersions" and "features" in m.path,
+    ),
+    Difference(
+        "Connections, buffers, array entries, partitions, groups, members and producer ids",
+        "[Limited by default](limits.md)",
+        "Unlimited by default",
+        "It bounds memory",
+    ),
+    Difference(
+        "A batch that decompresses to over 128 MiB",
+        "Refused",
+        "Stored",
+        "It bounds memory",
+    ),
+    Difference(
+        "A connection beyond `max.connections`",
+        "Closed",
+        "Left waiting",
+        "The client can try another broker",
+    ),
+    Difference(
+        "A host name in `max.connections.per.ip.overrides`",
+        "Refused",
+        "Resolved",
+        "Accepting a connection must not wait for DNS",
+    ),
+    Difference(
+        "A connection that does not finish its login",
+        "Closed after 30 seconds",
+        "Closed once it is idle",
+        "Strangers cannot hold connections open",
+    ),
+    Difference(
+        "A SCRAM login by an unknown user",
+        "Fails at the second message",
+        "Fails at the first",
+        "It does not reveal which users exist",
+    ),
+    Difference(
+        "A client that fetches as a replica, verifies transactions or writes a commit marker",
+        "Refused",
+        "Allowed with ClusterAction, or with no authorizer",
+        "[Only brokers may do this](security.md#between-brokers)",
+    ),
+]
