@@ -181,4 +181,4 @@ class Broker:
         if partition.followers and partition.followers.by_id:
             self.fetch_sessions.hurry_followers()
         if partition.topic in INTERNAL_TOPICS:
-            self.coordinators.runtime.on_role_change(partition)
+            self.coordinators.on_role_change(partition)

@@ -21,8 +21,6 @@ from ottla.controller.model.commands import CreateTopics, NewTopic
 from ottla.controller.model.metadata import (
     INTERNAL_TOPICS,
     NO_LEADER,
-    OFFSETS_TOPIC,
-    TRANSACTIONS_TOPIC,
     PartitionState,
     Topic,
 )
@@ -213,7 +211,7 @@ async def _auto_create(broker: Broker, names: list[str]) -> None:
     errors: dict[str, KafkaError] = {}
     with trio.move_on_after(AUTO_CREATION_TIMEOUT_S):
         errors = (await broker.controller.change_topics(CreateTopics(topics), 0)).topic_errors
-        for name in (name for name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC) if name in names):
+        for name in sorted(INTERNAL_TOPICS.intersection(names)):
             try:
                 await broker.internal_topics.ensure(name)
             except KafkaError as error:

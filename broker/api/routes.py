@@ -69,6 +69,7 @@ _SERVED = {
     30_003: ("read_copy", 0),  # ReadCopy
     30_010: ("backup", 0),  # BackupStep
     30_011: ("backup", 0),  # BackupRead
+    30_020: ("share_state", 0),  # ShareState
 }
 
 

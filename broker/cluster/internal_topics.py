@@ -6,6 +6,7 @@ from ottla.broker.cluster.controller_client import ControllerClient
 from ottla.broker.settings import BrokerSettings
 from ottla.controller.model.metadata import (
     OFFSETS_TOPIC,
+    SHARE_STATE_TOPIC,
     TRANSACTIONS_TOPIC,
     ClusterMetadata,
     Topic,
@@ -40,6 +41,16 @@ def internal_topics(settings: BrokerSettings) -> dict[str, InternalTopic]:
                 "min.insync.replicas": str(settings.transaction_state_log_min_isr),
                 "segment.bytes": str(settings.transaction_state_log_segment_bytes),
                 "unclean.leader.election.enable": "false",
+            },
+        ),
+        SHARE_STATE_TOPIC: InternalTopic(
+            settings.share_coordinator_state_topic_num_partitions,
+            settings.share_coordinator_state_topic_replication_factor,
+            {
+                "cleanup.policy": "compact",
+                "compression.type": "producer",
+                "min.insync.replicas": str(settings.share_coordinator_state_topic_min_isr),
+                "segment.bytes": str(settings.share_coordinator_state_topic_segment_bytes),
             },
         ),
     }

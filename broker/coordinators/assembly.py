@@ -1,5 +1,8 @@
 """All of one broker's coordinators, put together on their runtime."""
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from ottla.broker.cluster.producer_ids import ProducerIds
 from ottla.broker.coordinators.groups.coordinator import GroupCoordinator
 from ottla.broker.coordinators.patterns import Patterns
@@ -7,8 +10,13 @@ from ottla.broker.coordinators.runtime.coordinator import Runtime
 from ottla.broker.coordinators.transactions.coordinator import TransactionCoordinator
 from ottla.broker.coordinators.transactions.markers import Markers
 from ottla.broker.coordinators.transactions.verifier import Verifier
+from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.replicas import Replicas
 from ottla.broker.transport.peer import Peers
+from ottla.controller.model.metadata import SHARE_STATE_TOPIC
+
+if TYPE_CHECKING:
+    from ottla.broker.coordinators.shares.state.client import ShareStates
 
 
 class Coordinators:
@@ -16,14 +24,28 @@ class Coordinators:
         self, runtime: Runtime, replicas: Replicas, peers: Peers, producer_ids: ProducerIds
     ) -> None:
         self.runtime = runtime
+        self._replicas, self._peers = replicas, peers
         self.groups = GroupCoordinator(runtime)
         self.markers = Markers(runtime, replicas, peers)
         self.transactions = TransactionCoordinator(runtime, producer_ids, self.markers)
         self.verifier = Verifier(self.transactions, peers)
         self.patterns = Patterns()
 
+    @cached_property
+    def share_states(self) -> "ShareStates":
+        from ottla.broker.coordinators.shares.state.client import ShareStates
+
+        return ShareStates(self.runtime, self._replicas, self._peers)
+
+    def on_role_change(self, partition: Partition) -> None:
+        if partition.topic == SHARE_STATE_TOPIC:
+            _ = self.share_states  # Which registers its coordinator.
+        self.runtime.on_role_change(partition)
+
     def on_metadata_changed(self, were_topics_deleted: bool) -> None:
         if were_topics_deleted:
             self.groups.on_topics_deleted()
         self.markers.on_metadata_changed()
         self.verifier.on_metadata_changed()
+        if SHARE_STATE_TOPIC in self.runtime.by_topic:
+            self.share_states.on_metadata_changed(were_topics_deleted)

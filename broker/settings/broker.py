@@ -22,6 +22,7 @@ from ottla.broker.settings.subjects.security import (
     listener_of,
     listener_setting,
 )
+from ottla.broker.settings.subjects.share_state import ShareStateSettings
 from ottla.broker.settings.topic import Restored, TopicSettings
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class BrokerSettings(
     LimitSettings,
     LogSettings,
     CoordinatorSettings,
+    ShareStateSettings,
     SecuritySettings,
 ):
     """What applies to one broker. `load_settings` builds it from a file, variables and flags."""

@@ -39,7 +39,7 @@ EXPECTED = {
     ErrorCode.CLUSTER_AUTHORIZATION_FAILED: """WriteTxnMarkers DescribeAcls CreateAcls DeleteAcls
         DescribeLogDirs ElectLeaders AlterPartitionReassignments ListPartitionReassignments
         DescribeClientQuotas AlterClientQuotas DescribeUserScramCredentials
-        AlterUserScramCredentials Control Proof BackupStep BackupRead""",
+        AlterUserScramCredentials Control Proof BackupStep BackupRead ShareState""",
     # These leave out what the user may not see.
     None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster
         CleanOffsets ReadCopy""",

@@ -13,6 +13,7 @@ from ottla.controller.model.metadata import (
     OFFSETS_TOPIC,
     SCHEMAS_TOPIC,
     SCHEMAS_TOPIC_SETTINGS,
+    SHARE_STATE_TOPIC,
     TOPIC_CONFIGS,
     TRANSACTIONS_TOPIC,
     ClusterMetadata,
@@ -28,6 +29,7 @@ PolicySource = Callable[[ClusterMetadata, str], Policy]
 _CONTENTS = {
     OFFSETS_TOPIC: "Committed offsets",
     TRANSACTIONS_TOPIC: "Transactions",
+    SHARE_STATE_TOPIC: "Share groups' acknowledgements",
     SCHEMAS_TOPIC: "Schemas",
 }
 

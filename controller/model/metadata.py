@@ -13,7 +13,8 @@ NO_LEADER = -1
 UNKNOWN_OFFSET = -1
 OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
-INTERNAL_TOPICS = frozenset({OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"})
+SHARE_STATE_TOPIC = "__share_group_state"
+INTERNAL_TOPICS = frozenset({OFFSETS_TOPIC, TRANSACTIONS_TOPIC, SHARE_STATE_TOPIC})
 
 SCHEMAS_TOPIC = "_schemas"  # The registry's. It is an ordinary topic to clients.
 # The registry creates it with these, which tell it from one that somebody else has laid out.

@@ -3,6 +3,7 @@
 import pytest
 
 from ottla.broker.cleaning.peers import CleanOffsetsRequest
+from ottla.broker.coordinators.shares.state.operations import ShareStateRequest
 from ottla.broker.replication.copies import ReadCopyRequest
 from ottla.broker.transport.peer import PeerError
 from ottla.controller.model.wire import ControlRequest
@@ -19,6 +20,7 @@ SENT_BY_BROKERS = [
     FetchRequest,
     ListOffsetsRequest,
     ReadCopyRequest,
+    ShareStateRequest,
     WriteTxnMarkersRequest,
 ]
 

@@ -34,7 +34,7 @@ socket.request.max.bytes=104857600
 log.dirs=kraft-logs
 num.partitions=3
 offsets.topic.replication.factor=1
-share.coordinator.state.topic.min.isr=1
+share.coordinator.threads=1
 log.retention.hours=168
 log.segment.bytes=1073741824
 """
@@ -66,7 +66,7 @@ def test_kafkas_properties_load_with_one_warning(serve, connect, tmp_path):
     assert "broker 4 is ready" in server.stdout
     assert (tmp_path / "kraft-logs" / "meta.properties").exists()
     [warning] = server.stderr.splitlines()
-    for name in ("process.roles", "num.io.threads", "share.coordinator.state.topic.min.isr"):
+    for name in ("process.roles", "num.io.threads", "share.coordinator.threads"):
         assert warning.count(name) == 1
     assert "num.partitions" not in warning
     client = connect(server)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import trio
 
 from ottla.broker.coordinators.partitions import by_topic
+from ottla.broker.coordinators.runtime.batched_calls import BatchedCalls
 from ottla.broker.coordinators.runtime.coordinator import Runtime
 from ottla.broker.coordinators.runtime.future import Future
-from ottla.broker.coordinators.transactions.batched_calls import BatchedCalls
 from ottla.broker.coordinators.transactions.shard import Decision
 from ottla.broker.coordinators.transactions.state import EPOCH_PER_TRANSACTION
 from ottla.broker.log.directory import PartitionName
@@ -34,7 +34,7 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.5
 class Markers:
     def __init__(self, runtime: Runtime, replicas: Replicas, peers: Peers) -> None:
         self._runtime, self._replicas, self._node_id = runtime, replicas, peers.node_id
-        self._calls = BatchedCalls(runtime, peers, _exchange)
+        self._calls = BatchedCalls(runtime, peers, _exchange, "transactions")
         self._metadata_changed = trio.Event()
 
     def on_metadata_changed(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import trio
 
 from ottla.broker.coordinators.partitions import by_topic
-from ottla.broker.coordinators.transactions.batched_calls import BatchedCalls
+from ottla.broker.coordinators.runtime.batched_calls import BatchedCalls
 from ottla.broker.coordinators.transactions.coordinator import TransactionCoordinator
 from ottla.broker.coordinators.transactions.shard import TransactionShard
 from ottla.broker.coordinators.transactions.state import Identity
@@ -31,7 +31,7 @@ class Verifier:
         runtime = coordinator.runtime
         self._coordinator, self._node_id = coordinator, peers.node_id
         self._settings, self._metadata = runtime.settings, runtime.metadata
-        self._calls = BatchedCalls(runtime, peers, _exchange)
+        self._calls = BatchedCalls(runtime, peers, _exchange, "transactions")
 
     def on_metadata_changed(self) -> None:
         self._calls.drop_departed()

@@ -21,10 +21,10 @@ _QUESTIONS_PER_REQUEST = 500
 class _Route(Generic[Question, Answer]):
     """To one registration of one broker."""
 
-    def __init__(self, broker_epoch: int, endpoint: Endpoint, peers: Peers) -> None:
+    def __init__(self, broker_epoch: int, endpoint: Endpoint, peers: Peers, purpose: str) -> None:
         self.broker_epoch = broker_epoch
         self.waiting: list[tuple[Question, Future[Answer | None]]] = []
-        self.idle = [peers.at(endpoint, "transactions") for _ in range(_CONNECTIONS_PER_BROKER)]
+        self.idle = [peers.at(endpoint, purpose) for _ in range(_CONNECTIONS_PER_BROKER)]
         self.busy: dict[Peer, trio.CancelScope] = {}
 
 
@@ -34,10 +34,11 @@ class BatchedCalls(Generic[Question, Answer]):
         runtime: Runtime,
         peers: Peers,
         exchange: Callable[[Peer, list[Question]], Awaitable[Sequence[Answer]]],
+        purpose: str,
     ) -> None:
         """`exchange` makes one request, and returns the answers in the order of the questions."""
         self._peers, self._metadata, self._nursery = peers, runtime.metadata, runtime.nursery
-        self._exchange = exchange
+        self._exchange, self._purpose = exchange, purpose
         self._routes: dict[int, _Route[Question, Answer]] = {}
 
     async def ask(self, node_id: int, question: Question) -> Answer | None:
@@ -70,7 +71,7 @@ class BatchedCalls(Generic[Question, Answer]):
         info, endpoint = self._metadata.brokers.get(node_id), self._peers.endpoint(node_id)
         if info is None or endpoint is None:
             return None
-        self._routes[node_id] = _Route(info.epoch, endpoint, self._peers)
+        self._routes[node_id] = _Route(info.epoch, endpoint, self._peers, self._purpose)
         return self._routes[node_id]
 
     async def _carry(self, route: _Route[Question, Answer], peer: Peer) -> None:

@@ -1,0 +1,1 @@
+"""Share partitions, which hand out records, and the state that they keep."""

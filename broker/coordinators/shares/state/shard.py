@@ -1,0 +1,135 @@
+"""The state machine for one partition of `__share_group_state`."""
+
+from collections.abc import Callable
+
+from ottla.broker.coordinators.runtime.journal import RETRY_MS, Journal
+from ottla.broker.coordinators.runtime.shard import Shard
+from ottla.broker.coordinators.runtime.timers import Timers
+from ottla.broker.coordinators.shares.state.model import NO_OFFSET, ShareKey, finished_count
+from ottla.broker.coordinators.shares.state.operations import Entry, Kind, Operation, Result
+from ottla.broker.coordinators.shares.state.records import as_batches, as_ranges
+from ottla.broker.coordinators.shares.state.table import (
+    NO_LEADER_EPOCH,
+    StateTable,
+    Stored,
+    to_records,
+)
+from ottla.broker.platform.clock import Clock
+from ottla.controller.model.metadata import ClusterMetadata
+from ottla.protocol.errors import ErrorCode, KafkaError
+from ottla.protocol.schema import INT32_MAX
+
+Changes = dict[ShareKey, Stored | None]
+
+
+class ShareStateShard(Shard):
+    def __init__(
+        self,
+        journal: Journal,
+        timers: Timers,
+        metadata: ClusterMetadata,
+        clock: Clock,
+        take_room: Callable[[str, int], None],
+    ) -> None:
+        """`take_room` gets a group and a number of new share partitions, and may refuse them."""
+        super().__init__(journal)
+        self._timers, self._metadata, self._clock = timers, metadata, clock
+        self._take_room = take_room
+        self.table = StateTable()
+
+    def load(self, key: bytes, value: bytes | None, producer_id: int | None = None) -> None:
+        self.table.load(key, value)
+
+    def start(self) -> None:
+        self.drop_deleted_topics()
+
+    def drop_deleted_topics(self) -> None:
+        keys = (key for group in self.table.by_group.values() for key in group)
+        try:
+            self._store(dict.fromkeys(key for key in keys if not self._exists(key)))
+        except KafkaError:
+            self._timers.schedule(self, 10 * RETRY_MS, self.drop_deleted_topics)
+
+    def apply(self, operation: Operation, done: Callable[[Result], None]) -> None:
+        """Answers once all that the answer rests on is committed."""
+        changes: Changes = {}
+        try:
+            entries = self._decide(operation, changes)
+            self._store(changes)
+        except KafkaError as error:
+            done(Result(error_code=error.code))
+            return
+        self.journal.when_committed(
+            lambda error: done(Result(error_code=error, entries=[] if error else entries))
+        )
+
+    def _decide(self, operation: Operation, changes: Changes) -> list[Entry]:
+        kind, group_id = operation.kind, operation.group_id
+        group = self.table.by_group.get(group_id, {})
+        if kind == Kind.DESCRIBE:
+            return [_summary(key, stored) for key, stored in group.items()]
+        if kind == Kind.DELETE:
+            topic_ids = {entry.topic_id for entry in operation.entries}
+            doomed = [key for key in group if not topic_ids or key.topic_id in topic_ids]
+            changes.update(dict.fromkeys(doomed))
+            return [Entry(topic_id=key.topic_id, partition=key.partition) for key in doomed]
+        answers = []
+        for entry in operation.entries:
+            key = entry.key(group_id)
+            answer = Entry(topic_id=entry.topic_id, partition=entry.partition)
+            answers.append(answer)
+            old = changes.get(key) or group.get(key)
+            if old is None and not self._exists(key):
+                answer.error_code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+            elif kind == Kind.ALTER:
+                changes[key] = self._fresh(entry.start_offset)
+            elif kind == Kind.INITIALIZE:
+                if old is None:
+                    changes[key] = self._fresh(NO_OFFSET)
+            elif old is None:
+                is_read = kind == Kind.READ
+                answer.error_code = (
+                    ErrorCode.INVALID_REQUEST if is_read else ErrorCode.FENCED_STATE_EPOCH
+                )
+            elif entry.leader_epoch < old.leader_epoch:
+                answer.error_code = ErrorCode.FENCED_LEADER_EPOCH
+            elif kind == Kind.READ:
+                # Always a write, as only its commit shows that this shard is still the real one.
+                changes[key] = old._replace(leader_epoch=entry.leader_epoch).as_snapshot()
+                answer.state_epoch, answer.start_offset = old.state_epoch, old.start_offset
+                answer.batches = as_batches(old.ranges)
+            elif entry.state_epoch != old.state_epoch:
+                answer.error_code = ErrorCode.FENCED_STATE_EPOCH
+            else:
+                new = old.after(entry.start_offset, as_ranges(entry.batches))
+                # An update must not build on a snapshot that it takes the place of.
+                changes[key] = new.as_snapshot() if key in changes else new
+        if new_count := len(changes.keys() - group.keys()):
+            self._take_room(group_id, new_count)
+        return answers
+
+    def _fresh(self, start_offset: int) -> Stored:
+        # A place in the log never comes again, as a count would after a deletion.
+        return Stored(self.journal.end_offset & INT32_MAX, NO_LEADER_EPOCH, start_offset)
+
+    def _exists(self, key: ShareKey) -> bool:
+        topic = self._metadata.topics_by_id.get(key.topic_id)
+        return topic is not None and 0 <= key.partition < len(topic.partitions)
+
+    def _store(self, changes: Changes) -> None:
+        now_ms = self._clock.wall_ms()
+        encoded = [(key, to_records(key, stored, now_ms)) for key, stored in changes.items()]
+        for batch in self.journal.in_batches(encoded, lambda each: each[1]):
+            self.journal.append([record for _, records in batch for record in records])
+            for key, _ in batch:
+                self.table.put(key, changes[key])
+
+
+def _summary(key: ShareKey, stored: Stored) -> Entry:
+    return Entry(
+        topic_id=key.topic_id,
+        partition=key.partition,
+        leader_epoch=stored.leader_epoch,
+        start_offset=stored.start_offset,
+        finished_count=finished_count(stored.ranges),
+    )
