@@ -1,10 +1,11 @@
 """The broker's side of OAUTHBEARER: signed tokens, checked against an issuer's published keys."""
 
+import contextlib
 import json
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 import jwt
@@ -18,7 +19,7 @@ from ottla.protocol.security.tokens import download, provider_tls
 
 logger = logging.getLogger(__name__)
 
-_URL = "sasl.oauthbearer.jwks.endpoint.url"
+JWKS_URL = "sasl.oauthbearer.jwks.endpoint.url"
 _FIRST_MESSAGE = re.compile(r"n,(?:a=([^,]+))?,\x01((?:[A-Za-z]+=[^\x01]*\x01)+)\x01")
 # No shared secrets: whoever can read the published keys could sign with them.
 _ALGORITHMS = {
@@ -32,17 +33,42 @@ _MIN_REFRESH_S = 1
 _RETRY_S = 60
 
 
+@contextlib.contextmanager
+def explaining_bad_tokens() -> Iterator[None]:
+    try:
+        yield
+    except jwt.ExpiredSignatureError:
+        raise AuthenticationError("its token has expired") from None
+    except (jwt.InvalidAudienceError, jwt.InvalidIssuerError) as error:
+        raise AuthenticationError(f"its token is for others ({error})") from None
+    except jwt.MissingRequiredClaimError as error:
+        raise AuthenticationError(f"its token lacks the claim {error.claim}") from None
+    except jwt.ImmatureSignatureError:
+        raise AuthenticationError("its token is not valid yet") from None
+    except (jwt.PyJWTError, TypeError, ValueError, OverflowError, RecursionError):
+        raise AuthenticationError("its token is malformed or wrongly signed") from None
+
+
+def holder_of(claims: Mapping[str, Any], user_claim: str) -> Verified:
+    if not isinstance(user := claims[user_claim], str) or not user.strip():
+        raise AuthenticationError(f"its token's claim {user_claim} is not a name")
+    return Verified(user.strip(), float(claims["exp"]) * 1000)
+
+
 class TokenChecker:
     def __init__(self, texts: Mapping[str, str], jaas_options: Mapping[str, str]) -> None:
         """Blocks, to read the keys."""
         self._texts = texts
-        self._url = texts.get(_URL, "")
+        self._url = texts.get(JWKS_URL, "")
         if not self._url:
-            raise SecuritySettingError(f"OAUTHBEARER needs {_URL}: ottla takes no unsigned tokens.")
+            raise SecuritySettingError(
+                f"OAUTHBEARER needs {JWKS_URL}: by default, ottla takes no unsigned tokens. "
+                "See docs/security.md."
+            )
         for name in jaas_options:
             if name.startswith("unsecuredValidator"):
                 raise SecuritySettingError(
-                    f"ottla does not support the JAAS option {name}. Remove it."
+                    f"The JAAS option {name} applies only to unsigned tokens. Remove it."
                 )
         self._tls = provider_tls(jaas_options)
         self._keys = self._read_keys()
@@ -51,7 +77,7 @@ class TokenChecker:
 
     async def check(self, token: str) -> Verified:
         claim, issuer = self._setting("sub.claim.name"), self._setting("expected.issuer")
-        try:
+        with explaining_bad_tokens():
             key = await self._key(jwt.get_unverified_header(token).get("kid"))
             claims = jwt.decode(
                 token,
@@ -63,20 +89,7 @@ class TokenChecker:
                 issuer=[issuer] if issuer else None,
                 leeway=self._setting("clock.skew.seconds"),
             )
-            expires_at_ms = float(claims["exp"]) * 1000
-        except jwt.ExpiredSignatureError:
-            raise AuthenticationError("its token has expired") from None
-        except (jwt.InvalidAudienceError, jwt.InvalidIssuerError) as error:
-            raise AuthenticationError(f"its token is for others ({error})") from None
-        except jwt.MissingRequiredClaimError as error:
-            raise AuthenticationError(f"its token lacks the claim {error.claim}") from None
-        except jwt.ImmatureSignatureError:
-            raise AuthenticationError("its token is not valid yet") from None
-        except (jwt.PyJWTError, TypeError, ValueError, OverflowError, RecursionError):
-            raise AuthenticationError("its token is malformed or wrongly signed") from None
-        if not isinstance(user := claims[claim], str) or not user.strip():
-            raise AuthenticationError(f"its token's claim {claim} is not a name")
-        return Verified(user.strip(), expires_at_ms)
+            return holder_of(claims, claim)
 
     def _setting(self, name: str) -> Any:
         return value_in(self._texts, f"sasl.oauthbearer.{name}")
@@ -113,20 +126,22 @@ class TokenChecker:
         try:
             published = jwt.PyJWKSet(json.loads(download(self._url, self._tls))["keys"]).keys
         except OSError as error:
-            raise SecuritySettingError(f"Cannot read {_URL}: {error}.") from None
+            raise SecuritySettingError(f"Cannot read {JWKS_URL}: {error}.") from None
         except (jwt.PyJWTError, ValueError, LookupError, TypeError, AttributeError):
             published = []
         keys = [k for k in published if k.key_type in _ALGORITHMS and k.public_key_use != "enc"]
         if not keys:
-            raise SecuritySettingError(f"{_URL} is not a JWKS with a public key for signatures.")
+            raise SecuritySettingError(
+                f"{JWKS_URL} is not a JWKS with a public key for signatures."
+            )
         return keys
 
 
 class Bearer(Conversation):
     refusal = '{"status":"invalid_token"}'
 
-    def __init__(self, checker: TokenChecker) -> None:
-        self._checker = checker
+    def __init__(self, check: Callable[[str], Awaitable[Verified]]) -> None:
+        self._check = check
 
     async def answer(self, message: str) -> str:
         """RFC 7628 has a refusal sent as a challenge, and fail only once it is acknowledged."""
@@ -139,7 +154,7 @@ class Bearer(Conversation):
         if not found or not token:
             raise AuthenticationError("its OAUTHBEARER message is malformed")
         try:
-            verified = await self._checker.check(token[1])
+            verified = await self._check(token[1])
             check_acting_for(verified.user, unescape_user(found[1] or ""))
         except AuthenticationError as error:
             self.failure = error

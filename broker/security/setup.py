@@ -6,15 +6,21 @@ It runs once, at the start, and raises SecuritySettingError for anything that co
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ottla.broker.security.certificates import Certificates
 from ottla.broker.security.jaas_sources import server_options
 from ottla.broker.security.login import Login, Mechanism
-from ottla.broker.security.mechanisms import Plain, Scram
+from ottla.broker.security.mechanisms import Conversation, Plain, Scram
 from ottla.broker.settings import BrokerSettings
-from ottla.broker.settings.subjects.security import MECHANISMS, for_listener, value_in
+from ottla.broker.settings.subjects.security import (
+    MECHANISMS,
+    UNSIGNED_TOKENS,
+    for_listener,
+    value_in,
+)
 from ottla.controller.model.metadata import ClusterMetadata
 from ottla.protocol.security import jaas
 from ottla.protocol.security.client import ClientSecurity, client_security
@@ -25,6 +31,8 @@ if TYPE_CHECKING:
     import ssl
 
     from ottla.broker.security.principals import PrincipalRules
+
+logger = logging.getLogger(__name__)
 
 
 class ListenerSecurity(NamedTuple):
@@ -102,9 +110,7 @@ def _mechanism(
     if name in SCRAM_MECHANISMS:
         return Mechanism(functools.partial(Scram, metadata, SCRAM_MECHANISMS[name]), max_session_ms)
     if name == "OAUTHBEARER":
-        from ottla.broker.security.bearer import Bearer, TokenChecker
-
-        return Mechanism(functools.partial(Bearer, TokenChecker(texts, options)), max_session_ms)
+        return Mechanism(_bearer(listener, texts, options), max_session_ms)
     passwords = {k.removeprefix("user_"): v for k, v in options.items() if k.startswith("user_")}
     if not passwords:
         raise SecuritySettingError(
@@ -112,6 +118,20 @@ def _mechanism(
             f"{_jaas_setting(listener, name)}."
         )
     return Mechanism(functools.partial(Plain, passwords), max_session_ms)
+
+
+def _bearer(
+    listener: str, texts: Mapping[str, str], options: Mapping[str, str]
+) -> Callable[[], Conversation]:
+    from ottla.broker.security.bearer import Bearer, TokenChecker
+    from ottla.broker.security.unsigned_tokens import UnsignedTokenChecker
+
+    # Kafka takes unsigned tokens unless it is told otherwise, so a forgotten setting opens it.
+    if value_in(texts, "sasl.server.callback.handler.class") != UNSIGNED_TOKENS:
+        return functools.partial(Bearer, TokenChecker(texts, options).check)
+    checker = UnsignedTokenChecker(texts, options)
+    logger.warning("Listener %s takes unsigned tokens: anyone can log in as any user.", listener)
+    return functools.partial(Bearer, checker.check)
 
 
 def _jaas_setting(listener: str, mechanism: str) -> str:

@@ -54,6 +54,18 @@ DIFFERENCES = [
         "It does not reveal which users exist",
     ),
     Difference(
+        "OAUTHBEARER without a JWKS or a handler class",
+        "Does not start",
+        "Accepts unsigned tokens",
+        "A forgotten setting must not let anyone in. You can [ask for them](security.md#logins)",
+    ),
+    Difference(
+        "An unsigned token without a required scope",
+        "`invalid_token`",
+        "`insufficient_scope`",
+        "Every refused token gets one answer, and the broker logs the cause",
+    ),
+    Difference(
         "A client that fetches as a replica, verifies transactions or writes a commit marker",
         "Refused",
         "Allowed with ClusterAction, or with no authorizer",

@@ -25,6 +25,7 @@ MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 
 _KAFKA = "org.apache.kafka."
 _OAUTH = f"{_KAFKA}common.security.oauthbearer."
+UNSIGNED_TOKENS = f"{_OAUTH}internals.unsecured.OAuthBearerUnsecuredValidatorCallbackHandler"
 _AUTHORIZERS = (
     f"{_KAFKA}metadata.authorizer.StandardAuthorizer",
     "kafka.security.authorizer.AclAuthorizer",
@@ -191,9 +192,9 @@ class SecuritySettings(Settings):
         int32(1), 512 << 10, "Largest request before a login."
     )
     sasl_server_callback_handler_class: str = declare(
-        _built_in(f"{_OAUTH}OAuthBearerValidatorCallbackHandler"),
+        _built_in(f"{_OAUTH}OAuthBearerValidatorCallbackHandler", UNSIGNED_TOKENS),
         "",
-        "Tokens are always checked against the JWKS.",
+        "Tokens are checked against the JWKS, unless this names the unsecured handler.",
     )
     sasl_login_callback_handler_class: str = declare(
         _built_in(f"{_OAUTH}OAuthBearerLoginCallbackHandler"),
