@@ -23,6 +23,7 @@ from ottla.broker.settings.subjects.security import (
     listener_setting,
 )
 from ottla.broker.settings.subjects.share_state import ShareStateSettings
+from ottla.broker.settings.subjects.shares import ShareSettings
 from ottla.broker.settings.topic import Restored, TopicSettings
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class BrokerSettings(
     LogSettings,
     CoordinatorSettings,
     ShareStateSettings,
+    ShareSettings,
     SecuritySettings,
 ):
     """What applies to one broker. `load_settings` builds it from a file, variables and flags."""
@@ -68,7 +70,7 @@ class BrokerSettings(
         settle_listeners(values, static)
         _check_security(values, static)
         _check_order(values, static, "group.min.session.timeout.ms", "group.max.session.timeout.ms")
-        _check_consumer_groups(values, static)
+        _check_groups(values, static)
         _check_order(
             values, static, "log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"
         )
@@ -128,6 +130,14 @@ class BrokerSettings(
         )
 
 
+GROUP_KINDS = [
+    name.split(".")[1]
+    for name in BrokerSettings.declared
+    if name.startswith("group.") and name.endswith(".min.heartbeat.interval.ms")
+]
+"""Those whose timeouts the broker sets: consumer, share and so on."""
+
+
 def _fallbacks() -> dict[str, list[Setting]]:
     fallbacks: dict[str, list[Setting]] = {}
     for setting in BrokerSettings.declared.values():
@@ -173,14 +183,31 @@ def _check_order(values: Mapping[str, Any], static: Mapping[str, str], low: str,
     raise InvalidValueError(high, static[high], f"It must be at least {low} ({values[low]}).")
 
 
-def _check_consumer_groups(values: Mapping[str, Any], static: Mapping[str, str]) -> None:
-    for name in ("session.timeout.ms", "heartbeat.interval.ms", "assignment.interval.ms"):
-        _check_order(values, static, f"group.consumer.min.{name}", f"group.consumer.{name}")
-        _check_order(values, static, f"group.consumer.{name}", f"group.consumer.max.{name}")
-    interval, timeout = "group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms"
-    if values[interval] >= values[timeout]:
-        name = interval if interval in static else timeout
-        raise InvalidValueError(name, static[name], f"{interval} must be below {timeout}.")
+def limit_names(name: str) -> tuple[str, str]:
+    """What would hold `group.KIND.NAME` from below and from above."""
+    _, kind, stem = name.split(".", 2)
+    stem = stem.removeprefix("num.")
+    return f"group.{kind}.min.{stem}", f"group.{kind}.max.{stem}"
+
+
+def _check_groups(values: Mapping[str, Any], static: Mapping[str, str]) -> None:
+    prefixes = tuple(f"group.{kind}." for kind in GROUP_KINDS)
+    for name in values:
+        if name.startswith(prefixes):
+            low, high = limit_names(name)
+            if low in values:
+                _check_order(values, static, low, name)
+            if high in values:
+                _check_order(values, static, name, high)
+    for kind in GROUP_KINDS:
+        interval, timeout = (
+            f"group.{kind}.heartbeat.interval.ms",
+            f"group.{kind}.session.timeout.ms",
+        )
+        if values[interval] >= values[timeout]:
+            name = interval if interval in static else timeout
+            raise InvalidValueError(name, static[name], f"{interval} must be below {timeout}.")
+    _check_order(values, static, "group.share.max.size", "group.share.max.share.sessions")
 
 
 def _usable(stored: Mapping[str, str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ottla.broker.settings.broker import FALLBACKS, BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting
-from ottla.broker.settings.group import GroupSettings
+from ottla.broker.settings.group import GroupSettings, group_fallback
 from ottla.broker.settings.listeners import join_listeners
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.validate import broker_setting
@@ -61,13 +61,16 @@ def describe_topic(settings: BrokerSettings, overrides: Mapping[str, str]) -> li
 
 
 def describe_group(settings: BrokerSettings, overrides: Mapping[str, str]) -> list[ConfigEntry]:
+    defaults = GroupSettings(settings, {})
     entries = []
     for name, setting in sorted(GroupSettings.declared.items()):
-        value = render(settings.value_of(f"group.{name}"))
-        synonyms = _synonyms(settings, settings.declared[f"group.{name}"])
+        value = render(defaults.value_of(name))
+        synonyms = _synonyms(settings, fallback) if (fallback := group_fallback(name)) else []
         if (own := _override(setting, overrides)) is not None:
             value = own
             synonyms.insert(0, ConfigSynonym(name, value, ConfigSource.DYNAMIC_GROUP_CONFIG))
+        elif setting.internal:
+            continue
         entries.append(_entry(setting, value, synonyms, read_only=False))
     return entries
 

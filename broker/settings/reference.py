@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ottla.broker.settings.broker import FALLBACKS, BrokerSettings
 from ottla.broker.settings.declaration import Setting
-from ottla.broker.settings.group import GroupSettings
+from ottla.broker.settings.group import GroupSettings, group_fallback
 from ottla.broker.settings.subjects.security import SecuritySettings
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.validate import KAFKA_ONLY
@@ -42,10 +42,14 @@ def refreshed(page: str) -> str:
             ),
         ),
         "## Group settings",
-        "For one group of the [consumer protocol](groups.md#the-consumer-protocol).",
+        "For one group. A classic group has none. Where the default is a broker setting, the "
+        "broker's `min` and `max` settings beside it limit the group's value.",
         _table(
-            ("Name", "Meaning", "Broker's default"),
-            ((f"`{s.name}`", s.help, f"`group.{s.name}`") for s in GroupSettings.declared.values()),
+            ("Name", "Default", "Meaning"),
+            (
+                (f"`{name}`", _group_default(s), s.documentation)
+                for name, s in sorted(GroupSettings.declared.items())
+            ),
         ),
         "## Topic settings with no effect",
         "These are checked, stored and described as in Kafka. Setting one logs a warning.",
@@ -79,6 +83,11 @@ def _default(setting: Setting) -> str:
         return "2^63-1"
     text = render(setting.default)
     return "unset" if text is None else f"`{text}`" if text else "empty"
+
+
+def _group_default(setting: Setting) -> str:
+    fallback = group_fallback(setting.name)
+    return f"`{fallback.name}`" if fallback else _default(setting)
 
 
 def _allowed(setting: Setting) -> str:

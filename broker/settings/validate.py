@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ottla.broker.settings.broker import BrokerSettings
+from ottla.broker.settings.broker import GROUP_KINDS, BrokerSettings
 from ottla.broker.settings.declaration import InvalidValueError, Setting, looks_secret, quoted
-from ottla.broker.settings.group import GroupSettings, group_limits
+from ottla.broker.settings.group import GroupSettings, group_limits, within_limits
 from ottla.broker.settings.spelling import nearest
 from ottla.broker.settings.subjects.security import is_live_tls, listener_setting
 from ottla.broker.settings.topic import TopicSettings
@@ -86,14 +86,20 @@ def validate_group_overrides(overrides: Mapping[str, str], broker: BrokerSetting
     """Check all of a group's configs together, or raise KafkaError."""
     validate_group_values(overrides)
     for name, text in overrides.items():
-        low, high = group_limits(broker, name)
-        if not low <= GroupSettings.declared[name].parse(text) <= high:
-            raise _invalid_config(f"{name} must be from {low} to {high} on this broker.")
+        value = GroupSettings.declared[name].parse(text)
+        if within_limits(broker, name, value) != value:
+            raise _invalid_config(f"{name} must be {_range(*group_limits(broker, name))}.")
     settings = GroupSettings(broker, overrides)
-    if settings.consumer_heartbeat_interval_ms >= settings.consumer_session_timeout_ms:
-        raise _invalid_config(
-            "consumer.heartbeat.interval.ms must be below consumer.session.timeout.ms."
-        )
+    for kind in GROUP_KINDS:
+        interval, timeout = f"{kind}.heartbeat.interval.ms", f"{kind}.session.timeout.ms"
+        if settings.value_of(interval) >= settings.value_of(timeout):
+            raise _invalid_config(f"{interval} must be below {timeout}.")
+
+
+def _range(low: int | None, high: int | None) -> str:
+    if low is None or high is None:
+        return f"at most {high} on this broker" if low is None else f"at least {low} on this broker"
+    return f"from {low} to {high} on this broker"
 
 
 def validate_broker_overrides(overrides: Mapping[str, str]) -> None:
