@@ -4,7 +4,6 @@ from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import CLUSTER, GROUP, TOPIC, Each, InHandler, Operation, Whole
 from ottla.broker.coordinators.groups.classic import consumer_protocol
 from ottla.broker.coordinators.groups.classic.group import ClassicGroup, GroupState
-from ottla.broker.coordinators.groups.consumer.group import ConsumerGroup
 from ottla.broker.coordinators.groups.zookeeper import self_managed
 from ottla.broker.coordinators.partitions import by_topic
 from ottla.broker.core import Broker
@@ -28,7 +27,6 @@ from ottla.protocol.messages.offset_delete import (
     OffsetDeleteResponseTopic,
 )
 
-_CLASSIC, _CONSUMER = "classic", "consumer"
 _ZOOKEEPER_PROTOCOL = "zookeeper"
 _FIRST_VERSION_WITH_NOT_FOUND = 6
 
@@ -52,7 +50,7 @@ async def describe_groups(
             described = _described_from_store(group_id, registered[group_id])
         elif group is None:
             described = _not_found(group_id, context.version, "not found")
-        elif isinstance(group, ConsumerGroup):
+        elif not isinstance(group, ClassicGroup):
             described = _not_found(group_id, context.version, "is not a classic group")
         else:
             described = _described(group)
@@ -130,16 +128,13 @@ async def list_groups(
     states = {state.strip().lower() for state in request.states_filter}
     types = {group_type.lower() for group_type in request.types_filter}
     found = {
-        group.group_id: (
-            group.protocol_type,
-            group.state,
-            _CONSUMER if isinstance(group, ConsumerGroup) else _CLASSIC,
-        )
+        group.group_id: (group.protocol_type, group.state, group.TYPE)
         for shard in shards
         for group in shard.groups.values()
     }
     for group_id in registered:
-        found[group_id] = consumer_protocol.CONSUMER_PROTOCOL_TYPE, GroupState.STABLE, _CLASSIC
+        protocol_type = consumer_protocol.CONSUMER_PROTOCOL_TYPE
+        found[group_id] = protocol_type, GroupState.STABLE, ClassicGroup.TYPE
     if not context.access.allows(Operation.DESCRIBE, CLUSTER):
         found = {g: found[g] for g in found if context.access.allows(Operation.DESCRIBE, GROUP, g)}
     return ListGroupsResponse(

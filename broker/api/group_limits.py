@@ -38,7 +38,7 @@ def check_room_to_join(
     protocols = {each.name: each.metadata for each in reversed(request.protocols)}
     names = [member_id or client_id, request.group_instance_id, client_id, request.protocol_type]
     size = member_size(names, protocols)
-    if group and (member := group.members.get(member_id)):
+    if isinstance(group, ClassicGroup | ConsumerGroup) and (member := group.members.get(member_id)):
         size -= member_size(names, member.protocols)
     broker.groups.check_room(shard, request.group_id, "a member", size)
 

@@ -4,6 +4,7 @@ from itertools import groupby
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import GROUP, TOPIC, InHandler, Operation
+from ottla.broker.coordinators.groups.classic.group import ClassicGroup
 from ottla.broker.coordinators.groups.offsets.table import TopicPartition
 from ottla.broker.coordinators.groups.records import OffsetCommitValue
 from ottla.broker.coordinators.groups.shard import GroupShard
@@ -62,7 +63,8 @@ async def offset_fetch(
             if confirmed is not None and shard.journal.partition not in confirmed:
                 # A successor may have later commits.
                 raise KafkaError(ErrorCode.NOT_COORDINATOR)
-            if group := shard.consumer_group(asked.group_id):
+            group = shard.groups.get(asked.group_id)
+            if group is not None and not isinstance(group, ClassicGroup):
                 group.admit_fetch(asked.member_id, asked.member_epoch)
             if request.require_stable and shard.offsets.in_flight(asked.group_id):
                 await shard.journal.committed()

@@ -4,19 +4,20 @@ from collections.abc import Mapping
 
 from ottla.broker.coordinators.groups.classic.group import ClassicGroup, GroupState
 from ottla.broker.coordinators.groups.consumer.group import ConsumerGroup
+from ottla.broker.coordinators.groups.kinds import PluggedGroup
 from ottla.broker.coordinators.groups.offsets.table import TopicPartition
 from ottla.broker.coordinators.groups.records import OffsetCommitValue
 
 
 def expired_partitions(
-    group: ClassicGroup | ConsumerGroup,
+    group: ClassicGroup | ConsumerGroup | PluggedGroup,
     offsets: Mapping[TopicPartition, OffsetCommitValue],
     now_ms: int,
     retention_ms: int,
 ) -> set[TopicPartition]:
     if group.state is GroupState.EMPTY:
         unused_since_ms = group.state_timestamp_ms
-    elif isinstance(group, ConsumerGroup) or (
+    elif not isinstance(group, ClassicGroup) or (
         group.state is GroupState.STABLE and group.subscribed_topics is not None
     ):
         unused_since_ms = None

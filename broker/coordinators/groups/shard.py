@@ -16,6 +16,13 @@ from ottla.broker.coordinators.groups.classic.protocol import ClassicProtocol, J
 from ottla.broker.coordinators.groups.consumer.group import ConsumerGroup
 from ottla.broker.coordinators.groups.environment import Environment
 from ottla.broker.coordinators.groups.expiry import expired_partitions
+from ottla.broker.coordinators.groups.kinds import (
+    Host,
+    Kinds,
+    PluggedGroup,
+    decode_plugged,
+    kind_of,
+)
 from ottla.broker.coordinators.groups.offsets.pending import PendingOffsets
 from ottla.broker.coordinators.groups.offsets.table import (
     OffsetChange,
@@ -25,9 +32,12 @@ from ottla.broker.coordinators.groups.offsets.table import (
     TopicPartition,
 )
 from ottla.broker.coordinators.groups.records import (
+    GroupMetadataKey,
     GroupMetadataValue,
     OffsetCommitKey,
     OffsetCommitValue,
+    PluggedKey,
+    PluggedValue,
     Record,
 )
 from ottla.broker.coordinators.groups.records.consumer import (
@@ -47,8 +57,8 @@ from ottla.protocol.schema import ZERO_ID
 if TYPE_CHECKING:
     from ottla.broker.coordinators.groups.consumer.protocol import ConsumerProtocol
 
-Group = ClassicGroup | ConsumerGroup
-_GroupT = TypeVar("_GroupT", ClassicGroup, ConsumerGroup)
+Group = ClassicGroup | ConsumerGroup | PluggedGroup
+_GroupT = TypeVar("_GroupT", ClassicGroup, ConsumerGroup, PluggedGroup)
 
 
 class GroupShard(Shard):
@@ -69,12 +79,16 @@ class GroupShard(Shard):
 
         return ConsumerProtocol(self._environment, self.groups, self._write, self._classic)
 
+    @cached_property
+    def kinds(self) -> Kinds:
+        return Kinds(Host(self._environment, self.groups, self._write))
+
     def consumer_group(self, group_id: str) -> ConsumerGroup | None:
         group = self.groups.get(group_id)
         return group if isinstance(group, ConsumerGroup) else None
 
     def load(self, key: bytes, value: bytes | None, producer_id: int | None = None) -> None:
-        if record := records.from_raw(key, value):
+        if record := records.from_raw(key, value) or decode_plugged(key, value):
             self._replay(record, producer_id)
 
     def _replay(
@@ -100,6 +114,9 @@ class GroupShard(Shard):
         elif isinstance(key, ConsumerGroupKey):
             assert isinstance(value, ConsumerGroupValue | None)
             self._replay_consumer(key, value)
+        elif isinstance(key, PluggedKey):
+            assert isinstance(value, PluggedValue | None)
+            self._replay_plugged(key, value)
         elif isinstance(value, GroupMetadataValue):
             self._ensure_kind(key.group, ClassicGroup).replay(value)
         elif isinstance(group := self.groups.get(key.group), ClassicGroup):
@@ -115,6 +132,16 @@ class GroupShard(Shard):
             if isinstance(key, MetadataKey):
                 self._drop_group(key.group_id)
 
+    def _replay_plugged(self, key: PluggedKey, value: PluggedValue | None) -> None:
+        kind = kind_of(key)
+        if value is not None:
+            self._ensure_kind(key.group_id, kind.GROUP)
+        if isinstance(group := self.groups.get(key.group_id), kind.GROUP):
+            group.count(key, value)
+            group.replay(key, value)
+            if value is None and isinstance(key, kind.GROUP_KEY):
+                self._drop_group(key.group_id)
+
     def on_marker(self, producer_id: int, is_commit: bool) -> None:
         origin, end_offset = Origin.TRANSACTION, self.journal.end_offset
         for group_id, partition, value in self.pending.end(producer_id, is_commit):
@@ -126,6 +153,8 @@ class GroupShard(Shard):
         for group in self.groups.values():
             if isinstance(group, ConsumerGroup):
                 self.consumers.roster.resume(group)
+            elif isinstance(group, PluggedGroup):
+                self.kinds.resume(group)
             else:
                 self._classic.resume(group)
         self.drop_offsets_of_deleted_topics()
@@ -144,23 +173,32 @@ class GroupShard(Shard):
     # Membership
 
     def join(self, request: JoinGroupRequest, joiner: Joiner, reply: JoinReply) -> None:
-        member_id, group = request.member_id, self.consumer_group(request.group_id)
-        if group and group.members:
+        member_id, group = request.member_id, self.groups.get(request.group_id)
+        if isinstance(group, PluggedGroup) and (group.members or not group.HAS_OFFSETS):
+            reply(join_error(ErrorCode.INCONSISTENT_GROUP_PROTOCOL))
+        elif isinstance(group, ConsumerGroup) and group.members:
             response = self.consumers.classic_members.join(group, request, joiner)
             self.journal.when_committed(
                 lambda error: reply(join_error(error, member_id) if error else response)
             )
-        elif member_id and (group or request.group_id not in self.groups):
+        elif member_id and not isinstance(group, ClassicGroup):
             reply(join_error(ErrorCode.UNKNOWN_MEMBER_ID, member_id))
         else:
             try:
-                if group:
+                if isinstance(group, ConsumerGroup):
                     self.consumers.roster.downgrade(group)
+                elif isinstance(group, PluggedGroup):
+                    self._write([*group.tombstones(), self._empty_classic(group.group_id)])
             except KafkaError as error:
                 reply(join_error(error.code))
                 return
             classic = self._ensure_kind(request.group_id, ClassicGroup)
             self._classic.join(classic, request, joiner, reply)
+
+    def _empty_classic(self, group_id: str) -> Record:
+        now_ms = self._environment.clock.wall_ms()
+        value = GroupMetadataValue(protocol=None, leader=None, current_state_timestamp=now_ms)
+        return GroupMetadataKey(group=group_id), value
 
     def sync(self, request: SyncGroupRequest, reply: SyncReply) -> None:
         group = self.groups.get(request.group_id)
@@ -169,14 +207,14 @@ class GroupShard(Shard):
             self.journal.when_committed(
                 lambda error: reply(SyncGroupResponse(error_code=error) if error else response)
             )
-        elif group:
+        elif isinstance(group, ClassicGroup):
             self._classic.sync(group, request, reply)
         else:
             reply(SyncGroupResponse(error_code=ErrorCode.UNKNOWN_MEMBER_ID))
 
     def heartbeat(self, request: HeartbeatRequest) -> ErrorCode:
         group = self.groups.get(request.group_id)
-        if group is None:
+        if group is None or isinstance(group, PluggedGroup):
             return ErrorCode.UNKNOWN_MEMBER_ID
         if isinstance(group, ConsumerGroup):
             return self.consumers.classic_members.heartbeat(group, request)
@@ -188,7 +226,7 @@ class GroupShard(Shard):
         group = self.groups.get(group_id)
         if isinstance(group, ConsumerGroup):
             return self.consumers.classic_members.leave(group, leavers)
-        if group:
+        if isinstance(group, ClassicGroup):
             return self._classic.leave(group, leavers)
         return [ErrorCode.UNKNOWN_MEMBER_ID] * len(leavers)
 
@@ -222,6 +260,11 @@ class GroupShard(Shard):
                 raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
             # As in Kafka, the group now exists, even if each offset is then refused.
             group = self._ensure_kind(group_id, ClassicGroup)
+        if isinstance(group, PluggedGroup):
+            group.admit_commit(
+                member_id, generation_id, offsets, knows_member_epochs, is_transactional
+            )
+            return
         if generation_id < 0:
             if group.state is GroupState.EMPTY:
                 return  # An administrator, or a consumer that assigns partitions to itself.
@@ -238,6 +281,10 @@ class GroupShard(Shard):
             if group.state is GroupState.COMPLETING_REBALANCE:
                 raise KafkaError(ErrorCode.REBALANCE_IN_PROGRESS)
             self._classic.renew_session(group, group.members[member_id])
+
+    def takes_offsets(self, group_id: str) -> bool:
+        group = self.groups.get(group_id)
+        return not isinstance(group, PluggedGroup) or group.HAS_OFFSETS
 
     def commit(
         self,
@@ -289,6 +336,8 @@ class GroupShard(Shard):
     def delete_offsets(self, group_id: str, partitions: Sequence[TopicPartition]) -> set[str]:
         """Returns the topics whose offsets were kept, because members are subscribed to them."""
         group = self._existing_group(group_id)
+        if not self.takes_offsets(group_id):
+            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
         if group.state is not GroupState.EMPTY and not group.is_consumer_group:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
         in_use = {topic for topic, _ in partitions if group.may_be_reading(topic)}
@@ -340,7 +389,8 @@ class GroupShard(Shard):
             tombstones += _tombstones(group_id, sorted(expired))
             is_awaited = isinstance(group, ClassicGroup) and group.pending_member_ids
             is_unused = group.state is GroupState.EMPTY and not is_awaited
-            if is_unused and not pending and len(expired) == len(offsets):
+            has_offsets = pending or len(expired) < len(offsets)
+            if is_unused and not has_offsets and self.takes_offsets(group_id):
                 tombstones += group.tombstones()
         with contextlib.suppress(KafkaError):
             self._write_in_batches(tombstones)

@@ -57,6 +57,8 @@ class GroupState(Enum):
     """The targets are older than the group's epoch."""
     RECONCILING = "Reconciling"
     """Some member has not reached its target."""
+    NOT_READY = "NotReady"
+    """A Streams group whose topics are not all there."""
 
 
 class Member:
@@ -76,6 +78,8 @@ class Member:
 
 
 class ClassicGroup:
+    TYPE = "classic"
+
     def __init__(self, group_id: str) -> None:
         self.group_id = group_id
         self.state = GroupState.EMPTY

@@ -55,6 +55,7 @@ class Member:
 
 
 class ConsumerGroup:
+    TYPE = "consumer"
     protocol_type = CONSUMER_PROTOCOL_TYPE
     is_consumer_group = True
 

@@ -14,6 +14,7 @@ from ottla.broker.coordinators.groups.consumer.progress import (
 )
 from ottla.broker.coordinators.groups.consumer.roster import Roster
 from ottla.broker.coordinators.groups.environment import Environment
+from ottla.broker.coordinators.groups.kinds import PluggedGroup
 from ottla.broker.coordinators.groups.records.consumer import MemberMetadataValue
 from ottla.broker.coordinators.partitions import by_topic
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -73,6 +74,8 @@ class Heartbeats:
         group = self._roster.groups.get(group_id)
         if group is None:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, f"There is no group {group_id}.")
+        if isinstance(group, PluggedGroup):
+            raise _of_another_kind(group)
         if not isinstance(group, ConsumerGroup):
             # The member was dropped and the group went back. This makes it join again.
             raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID, f"{group_id} is now a classic group.")
@@ -81,6 +84,8 @@ class Heartbeats:
     def _admit(self, request: ConsumerGroupHeartbeatRequest, member_id: str) -> ConsumerGroup:
         instance_id = request.instance_id
         group = self._roster.groups.get(request.group_id) or ClassicGroup(request.group_id)
+        if isinstance(group, PluggedGroup):
+            raise _of_another_kind(group)
         self._roster.check_room(group, member_id, instance_id)
         if isinstance(group, ClassicGroup):
             group = self._roster.upgrade(group)
@@ -107,6 +112,11 @@ class Heartbeats:
         return ConsumerGroupHeartbeatResponse(
             member_id=request.member_id, member_epoch=request.member_epoch
         )
+
+
+def _of_another_kind(group: PluggedGroup) -> KafkaError:
+    message = f"Group {group.group_id} is not a consumer group."
+    return KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, message)
 
 
 def _check_epoch(

@@ -10,13 +10,14 @@ from ottla.broker.coordinators.groups.consumer.heartbeats import Heartbeats
 from ottla.broker.coordinators.groups.consumer.rebalancer import Write
 from ottla.broker.coordinators.groups.consumer.roster import Roster
 from ottla.broker.coordinators.groups.environment import Environment
+from ottla.broker.coordinators.groups.kinds import PluggedGroup
 
 
 class ConsumerProtocol:
     def __init__(
         self,
         environment: Environment,
-        groups: Mapping[str, ClassicGroup | ConsumerGroup],
+        groups: Mapping[str, ClassicGroup | ConsumerGroup | PluggedGroup],
         write: Write,
         classic: ClassicProtocol,
     ) -> None:

@@ -11,6 +11,7 @@ from ottla.broker.coordinators.groups.consumer.group import ConsumerGroup, Match
 from ottla.broker.coordinators.groups.consumer.progress import MemberState
 from ottla.broker.coordinators.groups.consumer.rebalancer import Rebalancer, Write
 from ottla.broker.coordinators.groups.environment import Environment
+from ottla.broker.coordinators.groups.kinds import PluggedGroup
 from ottla.broker.coordinators.groups.records.consumer import MemberMetadataValue
 from ottla.protocol.errors import ErrorCode, KafkaError
 
@@ -26,7 +27,7 @@ class Roster:
     def __init__(
         self,
         environment: Environment,
-        groups: Mapping[str, ClassicGroup | ConsumerGroup],
+        groups: Mapping[str, ClassicGroup | ConsumerGroup | PluggedGroup],
         write: Write,
         classic: ClassicProtocol,
     ) -> None:

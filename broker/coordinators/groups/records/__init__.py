@@ -52,21 +52,31 @@ class GroupMetadataValue(Struct, versions="0-4", flexible=4):
     members: list[MemberMetadata] = field([MemberMetadata])
 
 
-Key = OffsetCommitKey | GroupMetadataKey | consumer.ConsumerGroupKey
-Value = OffsetCommitValue | GroupMetadataValue | consumer.ConsumerGroupValue
+class PluggedKey(Struct, versions="0"):
+    """The base of the keys of share groups and Streams groups."""
+
+    group_id: str = field("string")
+
+
+class PluggedValue(Struct, versions="0", flexible=0):
+    pass
+
+
+Key = OffsetCommitKey | GroupMetadataKey | consumer.ConsumerGroupKey | PluggedKey
+Value = OffsetCommitValue | GroupMetadataValue | consumer.ConsumerGroupValue | PluggedValue
 Record = tuple[Key, Value | None]
 
-_TYPES = RecordTypes[Key, Value](
-    {
-        0: (OffsetCommitKey, OffsetCommitValue, 4),
-        1: (OffsetCommitKey, OffsetCommitValue, 4),
-        2: (GroupMetadataKey, GroupMetadataValue, 3),
-        3: (consumer.MetadataKey, consumer.MetadataValue, 0),
-        5: (consumer.MemberMetadataKey, consumer.MemberMetadataValue, 0),
-        6: (consumer.TargetAssignmentMetadataKey, consumer.TargetAssignmentMetadataValue, 0),
-        7: (consumer.TargetAssignmentMemberKey, consumer.TargetAssignmentMemberValue, 0),
-        8: (consumer.CurrentMemberAssignmentKey, consumer.CurrentMemberAssignmentValue, 0),
-        16: (consumer.RegularExpressionKey, consumer.RegularExpressionValue, 0),
-    }
-)
-to_raw, from_raw = _TYPES.to_raw, _TYPES.from_raw
+TYPES: dict[int, tuple[type[Key], type[Value], int]] = {
+    0: (OffsetCommitKey, OffsetCommitValue, 4),
+    1: (OffsetCommitKey, OffsetCommitValue, 4),
+    2: (GroupMetadataKey, GroupMetadataValue, 3),
+    3: (consumer.MetadataKey, consumer.MetadataValue, 0),
+    5: (consumer.MemberMetadataKey, consumer.MemberMetadataValue, 0),
+    6: (consumer.TargetAssignmentMetadataKey, consumer.TargetAssignmentMetadataValue, 0),
+    7: (consumer.TargetAssignmentMemberKey, consumer.TargetAssignmentMemberValue, 0),
+    8: (consumer.CurrentMemberAssignmentKey, consumer.CurrentMemberAssignmentValue, 0),
+    16: (consumer.RegularExpressionKey, consumer.RegularExpressionValue, 0),
+}
+"""Each plugged kind of group adds its own when it is imported."""
+_FRAMING = RecordTypes[Key, Value](TYPES)
+to_raw, from_raw = _FRAMING.to_raw, _FRAMING.from_raw

@@ -13,6 +13,7 @@ from functools import partial
 import trio
 
 from ottla.broker.coordinators.groups.classic.group import GroupState
+from ottla.broker.coordinators.groups.kinds import PluggedGroup
 from ottla.broker.coordinators.groups.offsets.table import OffsetChange, Origin, TopicPartition
 from ottla.broker.coordinators.groups.shard import GroupShard
 from ottla.broker.coordinators.groups.zookeeper import consumers_tree as tree
@@ -264,7 +265,7 @@ class Mirror:
     async def _publish_members(self, store: Store, mirror_pass: MirrorPass, group_id: str) -> None:
         shard = self._loaded_shard(group_id)
         group = None if shard is None else shard.groups.get(group_id)
-        if group is None or not group.members:
+        if group is None or not group.members or isinstance(group, PluggedGroup):
             await self._sync_members(mirror_pass, group_id, ())
         elif group.state is GroupState.STABLE:  # Otherwise the rebalance's end brings us back.
             parts = tree.member_nodes(group, self._metadata)

@@ -97,7 +97,7 @@ class MirrorPass:
         if shard.journal.is_closed:
             return
         newer = {*just_committed(), *shard.offsets.in_flight(group_id)}
-        is_idle = not shard.member_count(group_id)
+        is_idle = not shard.member_count(group_id) and shard.takes_offsets(group_id)
         steps: list[Step] = []
         additions: list[Step] = []
         taken: dict[TopicPartition, int] = {}
