@@ -133,7 +133,15 @@ class Broker:
             self.internal_topics.ensure,
         )
         self._has_coordinators.set()
-        return Coordinators(runtime, self.replicas, self.peers, self.producer_ids)
+        return Coordinators(
+            runtime,
+            self.replicas,
+            self.peers,
+            self.producer_ids,
+            self.controller,
+            self.counters,
+            self.inflations,
+        )
 
     @property
     def groups(self) -> "GroupCoordinator":

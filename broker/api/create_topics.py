@@ -10,7 +10,6 @@ from ottla.broker.api.needs import TOPIC, Each, InHandler, Operation
 from ottla.broker.api.topic_rules import (
     RESERVED_NAME,
     check_new_partitions,
-    default_replicas_may_be_fewer,
     name_fault,
 )
 from ottla.broker.core import Broker
@@ -106,7 +105,7 @@ def _new_topic(broker: Broker, topic: CreatableTopic) -> NewTopic:
     overrides = {entry.name: entry.value for entry in topic.configs}
     config = validate_topic_overrides(overrides, settings.for_topic({}))
     layout = _manual_layout(topic) if topic.assignments else _counted_layout(topic, settings)
-    may_be_fewer = topic.replication_factor == _UNSET and default_replicas_may_be_fewer(settings)
+    may_be_fewer = topic.replication_factor == _UNSET and settings.default_replicas_may_be_fewer
     return NewTopic(topic.name, broker.controller.new_topic_id(), *layout, config, may_be_fewer)
 
 

@@ -5,7 +5,7 @@ import re
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import Each, Operation
-from ottla.broker.api.topic_rules import default_replicas_may_be_fewer, name_fault
+from ottla.broker.api.topic_rules import name_fault
 from ottla.broker.core import Broker
 from ottla.broker.settings import (
     ConfigEntry,
@@ -114,7 +114,7 @@ def _entries(broker: Broker, resource: DescribeConfigsResource) -> list[ConfigEn
 def _for_this_cluster(broker: Broker, entry: ConfigEntry) -> ConfigEntry:
     """Tools create topics with the replication factor that they read here."""
     settings = broker.settings
-    if entry.name != "default.replication.factor" or not default_replicas_may_be_fewer(settings):
+    if entry.name != "default.replication.factor" or not settings.default_replicas_may_be_fewer:
         return entry
     wanted = settings.default_replication_factor
     value = str(min(wanted, len(broker.metadata.current_brokers(wanted)) or 1))

@@ -11,7 +11,6 @@ from ottla.broker.api.needs import CLUSTER, TOPIC, InHandler, Operation
 from ottla.broker.api.topic_rules import (
     RESERVED_NAME,
     check_new_partitions,
-    default_replicas_may_be_fewer,
     missing_topic_error,
     name_fault,
 )
@@ -205,7 +204,7 @@ async def _auto_create(broker: Broker, names: list[str]) -> None:
         return
     settings, new_id = broker.settings, broker.controller.new_topic_id
     counts = settings.num_partitions, settings.default_replication_factor
-    may_be_fewer = default_replicas_may_be_fewer(settings)
+    may_be_fewer = settings.default_replicas_may_be_fewer
     own = [name for name in dict.fromkeys(names) if name not in INTERNAL_TOPICS]
     topics = tuple(NewTopic(name, new_id(), *counts, None, {}, may_be_fewer) for name in own)
     errors: dict[str, KafkaError] = {}

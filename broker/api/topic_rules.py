@@ -2,7 +2,6 @@
 
 import re
 
-from ottla.broker.settings import BrokerSettings
 from ottla.protocol.errors import ErrorCode, KafkaError
 
 MAX_NAME_LENGTH = 249
@@ -29,11 +28,6 @@ def missing_topic_error(name: str) -> ErrorCode:
     if name_fault(name):
         return ErrorCode.INVALID_TOPIC_EXCEPTION
     return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
-
-
-def default_replicas_may_be_fewer(settings: BrokerSettings) -> bool:
-    """A default that an operator set is a demand. The built-in one fits any cluster."""
-    return "default.replication.factor" not in settings.static
 
 
 def check_new_partitions(count: int) -> None:

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ottla.broker.cluster.controller_client import ControllerClient
 from ottla.broker.cluster.producer_ids import ProducerIds
 from ottla.broker.coordinators.groups.coordinator import GroupCoordinator
 from ottla.broker.coordinators.patterns import Patterns
@@ -10,21 +11,32 @@ from ottla.broker.coordinators.runtime.coordinator import Runtime
 from ottla.broker.coordinators.transactions.coordinator import TransactionCoordinator
 from ottla.broker.coordinators.transactions.markers import Markers
 from ottla.broker.coordinators.transactions.verifier import Verifier
+from ottla.broker.metrics import Counters
+from ottla.broker.platform.pacing import Inflations
 from ottla.broker.replication.partition import Partition
 from ottla.broker.replication.replicas import Replicas
 from ottla.broker.transport.peer import Peers
 from ottla.controller.model.metadata import SHARE_STATE_TOPIC
 
 if TYPE_CHECKING:
+    from ottla.broker.coordinators.shares.dead_letters.sender import DeadLetters
     from ottla.broker.coordinators.shares.state.client import ShareStates
 
 
 class Coordinators:
     def __init__(
-        self, runtime: Runtime, replicas: Replicas, peers: Peers, producer_ids: ProducerIds
+        self,
+        runtime: Runtime,
+        replicas: Replicas,
+        peers: Peers,
+        producer_ids: ProducerIds,
+        controller: ControllerClient,
+        counters: Counters,
+        inflations: Inflations,
     ) -> None:
         self.runtime = runtime
         self._replicas, self._peers = replicas, peers
+        self._controller, self._counters, self._inflations = controller, counters, inflations
         self.groups = GroupCoordinator(runtime)
         self.markers = Markers(runtime, replicas, peers)
         self.transactions = TransactionCoordinator(runtime, producer_ids, self.markers)
@@ -37,6 +49,16 @@ class Coordinators:
 
         return ShareStates(self.runtime, self._replicas, self._peers)
 
+    @cached_property
+    def dead_letters(self) -> "DeadLetters":
+        from ottla.broker.coordinators.shares.dead_letters.destination import Destinations
+        from ottla.broker.coordinators.shares.dead_letters.sender import DeadLetters
+
+        destinations = Destinations(
+            self.runtime, self._replicas, self._peers, self._controller, self._counters
+        )
+        return DeadLetters(self.runtime, destinations, self._inflations.searches)
+
     def on_role_change(self, partition: Partition) -> None:
         if partition.topic == SHARE_STATE_TOPIC:
             _ = self.share_states  # Which registers its coordinator.
@@ -47,5 +69,7 @@ class Coordinators:
             self.groups.on_topics_deleted()
         self.markers.on_metadata_changed()
         self.verifier.on_metadata_changed()
+        if "dead_letters" in vars(self):
+            self.dead_letters.on_metadata_changed()
         if SHARE_STATE_TOPIC in self.runtime.by_topic:
             self.share_states.on_metadata_changed(were_topics_deleted)

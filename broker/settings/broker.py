@@ -102,6 +102,11 @@ class BrokerSettings(
         )
         return not (most and lets_a_client_in(self.listeners, most_per_ip, overrides))
 
+    @property
+    def default_replicas_may_be_fewer(self) -> bool:
+        """A default that an operator set is a demand. The built-in one fits any cluster."""
+        return "default.replication.factor" not in self.static
+
     def for_topic(self, overrides: Mapping[str, str]) -> TopicSettings:
         """A topic's settings. What was stored may come from anywhere, so it never raises."""
         if not overrides:

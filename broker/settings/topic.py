@@ -143,10 +143,7 @@ class TopicSettings(Settings):
         _REPLICAS, (), "Replicas that are throttled as followers."
     )
     errors_deadletterqueue_group_enable: bool = declare(
-        BOOLEAN,
-        False,
-        "Whether share groups may put undeliverable records here.",
-        inert="there are no share groups",
+        BOOLEAN, False, "Whether share groups may put their dead letters here."
     )
     remote_storage_enable: bool = declare(
         BOOLEAN,

@@ -126,13 +126,24 @@ class ShareStates:
         """Forgets what the group has done with those topics, or with all."""
 
         async def delete() -> None:
-            result = Result()
-            if topic_ids is None or topic_ids:
-                entries = [Entry(topic_id=topic_id) for topic_id in topic_ids or ()]
-                result = await self._reset(Kind.DELETE, group_id, entries)
-            self._runtime.scheduler.soon(partial(done, _error_of(result)))
+            outcome = ErrorCode.NONE
+            try:
+                await self.delete_topics(group_id, topic_ids)
+            except KafkaError as error:
+                outcome = error.code
+            self._runtime.scheduler.soon(partial(done, outcome))
 
         self._runtime.nursery.start_soon(delete)
+
+    async def delete_topics(self, group_id: str, topic_ids: Collection[bytes] | None) -> set[bytes]:
+        """`delete` for a task. Returns those that had any state, or raises KafkaError."""
+        entries = [Entry(topic_id=topic_id) for topic_id in topic_ids or ()]
+        if topic_ids is not None and not entries:
+            return set()
+        result = await self._reset(Kind.DELETE, group_id, entries)
+        if result.error_code:
+            raise KafkaError(ErrorCode(result.error_code))
+        return {entry.topic_id for entry in result.entries}
 
     async def alter(
         self, group_id: str, start_offsets: Mapping[PartitionId, int]
