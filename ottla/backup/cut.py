@@ -2,9 +2,9 @@
 
 The coordinators put off new commits for a few milliseconds, and finish those under way. While that
 lasts no log gains a commit marker, so their ends can be noted one by one, and whatever is open at
-those ends is aborted by the restore. The groups' offsets are noted before the records that they
-point to, and the schemas after the records that point to them. If any leader changes meanwhile, the
-attempt counts for nothing.
+those ends is aborted by the restore. The groups' offsets and share state are noted before the
+records that they point to and their dead letters, and the schemas after the records that point to
+them. If any leader changes meanwhile, the attempt counts for nothing.
 """
 
 import time
@@ -28,6 +28,7 @@ from ottla.controller.model.metadata import (
     NO_LEADER,
     OFFSETS_TOPIC,
     SCHEMAS_TOPIC,
+    SHARE_STATE_TOPIC,
     TRANSACTIONS_TOPIC,
     Endpoint,
 )
@@ -57,7 +58,9 @@ def describe(client: Client) -> Catalog:
 
 def take_cut(client: Client, read_secret: ReadSecret | None) -> Cut:
     """One try, which leaves compaction paused. Raises UnavailableError if another may help."""
-    for topic in client.metadata(None).topics:
+    topics = client.metadata(None).topics
+    has_shares = any(topic.name == SHARE_STATE_TOPIC for topic in topics)
+    for topic in topics:
         for each in topic.partitions:
             if each.leader_id == NO_LEADER:
                 raise UnavailableError(
@@ -78,13 +81,15 @@ def take_cut(client: Client, read_secret: ReadSecret | None) -> Cut:
         best_informed = max(of_offsets, key=lambda node_id: of_offsets[node_id].position)
         # These can be long, and so are not read while commits wait.
         described = tell(client, Step.DESCRIBE, [best_informed])
+        of_shares = tell(client, Step.LIST_ENDS, topic=SHARE_STATE_TOPIC) if has_shares else {}
         of_records = tell(client, Step.LIST_ENDS)
         of_schemas = tell(client, Step.LIST_ENDS, topic=SCHEMAS_TOPIC)
     finally:
         released = tell(client, Step.RELEASE_COMMITS)
     [catalog] = _read(described, Catalog).values()
     _check_holds(catalog, _read(released, Held).values())
-    ends = _agreed_ends(catalog, of_offsets, _read(of_records, Ends), _read(of_schemas, Ends))
+    later = (_read(each, Ends) for each in (of_shares, of_records, of_schemas))
+    ends = _agreed_ends(catalog, of_offsets, *later)
     return Cut(time.time_ns() // 10**6, catalog, stored, ends)
 
 
@@ -120,12 +125,13 @@ def _agreed_ends(
     catalog: Catalog, *rounds: dict[int, Ends]
 ) -> dict[tuple[bytes, int], PartitionEnd]:
     """By a topic's id and an index. Each is the word of the leader that the catalog names."""
-    of_offsets, of_records, of_schemas = (
+    of_offsets, of_shares, of_records, of_schemas = (
         {end[:3]: end for each in answers.values() for end in each.partitions} for answers in rounds
     )
+    apart = {OFFSETS_TOPIC: of_offsets, SHARE_STATE_TOPIC: of_shares, SCHEMAS_TOPIC: of_schemas}
     ends = {}
     for topic in catalog.topics:
-        given = {OFFSETS_TOPIC: of_offsets, SCHEMAS_TOPIC: of_schemas}.get(topic.name, of_records)
+        given = apart.get(topic.name, of_records)
         for index, state in topic.partitions.items() if topic.name != TRANSACTIONS_TOPIC else ():
             if (end := given.get((topic.topic_id, index, state.leader_epoch))) is None:
                 raise UnavailableError(

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import trio
 
-from ottla.backup import stores
+from ottla.backup import group_offsets, share_state, stores
 from ottla.backup.folder import BackupFolder, OnProgress
-from ottla.backup.group_offsets import restored_records
 from ottla.backup.manifest import BackupError, Manifest, SavedPartition
 from ottla.broker.folder import meta_file
 from ottla.broker.folder.data_folder import take_lock
@@ -35,6 +34,7 @@ from ottla.controller.model.metadata import (
     BROKER_CONFIGS,
     DEFAULT_ENTITY,
     OFFSETS_TOPIC,
+    SHARE_STATE_TOPIC,
     TOPIC_CONFIGS,
     PartitionState,
     parse_id,
@@ -118,6 +118,10 @@ class _Restore:
             (topic.name, index): saved.end_offset
             for topic in manifest.topics
             for index, saved in enumerate(topic.partitions)
+        }
+        ids = {topic.name: parse_id(topic.id) for topic in manifest.topics}
+        self._end_offsets_by_id = {
+            (ids[name], index): end for (name, index), end in self._end_offsets.items()
         }
         live = self._config(BROKER_CONFIGS, DEFAULT_ENTITY)
         broker = settings.with_dynamic(live, {})
@@ -208,9 +212,10 @@ class _Restore:
                 if not saved.end_offset:
                     continue
                 batches = self._batches(saved)
-                if topic.name == OFFSETS_TOPIC:
+                if topic.name in (OFFSETS_TOPIC, SHARE_STATE_TOPIC):
                     # Other records at old offsets would pass for the old ones in the next backup.
-                    batches, start_offset = self._group_batches(batches, saved), saved.end_offset
+                    batches = self._rewritten(topic.name, batches, saved)
+                    start_offset = saved.end_offset
                 else:
                     start_offset = saved.start_offset
                 first = next(batches, None)
@@ -245,8 +250,13 @@ class _Restore:
             if rest:
                 raise BackupError(f"The backup cannot be used: {piece.file} has a garbled batch.")
 
-    def _group_batches(self, batches: Iterator[Batch], saved: SavedPartition) -> Iterator[Batch]:
-        records = restored_records(batches, self._end_offsets, self._now_ms)
+    def _rewritten(
+        self, name: str, batches: Iterator[Batch], saved: SavedPartition
+    ) -> Iterator[Batch]:
+        if name == OFFSETS_TOPIC:
+            records = group_offsets.restored_records(batches, self._end_offsets, self._now_ms)
+        else:
+            records = share_state.restored_records(batches, self._end_offsets_by_id, self._now_ms)
         leader_epoch = saved.leader_epoch + self._epoch_jump
         for offset, (key, value) in enumerate(records, saved.end_offset):
             batch, header = build_batch([Record(0, self._now_ms, key, value)])
