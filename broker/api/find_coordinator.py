@@ -1,11 +1,11 @@
-"""FindCoordinator: the leader of the partition that holds a group or a transactional id."""
+"""FindCoordinator: the leader of the partition that holds a key, such as a group's id."""
 
 import contextlib
+import re
 
 from ottla.broker.api.dispatch import RequestContext, handles
-from ottla.broker.api.needs import GROUP, TRANSACTIONAL_ID, InHandler, Operation
+from ottla.broker.api.needs import CLUSTER, GROUP, TRANSACTIONAL_ID, InHandler, Operation
 from ottla.broker.core import Broker
-from ottla.broker.platform.limits import warn_of_limit
 from ottla.broker.security.access import REFUSALS
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.find_coordinator import (
@@ -16,12 +16,17 @@ from ottla.protocol.messages.find_coordinator import (
 
 _GROUP, _TRANSACTION, _SHARE = 0, 1, 2
 _FIRST_BATCHED_VERSION = 4
-_NO_SHARE_GROUPS = "This broker does not support share groups. Use a consumer group."
+_FIRST_VERSION_WITH_SHARES = 6
+_SHARE_KEY = r"(?s)(.+):[A-Za-z0-9_-]{22}:[-+]?[0-9]{1,10}"
 
 
 @handles(
     FindCoordinatorRequest,
-    needs=[InHandler(Operation.DESCRIBE, GROUP), InHandler(Operation.DESCRIBE, TRANSACTIONAL_ID)],
+    needs=[
+        InHandler(Operation.DESCRIBE, GROUP),
+        InHandler(Operation.DESCRIBE, TRANSACTIONAL_ID),
+        InHandler(Operation.CLUSTER_ACTION, CLUSTER),
+    ],
 )
 async def find_coordinator(
     broker: Broker, context: RequestContext, request: FindCoordinatorRequest
@@ -42,9 +47,7 @@ async def find_coordinator(
             for key in keys
         ]
     elif request.key_type == _SHARE:
-        # kafka-python and aiokafka show only the error code.
-        warn_of_limit("a share consumer", "this broker does not support share groups")
-        found = [_failure(key, ErrorCode.INVALID_REQUEST, _NO_SHARE_GROUPS) for key in keys]
+        found = await _share_coordinators(broker, context, keys)
     else:
         message = f"There is no key type {request.key_type}."
         found = [_failure(key, ErrorCode.INVALID_REQUEST, message) for key in keys]
@@ -57,6 +60,28 @@ async def find_coordinator(
         host=found[0].host,
         port=found[0].port,
     )
+
+
+async def _share_coordinators(
+    broker: Broker, context: RequestContext, keys: list[str]
+) -> list[Coordinator]:
+    """Kafka's brokers ask this, and no client does. The group alone decides the answer."""
+    if context.version < _FIRST_VERSION_WITH_SHARES:
+        message = f"That key type needs version {_FIRST_VERSION_WITH_SHARES}."
+        return [_failure(key, ErrorCode.INVALID_REQUEST, message) for key in keys]
+    if not context.access.grants(Operation.CLUSTER_ACTION, CLUSTER):
+        return [_failure(key, REFUSALS[CLUSTER], "No ACL allows that.") for key in keys]
+    matches = [re.fullmatch(_SHARE_KEY, key) for key in keys]
+    coordinator = broker.coordinators.share_states.coordinator
+    if any(matches):
+        with contextlib.suppress(KafkaError):
+            await coordinator.ensure_topic()
+    return [
+        _coordinator(broker, context, key, coordinator.leader_of(match[1]))
+        if match
+        else _failure(key, ErrorCode.INVALID_REQUEST, "The key is not GROUP:TOPIC_ID:PARTITION.")
+        for key, match in zip(keys, matches, strict=True)
+    ]
 
 
 def _coordinator(broker: Broker, context: RequestContext, key: str, leader: int) -> Coordinator:

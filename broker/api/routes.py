@@ -63,6 +63,9 @@ _SERVED = {
     68: ("consumer_group", 1),  # ConsumerGroupHeartbeat
     69: ("consumer_group", 1),  # ConsumerGroupDescribe
     75: ("describe_topic_partitions", 0),  # DescribeTopicPartitions
+    90: ("share_offsets", 1),  # DescribeShareGroupOffsets
+    91: ("share_offsets", 0),  # AlterShareGroupOffsets
+    92: ("share_offsets", 0),  # DeleteShareGroupOffsets
     30_000: ("control", 0),  # Control
     30_001: ("clean_offsets", 0),  # CleanOffsets
     30_002: ("proof", 0),  # Proof

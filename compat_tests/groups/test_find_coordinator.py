@@ -32,11 +32,3 @@ def test_the_first_requests_to_a_fresh_broker_succeed(start_broker):
     with Connection(broker.address) as connection:
         assert connection.call(FindCoordinatorRequest(key="first"), 3).error_code == ErrorCode.NONE
         assert connection.call(join_request("first"), 3).error_code == ErrorCode.NONE
-
-
-@pytest.mark.differs("share groups are not served")
-def test_a_share_coordinator_is_refused_by_name(group):
-    request = FindCoordinatorRequest(key_type=2, coordinator_keys=["k"])
-    [found] = group.call(request).coordinators
-    assert found.error_code != ErrorCode.NONE
-    assert "does not support share groups" in found.error_message

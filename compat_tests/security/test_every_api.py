@@ -33,6 +33,7 @@ EXPECTED = {
         IncrementalAlterConfigs CreatePartitions DescribeProducers DescribeTopicPartitions""",
     ErrorCode.GROUP_AUTHORIZATION_FAILED: """OffsetCommit OffsetFetch FindCoordinator JoinGroup
         Heartbeat LeaveGroup SyncGroup DescribeGroups DeleteGroups OffsetDelete
+        DescribeShareGroupOffsets AlterShareGroupOffsets DeleteShareGroupOffsets
         ConsumerGroupHeartbeat ConsumerGroupDescribe""",
     ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: """InitProducerId AddPartitionsToTxn
         AddOffsetsToTxn EndTxn TxnOffsetCommit DescribeTransactions""",
