@@ -106,12 +106,16 @@ def needs_task(reply: Reply | Awaitable[Reply]) -> "TypeIs[Awaitable[Reply]]":
     return type(reply) is CoroutineType
 
 
+async def handled(reply: Reply | Awaitable[Reply]) -> Reply:
+    """What a handler returned, whether or not it is async."""
+    return await reply if needs_task(reply) else reply
+
+
 async def response_of(
     reply: Reply | Awaitable[Reply], context: RequestContext | None = None
 ) -> Any:
     """Waits for whatever a handler returned, and hurries it if that client hangs up."""
-    if needs_task(reply):
-        reply = await reply
+    reply = await handled(reply)
     if not isinstance(reply, PendingReply):
         return reply
     if not reply.is_done:

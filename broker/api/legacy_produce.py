@@ -1,6 +1,6 @@
 """Produce in message formats 0 and 1: each message set becomes a batch, and is written as one."""
 
-from ottla.broker.api.dispatch import Reply, RequestContext, handles, needs_task
+from ottla.broker.api.dispatch import Reply, RequestContext, handled, handles
 from ottla.broker.api.produce import PRODUCE_NEEDS, Part, Write, has_transactional_batch, produce
 from ottla.broker.core import Broker
 from ottla.protocol.errors import KafkaError
@@ -15,8 +15,7 @@ async def produce_messages(
     broker: Broker, context: RequestContext, request: ProduceRequest
 ) -> Reply:
     if has_transactional_batch(request):  # These versions name no transaction, so it is refused.
-        reply = produce(broker, context, request)
-        return await reply if needs_task(reply) else reply
+        return await handled(produce(broker, context, request))
     write = Write(broker, context, request)
     for part in write.split(request):
         await _store(broker, write, part)

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import trio
 
-from ottla.broker.api.dispatch import BoundHandler, PendingReply, Reply, needs_task
+from ottla.broker.api.dispatch import BoundHandler, PendingReply, Reply, handled
 from ottla.broker.log.files import SyncFailedError
 from ottla.broker.quotas.throttle import Throttle
 from ottla.broker.serving.client import CLIENT_ID_POSITION, Client
@@ -92,9 +92,8 @@ class Chain:
         if self._waiting and not plan.is_write:
             self._must_drain, self.is_open = True, False
             return False
-        known = client.known_headers[plan.is_flexible]
-        offset = CLIENT_ID_POSITION + len(known)
-        if not known or frame[CLIENT_ID_POSITION:offset] != known:
+        known, offset = client.known_headers[plan.is_flexible]
+        if frame[CLIENT_ID_POSITION:offset] != known:
             offset = client.read_header(frame, api_key, plan.is_flexible)
         context.version, context.is_over_quota = version, False
 
@@ -244,5 +243,4 @@ class Chain:
 async def _in_own_turn(handler: BoundHandler, *arguments: Any) -> Reply:
     """Decoding it took long enough for one turn."""
     await trio.lowlevel.checkpoint()
-    reply = handler(*arguments)
-    return await reply if needs_task(reply) else reply
+    return await handled(handler(*arguments))

@@ -13,6 +13,7 @@ from ottla.protocol.security.errors import AuthenticationError
 
 CLIENT_ID_POSITION = 8
 _MAX_KNOWN_HEADER_BYTES = 256
+_NO_HEADER: tuple[bytes | None, int] = None, 0
 
 
 class Client:
@@ -38,8 +39,8 @@ class Client:
         self.max_entries = services.settings.current.max_request_entries
         self.exceeded_limit: str | None = None
         """The limit on connections that ends this one, unless it turns out to be a broker's."""
-        self.known_headers = [b"", b""]
-        """The last classic or flexible header from its client id on. A repeat is not parsed."""
+        self.known_headers = [_NO_HEADER, _NO_HEADER]
+        """The last classic and flexible header, from the client id on, and where each ends."""
         self.identify(ANONYMOUS)
 
     def __str__(self) -> str:
@@ -75,7 +76,7 @@ class Client:
     def review(self) -> None:
         """After a request that may have been a step of a login, or of a broker's proof."""
         context, login = self.context, self.context.login
-        self.known_headers = [b"", b""]
+        self.known_headers = [_NO_HEADER, _NO_HEADER]
         if login is None:
             return
         if login.failure:
@@ -87,11 +88,11 @@ class Client:
         """Returns where the body starts. Lifts the limits for a broker that has proved itself."""
         context = self.context
         client_id, offset = parse_request_header(frame, is_flexible)
-        context.client_id, self.known_headers = client_id or "", [b"", b""]
+        context.client_id, self.known_headers = client_id or "", [_NO_HEADER, _NO_HEADER]
         if api_key == ProofRequest.API_KEY or self.is_logging_in:
             return offset
         if offset <= _MAX_KNOWN_HEADER_BYTES:
-            self.known_headers[is_flexible] = bytes(frame[CLIENT_ID_POSITION:offset])
+            self.known_headers[is_flexible] = bytes(frame[CLIENT_ID_POSITION:offset]), offset
         if context.is_broker:
             self.max_entries, self.exceeded_limit = INT32_MAX, None
             for claim in self.claims:

@@ -122,23 +122,38 @@ class Connection:
     def _take_in(self) -> int:
         """Gives the chain the frames that are here, after one read if none is."""
         receiver, chain, claim = self._receiver, self._chain, self.client.frame_claim
-        count: int | None = 0
+        count = 0
+        arrived: memoryview | int | None
         try:
             if self._has_login:
                 receiver.limit(*self.client.frame_limit)
-            if not (receiver.held_bytes and receiver.may_hold_frame):
-                is_granted = receiver.needed > SMALL_BYTES and self._claim_frame()
-                if chain.is_open:
-                    count = receiver.receive(is_granted, not claim.budget.is_tight)
-                if count is None:
-                    raise _HungUpError
-                if receiver.footprint:
-                    claim.hold_anyway(max(claim.size, receiver.footprint))
-                    claim.note_progress(count)
+            if receiver.held_bytes or receiver.footprint:
+                arrived = self._receive_more()
+            else:
+                arrived = receiver.receive_afresh(not claim.budget.is_tight)
+            if isinstance(arrived, memoryview):
+                if not chain.take(arrived):
+                    receiver.put_back(arrived)
+                return len(arrived)
+            if arrived is None:
+                raise _HungUpError
+            count = arrived
+            if receiver.footprint:
+                claim.hold_anyway(max(claim.size, receiver.footprint))
+                claim.note_progress(count)
             self._take_frames()
         except Exception as error:
             chain.fail(error)
-        return count or 0
+        return count
+
+    def _receive_more(self) -> int | None:
+        receiver = self._receiver
+        if receiver.may_hold_frame:
+            return 0
+        is_granted = receiver.needed > SMALL_BYTES and self._claim_frame()
+        if not self._chain.is_open:
+            return 0
+        return receiver.receive(is_granted, not self.client.frame_claim.budget.is_tight)
 
     def _claim_frame(self) -> bool:
         """Whether there is memory for the large frame that has begun. If need be, waits for it."""
@@ -184,8 +199,8 @@ class Connection:
         if is_sent and self._is_ending:
             self.close()
             return
-        has_frame = receiver.held_bytes and receiver.may_hold_frame
-        if is_sent and chain.is_open and (has_frame or receiver.may_have_more):
+        has_more = receiver.may_have_more or (receiver.held_bytes and receiver.may_hold_frame)
+        if has_more and is_sent and chain.is_open:
             self._work_off_backlog()
             return
         self._is_scheduled = False

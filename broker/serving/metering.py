@@ -8,7 +8,7 @@ from typing import Any
 
 import trio
 
-from ottla.broker.api.dispatch import BoundHandler, Reply, RequestContext, needs_task
+from ottla.broker.api.dispatch import BoundHandler, Reply, RequestContext, handled, needs_task
 from ottla.broker.quotas.limits import Kind
 from ottla.broker.quotas.stopwatch import Stopwatch
 from ottla.broker.quotas.throttle import Throttle
@@ -80,8 +80,7 @@ class Meter:
         began = trio.current_time()
         await self.wait_out(delay_ms)
         self._held_ms = min(round((trio.current_time() - began) * 1000), delay_ms)
-        reply = self._fetch(handler, context, request)
-        return await reply if needs_task(reply) else reply
+        return await handled(self._fetch(handler, context, request))
 
     def _timed(
         self, handler: BoundHandler, context: RequestContext, request: Any

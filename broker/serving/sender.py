@@ -35,18 +35,23 @@ class Sender:
     def __init__(self, stream: Stream, claim: Claim) -> None:
         self._stream, self._claim = stream, claim
         self._parts: deque[Any] = deque()
-        self._piece: Any = None
-        """The rest of the bytes, or of the region, that it has begun to send."""
+        self._piece: Any = b""
+        """What goes before the parts: small replies, or the rest of what it has begun to send."""
         self._waiting_bytes = 0
         self._error: Exception | None = None
         """Why nothing more can be sent."""
         self.queued_bytes = 0
 
     def add(self, correlation_id: int, has_tags: int, body: list[Any]) -> None:
-        size = sum(map(len, body)) + 4 + has_tags
-        self._parts.append((_flexible_head if has_tags else _classic_head)(size, correlation_id))
-        self._parts += body
-        self.queued_bytes += 4 + size
+        size = sum(map(len, body), 4 + has_tags)
+        head = (_flexible_head if has_tags else _classic_head)(size, correlation_id)
+        queued_bytes = self.queued_bytes + 4 + size
+        if queued_bytes <= _TIGHT_COALESCE_BYTES and not self._parts:
+            self._piece = b"".join(map(bytes, (self._piece, head, *body)))
+            self.queued_bytes = queued_bytes
+            return
+        self._parts += head, *body
+        self.queued_bytes = queued_bytes
         if self._waiting_bytes:
             self._waiting_bytes += sum(map(_bytes_in_memory, body))
         if self.queued_bytes >= SMALL_BYTES and self._error is None:
@@ -75,7 +80,7 @@ class Sender:
                 else:
                     count = self._stream.send(piece, _MORE if self._parts else 0)
                 self.queued_bytes -= count
-                self._piece = None if count == len(piece) else _after(piece, count)
+                self._piece = b"" if count == len(piece) else _after(piece, count)
             self._stream.finish_sending()
         except BlockingIOError:
             self._claim_memory()
@@ -87,16 +92,12 @@ class Sender:
 
     def close(self) -> None:
         self._parts.clear()
-        self._piece, self.queued_bytes = None, 0
+        self._piece, self.queued_bytes = b"", 0
         self._error = ConnectionError("the connection is closed")
 
     def _next_piece(self) -> Any:
         """So a slow reader has no more of its records in memory than one piece."""
         parts = self._parts
-        if self.queued_bytes <= _TIGHT_COALESCE_BYTES:
-            piece = b"".join(map(bytes, parts))
-            parts.clear()
-            return piece
         if len(parts[0]) >= SENDFILE_BYTES:
             return parts.popleft()
         room, taken = _TIGHT_COALESCE_BYTES if self._claim.budget.is_tight else _COALESCE_BYTES, []
@@ -109,7 +110,7 @@ class Sender:
         """Only a reply that has to wait is counted against the broker's memory."""
         if not self._waiting_bytes:
             self._waiting_bytes = _BYTES_PER_PART + sum(map(_bytes_in_memory, self._parts))
-        self._claim.hold_by_force(self._waiting_bytes + _bytes_in_memory(self._piece or b""))
+        self._claim.hold_by_force(self._waiting_bytes + _bytes_in_memory(self._piece))
 
 
 def _after(piece: Any, count: int) -> Any:

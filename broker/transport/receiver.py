@@ -14,6 +14,7 @@ _POOLED_BYTES = 2 << 20
 _POOL_SIZE = 16
 _PAST_FRAME_BYTES = 4096
 _frame_size = struct.Struct(">i").unpack_from
+_unsigned_size = struct.Struct(">I").unpack_from
 _NO_BUFFER = memoryview(b"")
 
 
@@ -111,14 +112,28 @@ class Receiver:
         else:
             room = self._pool.spare[:end]
         try:
-            count = self._stream.recv_into(room)
+            return self._hold(room, self._stream.recv_into(room))
         except BlockingIOError:
             self.may_have_more = False
             return 0
-        self.held_bytes = end = held + count
+
+    def receive_afresh(self, reads_ahead: bool) -> memoryview | int | None:
+        """`receive`, while it has no bytes and no buffer. A lone small frame is returned."""
+        room = self._pool.spare[: READ_AHEAD_BYTES if reads_ahead else SMALL_BYTES]
+        self.may_have_more = False
+        try:
+            count = self._stream.recv_into(room)
+        except BlockingIOError:
+            return 0
+        if count < SMALL_BYTES and count - 4 == _unsigned_size(room)[0] <= self._max_bytes:
+            return memoryview(bytearray(room[4:count]))
+        return self._hold(room, count)
+
+    def _hold(self, room: memoryview, count: int) -> int | None:
+        self.held_bytes += count
         self.may_have_more = count == len(room)
         if self.footprint:
-            self.footprint = max(self.footprint, end)
+            self.footprint = max(self.footprint, self.held_bytes)
         elif count < SMALL_BYTES:
             # Copying so little is quicker than taking a buffer and accounting for it.
             self._buffer, self._start = memoryview(bytearray(room[:count])), 0
@@ -148,18 +163,21 @@ class Receiver:
         return frame
 
     def put_back(self, frame: memoryview) -> None:
-        """The one that `next_frame` has just returned, which it will then return again."""
+        """The one that it has just returned, which `next_frame` will then return."""
+        size = len(frame)
         if self._buffer is _NO_BUFFER:
-            self._buffer = memoryview(frame.obj)
-        self._start -= len(frame) + 4
-        self.held_bytes += len(frame) + 4
+            self._buffer, self._start = memoryview(bytearray(size.to_bytes(4)) + frame), 0
+        else:
+            self._start -= size + 4
+        self.held_bytes += size + 4
 
     def release(self, most_moved_bytes: int = SMALL_BYTES - 1) -> None:
         """Lets others use the buffer, unless it holds many bytes that are still to be read."""
         if self.footprint and not self._keeps_buffer and self.held_bytes <= most_moved_bytes:
             rest = bytearray(self._buffer[self._start : self._start + self.held_bytes])
             self._pool.give_back(self._buffer, self.footprint)
-            self._buffer, self._start, self.footprint = memoryview(rest), 0, 0
+            self._buffer = memoryview(rest) if rest else _NO_BUFFER
+            self._start = self.footprint = 0
 
     def close(self) -> None:
         """Frees the buffer now, and not when the garbage collector next runs."""
