@@ -197,21 +197,20 @@ class _Fetch(PendingReply):
     def _response(self) -> FetchResponse:
         session, traffic = self._session, self._broker.counters.traffic
         response = FetchResponse(session_id=session.id)
-        topics, previous = response.responses, None
+        topics, name, topic_id = response.responses, None, None
         for subscription in self._answered:
             key, answer = subscription.key, subscription.answer
-            if key[:2] != previous:
-                previous = key[:2]
-                topics.append(FetchableTopicResponse(topic=key[0], topic_id=key[1]))
+            if key[0] != name or key[1] != topic_id:
+                name, topic_id, _ = key
+                topics.append(FetchableTopicResponse(topic=name, topic_id=topic_id))
             topics[-1].partitions.append(answer)
             if answer.error_code and answer.error_code in ERRORS_WITH_HINT:
                 self._add_hint(response, subscription)
-            size = len(answer.records or b"")
-            if size and (partition := subscription.partition):
+            if (records := answer.records) and (partition := subscription.partition):
                 if self._is_follower:
-                    traffic[partition.topic].replicated_bytes_out += size
+                    traffic[partition.topic].replicated_bytes_out += len(records)
                 else:
-                    traffic[partition.topic].bytes_out += size
+                    traffic[partition.topic].bytes_out += len(records)
             if session.id:
                 subscription.on_sent()
         self._reader.on_answered()

@@ -32,6 +32,7 @@ from ottla.protocol.messages.produce import (
 from ottla.protocol.records.batch import (
     CODEC_MASK,
     HEADER_BYTES,
+    LENGTH_END,
     LOG_APPEND_TIME,
     MAGIC,
     MAGIC_POSITION,
@@ -234,26 +235,18 @@ class Write(PendingReply):
         return self if self._unfinished else self._result if self._acks else None
 
     def on_outcome(self, append: "_Append", error: KafkaError | None) -> None:
-        partition, header, answer = append.partition, append.header, append.answer
         self.busy_s += append.busy_s
-        if append.retried_timestamp is not None:
-            # Kafka reports a retried batch's timestamp in this field, whatever its type.
-            answer.log_append_time_ms = append.retried_timestamp
-        elif append.base_offset >= 0:
-            append.traffic.records_in += header.record_count
-            append.traffic.bytes_in += header.size
-            if header.attributes & LOG_APPEND_TIME:
-                answer.log_append_time_ms = header.max_timestamp
-        answer.base_offset, answer.log_start_offset = append.base_offset, partition.log.start_offset
         if error is not None:
-            self._refuse(partition.topic, answer, error, partition)
+            self._refuse(append.partition.topic, append.answer, error, append.partition)
         self._unfinished -= 1
         if self._unfinished:
             return
-        if self._refusal and not self._acks:
+        if self._acks:
+            self.finish(self._result)
+        elif self._refusal:
             self.fail(self._closing_error())
         else:
-            self.finish(self._result if self._acks else None)
+            self.finish(None)
 
     def _queue(
         self,
@@ -315,6 +308,17 @@ class _Append(Append):
     traffic: Traffic
 
     def on_outcome(self, error: KafkaError | None) -> None:
+        header, answer = self.header, self.answer
+        if self.retried_timestamp is not None:
+            # Kafka reports a retried batch's timestamp in this field, whatever its type.
+            answer.log_append_time_ms = self.retried_timestamp
+        elif self.base_offset >= 0:
+            self.traffic.records_in += header.record_count
+            self.traffic.bytes_in += header.length + LENGTH_END
+            if header.attributes & LOG_APPEND_TIME:
+                answer.log_append_time_ms = header.max_timestamp
+        answer.base_offset = self.base_offset
+        answer.log_start_offset = self.partition.log.start_offset
         self.write.on_outcome(self, error)
 
 

@@ -78,10 +78,13 @@ class Subscription:
             partition.watchers.add(self.wake)
 
     def unwatch(self) -> None:
-        if self._watched is not None:
-            self._watched.watchers.discard(self.wake)
-            self._watched.watchers.discard(self.activate)
-            self._watched.append_watchers.discard(self.wake)
+        if (partition := self._watched) is None:
+            return
+        if partition.watchers:
+            partition.watchers.discard(self.wake)
+            partition.watchers.discard(self.activate)
+        if partition.append_watchers:
+            partition.append_watchers.discard(self.wake)
 
     def activate(self) -> None:
         self._session.active[self.key] = self
@@ -166,7 +169,8 @@ class FetchSessions:
     def open(self, request: FetchRequest, by_id: bool, follower_id: int | None) -> Session:
         """The request's session, brought up to date. Its epoch is above 1 if it is incremental."""
         if request.session_epoch in (_NEW_SESSION, _NO_SESSION):
-            self._remove(self._find(request, follower_id))
+            if request.session_id:
+                self._remove(self._find(request, follower_id))
             session = Session(by_id)
             session.update(request)
             if (

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from time import perf_counter
 from typing import NamedTuple
 
@@ -17,14 +18,14 @@ from ottla.broker.log.state.producers import Verification
 from ottla.broker.replication.followers import Followers
 from ottla.broker.replication.replica import SYNC_PATIENCE_S, Replica
 from ottla.protocol.errors import ErrorCode, KafkaError
-from ottla.protocol.records.batch import TRANSACTIONAL, BatchHeader, build_batch
+from ottla.protocol.records.batch import TRANSACTIONAL, BatchHeader, batch_of_pairs
 from ottla.protocol.records.markers import Marker, build_marker
-from ottla.protocol.records.record import Record
 
 logger = logging.getLogger(__name__)
 
 ALL_ACKS = -1
 _WRITTEN = memoryview(b"")
+_batch_and_header = attrgetter("batch", "header")
 
 
 @dataclass(slots=True)
@@ -39,6 +40,7 @@ class Append:
     base_offset: int = -1
     retried_timestamp: int | None = None
     """Set if the log had it already."""
+    refusal: KafkaError | None = None
     busy_s: float = 0
 
     def on_outcome(self, error: KafkaError | None) -> None:
@@ -65,13 +67,10 @@ class Partition(Replica):
 
     def _write_queued(self, queued: list[Append]) -> None:
         self._queued, began = None, perf_counter()
-        refusals: dict[int, KafkaError] = {}
         try:
-            self._check_and_write(queued, refusals)
+            self._check_and_write(queued)
         except Exception:
             logger.exception("An internal error ended a write to %s.", self)
-            for append in queued:
-                refusals.setdefault(id(append), KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR))
 
         busy_s, log = (perf_counter() - began) / len(queued), self.log
         is_all_confirmed = (
@@ -81,14 +80,14 @@ class Partition(Replica):
         for append in queued:
             append.batch, append.busy_s = _WRITTEN, busy_s
             if append.base_offset < 0:
-                append.on_outcome(refusals[id(append)])
+                append.on_outcome(append.refusal or KafkaError(ErrorCode.UNKNOWN_SERVER_ERROR))
             elif is_all_confirmed or not append.acks:
                 append.on_outcome(None)
             else:
                 self._confirm(append)
 
-    def _check_and_write(self, queued: list[Append], refusals: dict[int, KafkaError]) -> None:
-        """Gives each its base offset, or else a refusal under its `id`."""
+    def _check_and_write(self, queued: list[Append]) -> None:
+        """Gives each its base offset, or else its refusal."""
         run: list[Append] = []
         producer_ids: set[int] = set()
         checked_acks, log = None, self.log
@@ -101,15 +100,15 @@ class Partition(Replica):
                 if (producer_id := append.header.producer_id) >= 0:
                     if producer_id in producer_ids or producer_id not in log.producers.by_id:
                         # Its checks depend on the batches before it.
-                        self._write_run(run, refusals)
+                        self._write_run(run)
                         run, producer_ids = [], set()
                     if self._is_retry(append):
                         continue
                     producer_ids.add(producer_id)
                 run.append(append)
             except KafkaError as error:
-                refusals[id(append)] = error.with_traceback(None)
-        self._write_run(run, refusals)
+                append.refusal = error.with_traceback(None)
+        self._write_run(run)
 
     def _is_retry(self, append: Append) -> bool:
         """Raises if the batch is out of its producer's turn, or of its transaction."""
@@ -121,16 +120,17 @@ class Partition(Replica):
         self._check_transaction(append.header, append.verification)
         return False
 
-    def _write_run(self, run: list[Append], refusals: dict[int, KafkaError]) -> None:
+    def _write_run(self, run: list[Append]) -> None:
         must_survive = any(
             each.acks == ALL_ACKS or each.header.attributes & TRANSACTIONAL for each in run
         )
         while run:
-            offset = self.log.end_offset
+            offset, now_ms = self.log.end_offset, self._clock.wall_ms()
             try:
-                count = self._write([(each.batch, each.header) for each in run], must_survive)
+                count = self._write(list(map(_batch_and_header, run)), now_ms, must_survive)
             except KafkaError as error:
-                refusals.update(dict.fromkeys(map(id, run), error.with_traceback(None)))
+                for append in run:
+                    append.refusal = error.with_traceback(None)
                 return
             for append in run[:count]:
                 append.base_offset = offset
@@ -166,18 +166,14 @@ class Partition(Replica):
     ) -> int:
         """Writes the broker's own keys and values as one batch, and returns the next offset."""
         now_ms = self._clock.wall_ms()
-        stamped = [Record(0, now_ms, key, value) for key, value in records]
-        if transaction is None:
-            batch, header = build_batch(stamped)
-        else:
-            batch, header = build_batch(stamped, TRANSACTIONAL, *transaction[:2], 0)
+        batch, header = batch_of_pairs(records, now_ms, transaction and transaction[:2])
         if len(batch) > self.rules.max_bytes:
             raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE)
         self._check_write(batch, needs_all=True)
         if transaction is not None:
             self.log.producers.check_epoch(*transaction[:2])
             self._check_transaction(header, transaction.verification)
-        self._write([(batch, header)])
+        self._write([(batch, header)], now_ms)
         return self.log.end_offset
 
     def append_marker(self, marker: Marker, raises_epoch: bool) -> int:
@@ -191,7 +187,7 @@ class Partition(Replica):
         is_open = marker.producer_id in log.transactions.open
         log.producers.check_marker(marker, must_raise_epoch=raises_epoch and is_open)
         asking = log.producers.verifications.get(marker.producer_id)
-        self._write([(batch, header)])
+        self._write([(batch, header)], now_ms)
         if raises_epoch and asking and asking.epoch >= marker.producer_epoch:
             # That question is about the next transaction, which this marker does not end.
             log.producers.verifications[marker.producer_id] = asking
@@ -242,14 +238,14 @@ class Partition(Replica):
             raise KafkaError(ErrorCode.INVALID_TXN_STATE, "The transaction has already ended.")
 
     def _write(
-        self, batches: list[tuple[memoryview, BatchHeader]], must_survive: bool = True
+        self, batches: list[tuple[memoryview, BatchHeader]], now_ms: int, must_survive: bool = True
     ) -> int:
         """Returns how many of the leading batches it has written."""
         followers, base_offset = self.check_leader(), self.log.end_offset
         try:
             if self.reserve.is_full:
                 self.require_room(batches[0][1])
-            count = self.log.append(batches, self.leader_epoch, self._clock.wall_ms())
+            count = self.log.append(batches, self.leader_epoch, now_ms)
         except OSError as error:
             raise self.write_error(error) from None
         # Whoever is in sync must keep what is committed, however it was written.

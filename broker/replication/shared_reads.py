@@ -32,7 +32,11 @@ class SharedReads:
         read = self._reads.get(key) if self._scheduler.is_in_turn else None
         if read is None:
             region, available = log.read(offset, limit_offset, max_bytes, at_least_one, may_block)
-            read = region, region.next_offset if region else offset, available
+            if region is None:
+                return None, offset, available
+            # Only a reply's first, so that a fetch that goes on waiting holds little.
+            is_loaded = at_least_one and region.size <= _MOST_LOADED_AT_ONCE
+            read = region.read() if is_loaded else region, region.next_offset, available
         elif isinstance(shared := read[0], Region) and self._has_room_for(shared):
             read = shared.read(), read[1], read[2]
             self._loaded_bytes += shared.size

@@ -1,6 +1,7 @@
 """Accepts connections within their limits, and closes those that are idle."""
 
 import errno
+import gc
 import logging
 import math
 import socket
@@ -19,6 +20,9 @@ logger = logging.getLogger(__name__)
 _RETRY_S = 0.1
 _MAX_IDLE_CHECK_S = 30
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# Requests in flight are not garbage, so the collector does not start for as many objects as theirs.
+_OBJECTS_PER_REQUEST = 32
+_USUAL_COLLECTION_THRESHOLD = gc.get_threshold()[0]
 
 
 class Connections:
@@ -54,6 +58,7 @@ class Connections:
         sock.setblocking(False)
         connection = Connection(self._services, self._loop, sock, listener_name, host, self._forget)
         self._open[connection] = None if exceeded_limit else host
+        self._pace_collector()
         connection.start()
         if exceeded_limit:
             self._put_on_trial(connection, host, exceeded_limit)
@@ -64,6 +69,10 @@ class Connections:
     def _forget(self, connection: Connection) -> None:
         if (host := self._open.pop(connection)) is not None:
             self._census.remove(host)
+        self._pace_collector()
+
+    def _pace_collector(self) -> None:
+        gc.set_threshold(max(_USUAL_COLLECTION_THRESHOLD, _OBJECTS_PER_REQUEST * len(self._open)))
 
     def _put_on_trial(self, connection: Connection, host: str, exceeded_limit: str) -> None:
         """It may be a broker's, which its first requests will tell."""

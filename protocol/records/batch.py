@@ -8,7 +8,7 @@ from typing import NamedTuple
 import google_crc32c
 
 from ottla.protocol.records import compression
-from ottla.protocol.records.record import Record, parse_records, write_record
+from ottla.protocol.records.record import Record, parse_records, write_fields, write_record
 
 MAGIC = 2
 HEADER_BYTES = 61
@@ -23,6 +23,7 @@ CONTROL = 0x20
 
 NO_TIMESTAMP = -1
 NO_PRODUCER_ID = -1
+_NO_PRODUCER = NO_PRODUCER_ID, -1, -1
 
 _HEADER = struct.Struct(">qiibIhiqqqhii")
 _CRC = struct.Struct(">I")
@@ -106,6 +107,23 @@ def build_batch(
     count, producer = len(records), (producer_id, producer_epoch, base_sequence)
     header = BatchHeader(0, 0, -1, MAGIC, 0, attributes, count - 1, first, latest, *producer, count)
     return assemble(header, encode_records(records, first))
+
+
+def batch_of_pairs(
+    pairs: Sequence[tuple[bytes | None, bytes | None]],
+    timestamp: int,
+    producer: tuple[int, int] | None,
+) -> tuple[memoryview, BatchHeader]:
+    """Keys and values of one moment. Given its id and epoch, in that producer's transaction."""
+    data, count = bytearray(HEADER_BYTES), len(pairs)
+    for index, (key, value) in enumerate(pairs):
+        write_fields(data, index, 0, key, value)
+    attributes, writer = (TRANSACTIONAL, (*producer, 0)) if producer else (0, _NO_PRODUCER)
+    batch, length = memoryview(data), len(data) - LENGTH_END
+    fields = attributes, count - 1, timestamp, timestamp, *writer, count
+    _HEADER.pack_into(batch, 0, 0, length, -1, MAGIC, 0, *fields)
+    _CRC.pack_into(batch, _CRC_POSITION, checksum(batch))
+    return batch, read_header(batch)
 
 
 def empty_batch(base_offset: int, end_offset: int, epoch: int) -> tuple[memoryview, BatchHeader]:
