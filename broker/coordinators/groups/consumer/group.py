@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from ottla.broker.coordinators.groups.classic.consumer_protocol import CONSUMER_PROTOCOL_TYPE
 from ottla.broker.coordinators.groups.classic.group import GroupState, group_size
 from ottla.broker.coordinators.groups.consumer.matcher import TopicMatcher
+from ottla.broker.coordinators.groups.consumer.membership import identify
 from ottla.broker.coordinators.groups.consumer.progress import Partition, Progress
 from ottla.broker.coordinators.groups.offsets.table import TopicPartition
 from ottla.broker.coordinators.groups.records import OffsetCommitValue, Record
@@ -107,18 +108,7 @@ class ConsumerGroup:
         return self.targets.get(member.member_id, frozenset())
 
     def identify(self, member_id: str, instance_id: str | None = None) -> Member:
-        """Raises KafkaError unless there is such a member."""
-        if instance_id is None:
-            member = self.members.get(member_id)
-        else:
-            member = self.static_members.get(instance_id)
-        if member is None:
-            unknown = member_id if instance_id is None else instance_id
-            raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID, f"The group has no member {unknown}.")
-        if member.member_id != member_id:
-            message = f"The instance id {instance_id} now belongs to {member.member_id}."
-            raise KafkaError(ErrorCode.FENCED_INSTANCE_ID, message)
-        return member
+        return identify(self.members, self.static_members, member_id, instance_id)
 
     def admit_fetch(self, member_id: str | None, epoch: int) -> None:
         if member_id is not None or epoch >= 0:

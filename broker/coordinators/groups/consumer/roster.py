@@ -1,24 +1,18 @@
 """Who is in a consumer group: admission, deadlines, removal, and the group's change of protocol."""
 
-import logging
 from collections.abc import Collection, Mapping
-from functools import partial
 
 from ottla.broker.coordinators.groups.classic.group import ClassicGroup, GroupState
-from ottla.broker.coordinators.groups.classic.protocol import WRITE_RETRY_MS, ClassicProtocol
+from ottla.broker.coordinators.groups.classic.protocol import ClassicProtocol
 from ottla.broker.coordinators.groups.consumer import migration
 from ottla.broker.coordinators.groups.consumer.group import ConsumerGroup, Matches, Member
+from ottla.broker.coordinators.groups.consumer.membership import Deadlines
 from ottla.broker.coordinators.groups.consumer.progress import MemberState
 from ottla.broker.coordinators.groups.consumer.rebalancer import Rebalancer, Write
 from ottla.broker.coordinators.groups.environment import Environment
 from ottla.broker.coordinators.groups.kinds import PluggedGroup
 from ottla.broker.coordinators.groups.records.consumer import MemberMetadataValue
 from ottla.protocol.errors import ErrorCode, KafkaError
-
-logger = logging.getLogger(__name__)
-
-_SESSION = "was not heard from within its session timeout"
-_REBALANCE = "did not follow a rebalance within its rebalance timeout"
 
 
 class Roster:
@@ -35,7 +29,7 @@ class Roster:
         self._group_settings = environment.group_settings
         self._metadata = environment.metadata
         self._clock = environment.clock
-        self._timers = environment.timers
+        self._deadlines = Deadlines(environment.timers, lambda g, member: self.remove(g, [member]))
         self._classic = classic
         self.groups = groups
         self.rebalancer = Rebalancer(environment, write)
@@ -64,7 +58,7 @@ class Roster:
             message = f"The member {member_id} cannot take over another member's instance id."
             raise KafkaError(ErrorCode.INVALID_REQUEST, message)
         self.rebalancer.rename(group, old, member_id)
-        self._forget(old)
+        self._deadlines.forget(old)
         self.renew_session(group, group.members[member_id])
         return group.members[member_id]
 
@@ -84,7 +78,7 @@ class Roster:
             return
         self.rebalancer.revise(group, {member.member_id: None for member in leavers}, {})
         for member in leavers:
-            self._forget(member)
+            self._deadlines.forget(member)
 
     # Deadlines
 
@@ -92,31 +86,13 @@ class Roster:
         timeout_ms = self._group_settings(group.group_id).consumer_session_timeout_ms
         if classic := member.metadata.classic_member_metadata:
             timeout_ms = classic.session_timeout_ms
-        self._expel_in(timeout_ms, group, member, _SESSION)
+        self._deadlines.renew_session(group, member, timeout_ms)
 
     def start_deadline(self, group: ConsumerGroup, member: Member) -> None:
-        """The member has its rebalance timeout to act, from the first time that it is told to."""
-        if not self._timers.is_scheduled((member, _REBALANCE)):
-            self._expel_in(member.metadata.rebalance_timeout_ms, group, member, _REBALANCE)
+        self._deadlines.start_rebalance(group, member, member.metadata.rebalance_timeout_ms)
 
     def end_deadline(self, member: Member) -> None:
-        self._timers.cancel((member, _REBALANCE))
-
-    def _expel_in(self, delay_ms: int, group: ConsumerGroup, member: Member, reason: str) -> None:
-        expel = partial(self._expel, group, member, reason)
-        self._timers.schedule((member, reason), delay_ms, expel)
-
-    def _expel(self, group: ConsumerGroup, member: Member, reason: str) -> None:
-        try:
-            self.remove(group, [member])
-        except KafkaError:
-            self._expel_in(WRITE_RETRY_MS, group, member, reason)
-        else:
-            logger.info("Group %r drops %r, which %s.", group.group_id, member.member_id, reason)
-
-    def _forget(self, member: Member) -> None:
-        self._timers.cancel((member, _SESSION))
-        self.end_deadline(member)
+        self._deadlines.end_rebalance(member)
 
     # Changing protocol
 
@@ -151,7 +127,7 @@ class Roster:
         group = self.groups[old.group_id]
         assert isinstance(group, ClassicGroup)
         for member in members:
-            self._forget(member)
+            self._deadlines.forget(member)
             successor = group.members[member.member_id]
             self._classic.renew_session(group, successor)
             if member not in leavers:
