@@ -16,7 +16,11 @@ from ottla.protocol.messages.api_versions import (
     SupportedFeatureKey,
 )
 
-_FEATURE_LEVELS = {"group.version": 1, "transaction.version": EPOCH_PER_TRANSACTION}
+_FEATURE_LEVELS = {
+    "group.version": 1,
+    "share.version": 2,
+    "transaction.version": EPOCH_PER_TRANSACTION,
+}
 _FIRST_VERSION_WITH_LEVEL_0 = 4
 _SOFTWARE_WORD = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 

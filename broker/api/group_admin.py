@@ -167,7 +167,12 @@ async def delete_groups(
             shard = await broker.groups.shard_of(result.group_id)
             if result.group_id in registered:
                 raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
-            shard.delete_group(result.group_id)
+            if shard.takes_offsets(result.group_id):
+                shard.delete_group(result.group_id)
+            else:
+                from ottla.broker.api.share_group import delete_share_group
+
+                await delete_share_group(broker, shard, result.group_id)
             written.append((result, shard))
         except KafkaError as error:
             result.error_code = error.code

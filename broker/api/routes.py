@@ -63,6 +63,8 @@ _SERVED = {
     68: ("consumer_group", 1),  # ConsumerGroupHeartbeat
     69: ("consumer_group", 1),  # ConsumerGroupDescribe
     75: ("describe_topic_partitions", 0),  # DescribeTopicPartitions
+    76: ("share_group", 1),  # ShareGroupHeartbeat
+    77: ("share_group", 1),  # ShareGroupDescribe
     90: ("share_offsets", 1),  # DescribeShareGroupOffsets
     91: ("share_offsets", 0),  # AlterShareGroupOffsets
     92: ("share_offsets", 0),  # DeleteShareGroupOffsets
