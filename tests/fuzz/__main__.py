@@ -16,6 +16,7 @@ from types import FunctionType
 WORK = Path("build/fuzz")
 KERNEL = "ottla.protocol.records._kernel"
 SANITIZED_KERNEL = WORK / "_kernel.so"
+NATIVE_TARGETS = "kernel", "messages"
 
 
 def main():
@@ -37,7 +38,7 @@ def main():
 
 def run_child(name, seconds):
     log = WORK / f"{name}.log"
-    variables = os.environ | (build_sanitized_kernel() if name in ("kernel", "messages") else {})
+    variables = os.environ | (build_sanitized_kernel() if name in NATIVE_TARGETS else {})
     with tempfile.TemporaryDirectory() as folder, log.open("wb") as output:
         command = [sys.executable, "-m", "tests.fuzz", name, f"--seconds={seconds}"]
         status = subprocess.call(
@@ -64,7 +65,7 @@ def build_sanitized_kernel():
 def fuzz(name, seconds, folder):
     import atheris
 
-    if name == "kernel":
+    if name in NATIVE_TARGETS:
         spec = importlib.util.spec_from_file_location(KERNEL, SANITIZED_KERNEL)
         sys.modules[KERNEL] = importlib.util.module_from_spec(spec)
     from tests.fuzz.targets import TARGETS
@@ -84,11 +85,11 @@ def fuzz(name, seconds, folder):
 
 
 def instrument_decoders(atheris):
-    from ottla.protocol.codec import counting_decoder
+    from ottla.protocol.codec import in_python
     from tests.fuzz.parsers import LAYOUTS
 
     for layout in LAYOUTS:
-        atheris.instrument_func(counting_decoder(*layout))
+        atheris.instrument_func(in_python(*layout, "decode"))
 
 
 def instrument(atheris):
