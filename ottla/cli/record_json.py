@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ottla._client.places import parse_time
+from ottla._strict_json import refuse_constant, without_repeats
 from ottla.protocol.records.record import Record
 
 _HEADER_FIELDS = {"key", "key_base64", "value", "value_base64"}
@@ -68,17 +69,7 @@ def from_line(
     return record, partition
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise ValueError("it has one field twice")
-    return fields
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"it is not JSON, which has no {name}")
-
-
-_decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_refuse_constant)
+_decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_constant=refuse_constant)
 
 
 def _as_written(text: str, wanted: str) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from decimal import Decimal
 from typing import Any
 
+from ottla._strict_json import refuse_constant, without_repeats
 from ottla.registry.formats.limits import MAX_DEPTH, too_deep
 from ottla.registry.formats.schema import InvalidSchema
 
@@ -20,17 +20,10 @@ _LINE_CHARACTERS = 80
 
 def loads(text: str | bytes, *, refuses_repeats: bool = False) -> Any:
     """Fractions become `Decimal`s. Raises ValueError or RecursionError."""
-    as_object = _without_repeats if refuses_repeats else None
+    as_object = without_repeats if refuses_repeats else None
     return json.loads(
-        text, parse_float=_decimal, parse_constant=_refuse_constant, object_pairs_hook=as_object
+        text, parse_float=_decimal, parse_constant=refuse_constant, object_pairs_hook=as_object
     )
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
-        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-        raise ValueError(f"it has the field {excerpt(name)} twice")
-    return members
 
 
 def _decimal(text: str) -> Decimal:
@@ -38,10 +31,6 @@ def _decimal(text: str) -> Decimal:
     if exponent and abs(int(exponent)) > _MAX_EXPONENT:
         raise ValueError(f"the exponent of {text[:40]} is too large")
     return Decimal(text)
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"JSON has no {name}")
 
 
 def load_schema(text: str, *, has_comments: bool = False) -> Any:
