@@ -7,6 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+from ottla._properties import PropertiesError, read_properties
 from ottla.pipeline.errors import SparkSetupError
 
 PACKAGES = "spark.jars.packages"
@@ -68,12 +69,12 @@ def ambient_settings(spark_home: Path) -> dict[str, str]:
             submitted[_SUBMIT_FLAGS[flag]] = value
         elif flag == "--properties-file":
             properties = Path(value)
-    return _read_properties(properties) | submitted
+    return _spark_properties(properties) | submitted
 
 
-def _read_properties(path: Path) -> dict[str, str]:
-    import javaproperties
-
-    text = path.read_text(errors="replace") if path.is_file() else ""
-    entries = javaproperties.loads(text).items()
-    return {key: value.strip() for key, value in entries if key.startswith("spark")}
+def _spark_properties(path: Path) -> dict[str, str]:
+    try:
+        entries = read_properties(path) if path.is_file() else []
+    except PropertiesError as error:
+        raise SparkSetupError(str(error)) from None
+    return {key: value for key, value, _ in entries if key.startswith("spark")}
