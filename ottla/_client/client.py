@@ -1,8 +1,9 @@
 """Sends each request to the broker that can answer it, and again while that may help."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from ottla._client.connection import Address, Connection, parse_addresses
@@ -26,6 +27,7 @@ NO_LEADER = -1
 # A broker serves nobody else while it works on one request.
 PARTITIONS_PER_REQUEST = 200
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.25
+_BRIEF_S = 3
 
 
 class TopicPartition(NamedTuple):
@@ -58,9 +60,11 @@ class Client:
         timeout_s: float = 30,
         client_id: str = "ottla",
         shortcuts: Mapping[Address, Address] | None = None,
+        on_silence: Callable[[Address], None] | None = None,
     ) -> None:
         """`shortcuts` are where to connect in place of some advertised addresses."""
         self._shortcuts = shortcuts or {}
+        self._on_silence = on_silence
         self.timeout_s = timeout_s
         self.brokers: dict[int, Address] = {}
         """As of the latest metadata."""
@@ -88,6 +92,21 @@ class Client:
     def broker_timeout_ms(self) -> int:
         """For a request's own timeout field, so that the broker gives up first and says why."""
         return int(self.timeout_s * 800)
+
+    @contextlib.contextmanager
+    def briefly(self) -> Iterator[None]:
+        """For answers that can be done without: a frozen broker is given up on in seconds."""
+        usual_s = self.timeout_s
+        self._set_timeout(min(usual_s, _BRIEF_S))
+        try:
+            yield
+        finally:
+            self._set_timeout(usual_s)
+
+    def _set_timeout(self, timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        for connection in self._connections.values():
+            connection.set_timeout(timeout_s)
 
     def retrying(self, attempt: Callable[[], T]) -> T:
         """A cluster that has never answered is not waited for: the address is likely wrong."""
@@ -122,8 +141,13 @@ class Client:
         for connection in self._connections.values():
             if connection.is_usable:
                 return connection
+        addresses = dict.fromkeys([*self._bootstrap, *self.brokers.values()])
+        if len(addresses) > 1:
+            for address in addresses:  # One that is frozen must not hold up the others' turn.
+                with contextlib.suppress(UnavailableError), self.briefly():
+                    return self.connection_at(address)
         failures = []
-        for address in dict.fromkeys([*self._bootstrap, *self.brokers.values()]):
+        for address in addresses:
             try:
                 return self.connection_at(address)
             except UnavailableError as error:
@@ -142,6 +166,7 @@ class Client:
                     self._security,
                     self.timeout_s,
                     self._shortcuts.get(address),
+                    self._on_silence,
                 )
             except UnavailableError as error:
                 if address in self._bootstrap:

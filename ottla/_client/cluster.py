@@ -52,6 +52,8 @@ class Broker(NamedTuple):
     replicas: int
     log_bytes: int | None
     free_bytes: int | None
+    is_silent: bool = False
+    """The cluster lists it, but it did not answer."""
 
 
 class Cluster(NamedTuple):
@@ -108,7 +110,8 @@ def summarize(topic: MetadataResponseTopic) -> Topic:
 def describe(client: Client) -> Cluster:
     # The disks first, as the cluster changes while a broker that hangs is waited for.
     client.metadata([])
-    disks = client.ask_each(dict.fromkeys(client.brokers, DescribeLogDirsRequest(topics=None)))
+    with client.briefly():
+        disks = client.ask_each(dict.fromkeys(client.brokers, DescribeLogDirsRequest(topics=None)))
     metadata = client.metadata(None)
     topics = sorted(metadata.topics, key=lambda topic: topic.name or "")
     listed = [each for topic in topics for each in partitions_of(topic)]
@@ -125,6 +128,7 @@ def describe(client: Client) -> Cluster:
             leaders[node_id],
             replicas[node_id],
             *_disk_use(disks.get(node_id)),
+            node_id in addresses and isinstance(disks.get(node_id), UnavailableError),
         )
         for node_id in sorted({*addresses, *replicas})
     ]

@@ -3,9 +3,10 @@
 import contextlib
 import math
 import re
+import select
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ottla._client.errors import ClientError, LoginError, UnavailableError
@@ -19,6 +20,7 @@ from ottla.protocol.security.errors import AuthenticationError
 _DEFAULT_PORT = 9092
 _FIRST_PRIVATE_KEY = 30_000
 _MAX_RESPONSE_BYTES = 256 << 20
+_SILENCE_S = 5
 _ADDRESS = re.compile(r"(?:\w+://)?(?:\[([\w:.%-]+)\]|([\w.-]+))(?::([0-9]{1,5}))?", re.ASCII)
 _SECURED_HINT = "If it is secured, pass its client settings with --command-config."
 _MISMATCH_HINT = "Check security.protocol and the ssl settings."
@@ -72,8 +74,11 @@ class Connection:
         security: ClientSecurity,
         timeout_s: float,
         via: Address | None,
+        on_silence: Callable[[Address], None] | None = None,
     ) -> None:
+        """`on_silence` hears when an answer has been awaited for some seconds."""
         self.address = address
+        self._on_silence = on_silence
         self._good_until = math.inf
         self._client_id = client_id
         self._hint = _SECURED_HINT if security == PLAINTEXT else _MISMATCH_HINT
@@ -123,6 +128,7 @@ class Connection:
     def receive(self) -> Any:
         assert self._awaited is not None
         with self._closing_on_failure():
+            self._tell_of_silence()
             size = int.from_bytes(self._read(4))
             if size > _MAX_RESPONSE_BYTES:
                 raise MalformedError
@@ -135,9 +141,23 @@ class Connection:
     def is_usable(self) -> bool:
         return self._awaited is None and time.monotonic() < self._good_until
 
+    def set_timeout(self, timeout_s: float) -> None:
+        if self.is_usable:
+            self._socket.settimeout(timeout_s)
+
     def close(self) -> None:
         self._good_until = -math.inf
         self._socket.close()
+
+    def _tell_of_silence(self) -> None:
+        timeout_s = self._socket.gettimeout() or 0
+        if self._on_silence and timeout_s > _SILENCE_S and not self._is_readable(_SILENCE_S):
+            self._on_silence(self.address)
+            if not self._is_readable(timeout_s - _SILENCE_S):
+                raise TimeoutError("timed out")
+
+    def _is_readable(self, within_s: float) -> bool:
+        return bool(select.select([self._socket], [], [], within_s)[0])
 
     def _read(self, size: int) -> bytearray:
         data = bytearray(size)

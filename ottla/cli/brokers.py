@@ -24,5 +24,7 @@ def _list(args: argparse.Namespace) -> None:
 
 def _row(broker: cluster.Broker) -> list[object]:
     state = "down" if broker.address is None else "controller" if broker.is_controller else "up"
+    if broker.is_silent:
+        state = "controller,silent" if broker.is_controller else "silent"
     sizes = in_bytes(broker.log_bytes), in_bytes(broker.free_bytes)
     return [broker.id, broker.address, broker.rack, state, broker.leaders, broker.replicas, *sizes]

@@ -1,10 +1,13 @@
 """The flags of every command that talks to a broker, and the client that they describe."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from ottla._client.client import Client
+from ottla._client.connection import Address
 from ottla._client.errors import DEFAULT_SERVERS
+from ottla.cli.output import note
 from ottla.cli.parser import number, pair
 from ottla.protocol.security.client import client_security
 from ottla.protocol.security.errors import SecuritySettingError
@@ -72,4 +75,9 @@ def connect(args: argparse.Namespace) -> Client:
         client_security(properties),
         args.timeout,
         properties.get("client.id", "ottla"),
+        on_silence=_note_silence if sys.stderr.isatty() else None,
     )
+
+
+def _note_silence(address: Address) -> None:
+    note(f"ottla: Still waiting for the broker at {address}.")

@@ -154,7 +154,10 @@ function brokerTable(brokers, retire) {
     });
   const state = (broker) =>
     broker.address
-      ? [badge("up", "good"), broker.is_controller && badge("controller", "accent")]
+      ? [
+          broker.is_silent ? badge("silent", "warn") : badge("up", "good"),
+          broker.is_controller && badge("controller", "accent"),
+        ]
       : [badge("down", "bad"), isSpare(broker) && forget(broker)];
   return table(
     ["Id", "Address", "State", "Rack?", "Leaders>?", "Replicas>?", "Logs>?", "Disk free>?"],
