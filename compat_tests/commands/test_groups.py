@@ -65,7 +65,7 @@ def test_lag_of_a_group_that_has_not_committed_is_unknown(ottla, broker, new_top
         assert (found["lag"], found["lag_seconds"]) == (None, None)
         ends = [(each["end_offset"], each["lag"]) for each in found["partitions"]]
         assert ends == [(1500, None), (1500, None), (0, 0)]
-        assert [group, "Stable", "1", "unknown", "-"] in ottla("groups", "list").rows
+        assert [group, "Stable", "1", "unknown", "-", "classic"] in ottla("groups", "list").rows
 
         for partition, shown in enumerate(["500+", "1000"]):
             consumer.commit(offsets=[TopicPartition(topic, partition, 1000)], asynchronous=False)
@@ -87,7 +87,9 @@ def test_lag_in_seconds_is_the_age_of_the_oldest_unread_record(ottla, new_topic,
     ottla.write(topic, [{"timestamp": now_ms() - n * HOUR_MS, "value": ""} for n in (5, 4, 3)])
     found = lag_at(topic, 1)
     assert (found["lag"], round(found["lag_seconds"] / 3600)) == (2, 4)
-    assert [found["name"], "Empty", "0", "2", "4h"] in ottla("groups", "list", "--exact").rows
+    assert [found["name"], "Empty", "0", "2", "4h", "classic"] in ottla(
+        "groups", "list", "--exact"
+    ).rows
     ottla("topics", "trim", topic, "--before", 2, "--yes")
     row = [topic, "0", "1", "3", "1", "3h", "-"]
     assert row in ottla("groups", "describe", found["name"]).rows

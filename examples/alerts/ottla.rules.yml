@@ -98,6 +98,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The lag of {{ or $labels.group $labels.instance }} is unknown."
+      - alert: OttlaStreamsGroupNotReady
+        expr: max by (job, group) (ottla_group_info{state="NotReady"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Streams group {{ $labels.group }} gets no tasks."
+      - alert: OttlaDeadLetters
+        expr: sum by (job, topic) (increase(ottla_records_in_total{topic=~"dlq[.].*"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A share group has given up on records, and put them in {{ $labels.topic }}."
       - alert: OttlaOpenFilesRunningOut
         expr: process_open_fds{job="ottla"} / process_max_fds > 0.8
         for: 5m

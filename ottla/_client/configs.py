@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ottla._client.client import Client
-from ottla._client.errors import UnavailableError, check, check_partition
+from ottla._client.errors import DeniedError, UnavailableError, check, check_partition
 from ottla.protocol.messages import describe_configs
 from ottla.protocol.messages import incremental_alter_configs as alter_configs
 
@@ -54,6 +54,14 @@ def describe(client: Client, resource: Resource) -> list[Setting]:
         )
 
     return client.retrying(attempt)
+
+
+def may_be_compacted(client: Client, topic: str) -> bool:
+    try:
+        settings = describe(client, Resource(TOPIC, topic))
+    except DeniedError:
+        return True
+    return any(s.name == "cleanup.policy" and "compact" in (s.value or "") for s in settings)
 
 
 def of_each_broker(client: Client, name: str) -> list[str]:

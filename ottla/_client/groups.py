@@ -1,41 +1,24 @@
-"""Consumer groups: their members, their offsets and their lag."""
+"""Groups of every kind: their members, their offsets and their lag."""
 
 import contextlib
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
-from ottla._client import lag
+from ottla._client import lag, members
 from ottla._client.client import NO_LEADER, Client, TopicPartition, by_topic, not_found
 from ottla._client.connection import Connection
 from ottla._client.errors import ClientError, DeniedError, UnavailableError, check, check_partition
+from ottla._client.members import Member
 from ottla._client.offsets import Offsets, answers_in
-from ottla.protocol import codec
-from ottla.protocol.errors import ErrorCode
+from ottla._client.shares import offsets as share_offsets
 from ottla.protocol.messages import offset_commit
-from ottla.protocol.messages.consumer_group_describe import ConsumerGroupDescribeRequest
-from ottla.protocol.messages.consumer_protocol import ConsumerProtocolAssignment
 from ottla.protocol.messages.delete_groups import DeleteGroupsRequest
-from ottla.protocol.messages.describe_groups import DescribeGroupsRequest
 from ottla.protocol.messages.list_groups import ListGroupsRequest
 from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
 
 T = TypeVar("T")
 
-_DEAD = "Dead"
 _OFFSETS_TOPIC = "__consumer_offsets"
-_NOT_MODERN = (
-    ErrorCode.GROUP_ID_NOT_FOUND,
-    ErrorCode.INVALID_GROUP_ID,
-    ErrorCode.UNSUPPORTED_VERSION,
-)
-
-
-class Member(NamedTuple):
-    member_id: str
-    instance_id: str | None
-    client_id: str
-    host: str
-    assignment: list[TopicPartition]
 
 
 class PartitionLag(NamedTuple):
@@ -79,10 +62,22 @@ class Roster(NamedTuple):
     coordinator: int
     members: list[Member]
     offsets: Offsets
+    """A share group's are its start offsets."""
+    unfinished: dict[TopicPartition, int | None]
+    """For each partition of a share group, how many offsets it has yet to finish, if known."""
 
     @property
     def exists(self) -> bool:
-        return self.state != _DEAD or bool(self.offsets)
+        return self.state != members.DEAD or bool(self.offsets)
+
+    @property
+    def is_share(self) -> bool:
+        return self.protocol == members.SHARE
+
+    @property
+    def topics(self) -> set[str]:
+        """Those in which it has a place."""
+        return {each.topic for each in [*self.offsets, *self.unfinished]}
 
 
 def names(client: Client, coordinator: int | None = None) -> list[str]:
@@ -127,7 +122,8 @@ def describe_all(
 
 
 def _measured(client: Client, meter: lag.LagMeter, rosters: dict[str, Roster]) -> list[Group]:
-    read = {partition.topic for each in rosters.values() for partition in each.offsets}
+    read = {topic for each in rosters.values() for topic in each.topics}
+    read |= {at.topic for each in rosters.values() for m in each.members for at in m.assignment}
     counts = {topic.name or "": len(topic.partitions) for topic in client.metadata(read).topics}
     starts = {name: _starts(each, counts) for name, each in rosters.items()}
     lags = meter.measure(client, {position for own in starts.values() for position in own.items()})
@@ -139,9 +135,16 @@ def _starts(found: Roster, partition_counts: dict[str, int]) -> Offsets:
 
     Without an assignment to tell, a group is taken to read the whole of each of its topics.
     """
-    owned = [each for member in found.members for each in member.assignment] or [
+    assigned = [
+        each
+        for member in found.members
+        for each in member.assignment
+        # A Streams task may read several topics, of which some have fewer partitions.
+        if each.partition < (partition_counts.get(each.topic) or each.partition + 1)
+    ]
+    owned = assigned or [
         TopicPartition(topic, index)
-        for topic in by_topic(found.offsets)
+        for topic in found.topics
         for index in range(partition_counts.get(topic, 0))
     ]
     return dict.fromkeys(owned, 0) | found.offsets
@@ -153,14 +156,15 @@ def unknown_group(client: Client, name: str) -> Exception:
 
 def roster(client: Client, group: str) -> Roster:
     def ask(connection: Connection, node_id: int) -> Roster:
-        state, protocol, members = _modern(connection, group) or _classic(connection, group)
-        return Roster(state, protocol, node_id, members, _offsets(connection, group))
+        state, protocol, present = members.describe(connection, group)
+        if protocol != members.SHARE:
+            return Roster(state, protocol, node_id, present, _offsets(connection, group), {})
+        progress = share_offsets.describe(connection, group)
+        starts = {at: start for at, (start, _) in progress.items() if start is not None}
+        unfinished = {at: each.unfinished for at, each in progress.items()}
+        return Roster(state, protocol, node_id, present, starts, unfinished)
 
     return _at_coordinator(client, group, ask)
-
-
-def committed(client: Client, group: str) -> Offsets:
-    return _at_coordinator(client, group, lambda connection, _: _offsets(connection, group))
 
 
 def _offsets(connection: Connection, group: str) -> Offsets:
@@ -178,10 +182,10 @@ def commit(client: Client, group: str, offsets: Offsets) -> None:
                 offset_commit.OffsetCommitRequestPartition(
                     partition_index=each.partition, committed_offset=offsets[each]
                 )
-                for each in members
+                for each in own
             ],
         )
-        for topic, members in by_topic(offsets).items()
+        for topic, own in by_topic(offsets).items()
     ]
 
     def ask(connection: Connection, _: int) -> None:
@@ -190,6 +194,13 @@ def commit(client: Client, group: str, offsets: Offsets) -> None:
             check_partition(answer, f"Cannot commit {partition} for group {group!r}")
 
     _at_coordinator(client, group, ask)
+
+
+def move(client: Client, group: str, offsets: Offsets, is_share: bool) -> None:
+    if is_share:
+        _at_coordinator(client, group, lambda to, _: share_offsets.alter(to, group, offsets))
+    else:
+        commit(client, group, offsets)
 
 
 def delete(client: Client, group: str) -> None:
@@ -204,66 +215,39 @@ def _at_coordinator(client: Client, group: str, ask: Callable[[Connection, int],
     return client.retrying(lambda: ask(*client.coordinator(group, f"Cannot reach group {group!r}")))
 
 
-def _modern(connection: Connection, group: str) -> tuple[str, str, list[Member]] | None:
-    """None unless the group uses the `consumer` protocol."""
-    if connection.version_of(ConsumerGroupDescribeRequest) is None:
-        return None
-    [found] = connection.call(ConsumerGroupDescribeRequest(group_ids=[group])).groups
-    if found.error_code in _NOT_MODERN:
-        return None
-    check(found, f"Cannot describe group {group!r}")
-    members = [
-        _member(
-            each,
-            each.instance_id,
-            [(t.topic_name, t.partitions) for t in each.assignment.topic_partitions],
-        )
-        for each in found.members
-    ]
-    return found.group_state, "consumer", members
-
-
-def _classic(connection: Connection, group: str) -> tuple[str, str, list[Member]]:
-    [found] = connection.call(DescribeGroupsRequest(groups=[group])).groups
-    check(found, f"Cannot describe group {group!r}")
-    is_consumers = found.protocol_type == "consumer"
-    members = [
-        _member(each, each.group_instance_id, _assigned(each) if is_consumers else [])
-        for each in found.members
-    ]
-    protocol = "classic" if is_consumers or not found.protocol_type else found.protocol_type
-    return found.group_state, protocol, members
-
-
-def _assigned(member: Any) -> list[tuple[str, list[int]]]:
-    try:
-        assignment = codec.decode(ConsumerProtocolAssignment, 0, member.member_assignment[2:])
-    except codec.MalformedError:
-        return []  # As during a rebalance.
-    return [(each.topic, each.partitions) for each in assignment.assigned_partitions]
-
-
-def _member(member: Any, instance_id: str | None, topics: list[tuple[str, list[int]]]) -> Member:
-    owned = sorted(TopicPartition(topic, index) for topic, indexes in topics for index in indexes)
-    host = member.client_host.removeprefix("/")
-    return Member(member.member_id, instance_id, member.client_id, host, owned)
-
-
 def _group(name: str, found: Roster, starts: Offsets, lags: dict[lag.Position, lag.Lag]) -> Group:
-    owners = {each: member.client_id for member in found.members for each in member.assignment}
+    owners: dict[TopicPartition, set[str]] = {}
+    for member in found.members:
+        for each in member.assignment:
+            owners.setdefault(each, set()).add(member.client_id)
     partitions = []
     for partition, start in sorted(starts.items()):
         offset, behind = found.offsets.get(partition), lags.get((partition, start))
+        if behind and offset is not None and found.is_share:
+            behind = _without_finished(behind, offset, found.unfinished[partition])
         end, records, seconds, is_exact = behind or (None, None, None, False)
         if offset is None and records:
             # Only the consumer knows how much of this it has read, or whether it ever will.
             records, seconds, is_exact = None, None, False
-        owner = owners.get(partition)
+        owner = ",".join(sorted(owners[partition])) if partition in owners else None
         partitions.append(PartitionLag(*partition, offset, end, records, seconds, is_exact, owner))
     summary = total(partitions)
     return Group(
         name, found.state, found.protocol, found.coordinator, *summary, found.members, partitions
     )
+
+
+def _without_finished(counted: lag.Lag, start: int, unfinished: int | None) -> lag.Lag:
+    """A share group finishes records in any order, and the broker counts offsets, not records.
+
+    Each of the two counts is exact unless the other has found something to leave out.
+    """
+    if unfinished is None:
+        return counted._replace(is_exact=counted.is_exact and not counted.records)
+    if not (records := min(counted.records, unfinished)):
+        return counted._replace(records=0, seconds=0.0, is_exact=True)
+    is_exact = max(counted.records, unfinished) >= counted.end_offset - start
+    return counted._replace(records=records, is_exact=counted.is_exact and is_exact)
 
 
 def total(partitions: Collection[PartitionLag]) -> TotalLag:
@@ -285,5 +269,5 @@ def moves(found: Roster, offsets: Offsets) -> list[dict[str, Any]]:
 
 def require_stopped(name: str, found: Roster) -> None:
     if count := len(found.members):
-        members = f"{count:,} member{'s' * (count != 1)}"
-        raise ClientError(f"Group {name!r} has {members}. Stop its consumers first.")
+        present = f"{count:,} member{'s' * (count != 1)}"
+        raise ClientError(f"Group {name!r} has {present}. Stop its consumers first.")

@@ -46,7 +46,7 @@ class Writer:
         self.written_bytes = [0] * self.partition_count
         self.last_written: tuple[int, int] | None = None
         """The partition and the offset of the latest record."""
-        self._producer = client.retrying(self._new_producer)
+        self._producer = new_producer(client)
         self._sequences = [0] * self.partition_count
         self._queued: dict[int, list[Record]] = {}
         self._turn = random.randrange(self.partition_count)
@@ -71,18 +71,13 @@ class Writer:
             raise rejected
         self._turn += 1
 
-    def _new_producer(self) -> tuple[int, int]:
-        answer = self._client.ask(InitProducerIdRequest(transactional_id=None))
-        check(answer, "Cannot start a producer")
-        return answer.producer_id, answer.producer_epoch
-
     def _write(self, partition: TopicPartition, records: list[Record]) -> None:
         index = partition.partition
         batch, header = batches.build_batch(records, 0, *self._producer, self._sequences[index])
         if self._codec:
             body = compression.compress(self._codec, batch[batches.HEADER_BYTES :])
             batch, _ = batches.assemble(header._replace(attributes=self._codec), body)
-        answer = send_batch(self._client, partition, batch, _unless_passing)
+        answer = send_batch(self._client, partition, batch, unless_passing)
         if answer.error_code in _DUE_TO_RECORDS and len(records) > 1:
             self._write(partition, records[: len(records) // 2])
             self._write(partition, records[len(records) // 2 :])
@@ -95,6 +90,17 @@ class Writer:
             self.written += len(records)
             self.written_bytes[index] += len(batch)
             self.last_written = index, answer.base_offset + len(records) - 1
+
+
+def new_producer(client: Client) -> tuple[int, int]:
+    """Its id and epoch."""
+
+    def attempt() -> tuple[int, int]:
+        answer = client.ask(InitProducerIdRequest(transactional_id=None))
+        check(answer, "Cannot start a producer")
+        return answer.producer_id, answer.producer_epoch
+
+    return client.retrying(attempt)
 
 
 def send_batch(
@@ -120,7 +126,7 @@ def send_batch(
     )[partition]
 
 
-def _unless_passing(partition: TopicPartition, answer: Any) -> Any:
+def unless_passing(partition: TopicPartition, answer: Any) -> Any:
     if answer.error_code:
         error = refusal(answer, f"Cannot write to {partition}")
         if isinstance(error, UnavailableError | NotFoundError):

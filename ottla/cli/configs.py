@@ -30,7 +30,7 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
     add("--topic", help="of this topic")
     add("--broker", type=number(), metavar="ID", help="of this broker")
     add("--cluster", action="store_true", help="the defaults of all brokers")
-    add("--group", help="of this consumer group")
+    add("--group", help="of this group, of any kind")
 
 
 def _resource(client: Client, args: argparse.Namespace) -> configs.Resource:
@@ -57,21 +57,30 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _set(args: argparse.Namespace) -> None:
-    _alter(args, "Set", dict(args.values))
+    _alter(args, dict(args.values))
 
 
 def _unset(args: argparse.Namespace) -> None:
-    _alter(args, "Unset", dict.fromkeys(args.names))
+    _alter(args, dict.fromkeys(args.names))
 
 
-def _alter(args: argparse.Namespace, verb: str, values: dict[str, str | None]) -> None:
+def _alter(args: argparse.Namespace, values: dict[str, str | None]) -> None:
     with connect(args) as client:
-        resource = _resource(client, args)
-        # A broker takes the removal of a misspelt name for a success.
-        if removed := [name for name, value in values.items() if value is None]:
-            known = [each.name for each in configs.describe(client, resource)]
-            for name in removed:
-                if name not in known:
-                    raise not_found("setting", name, known, "ottla configs list")
-        configs.alter(client, resource, values)
-    say(inert(f"{verb} {', '.join(values)} for {resource}."))
+        change(client, _resource(client, args), values)
+
+
+def change(client: Client, resource: configs.Resource, values: dict[str, str | None]) -> None:
+    """None takes a setting back to its default."""
+    # A broker takes the removal of a misspelt name for a success.
+    if removed := [name for name, value in values.items() if value is None]:
+        known = [each.name for each in configs.describe(client, resource)]
+        for name in removed:
+            if name not in known:
+                raise not_found("setting", name, known, "ottla configs list")
+    configs.alter(client, resource, values)
+    for verb, names in (
+        ("Set", [each for each in values if each not in removed]),
+        ("Unset", removed),
+    ):
+        if names:
+            say(inert(f"{verb} {', '.join(names)} for {resource}."))

@@ -22,6 +22,15 @@ from ottla.cli.template import FIELD_NAMES, Template
 from ottla.protocol.records.record import Record
 
 _AsLine = Callable[[TopicPartition, Record], bytes]
+_GROUPS_PLACE = "The group decides where to start. `ottla groups reset` moves it."
+_NOT_WITH_SHARE = [
+    ("start", "--from", _GROUPS_PLACE),
+    ("last", "--last", _GROUPS_PLACE),
+    ("until", "--until", "Records come in no fixed order. Stop with --exit or --count."),
+    ("partition", "--partition", "The group assigns the partitions."),
+    ("group", "--group", "Name one group."),
+    ("uncommitted", "--uncommitted", "The group's share.isolation.level decides that."),
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "ottla consume orders --last 10 --exit --format '{time} {key} {value}'",
         "ottla consume orders --from 2026-01-31T12:00 --until 2026-01-31T13:00 --json",
         "ottla consume orders --decode registry",
+        "ottla consume jobs --share workers",
     )
     add = parser.add_argument
     add("topic", metavar="TOPIC")
@@ -43,6 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-p", "--partition", type=numbers, metavar="N[,N...]", help="default: all")
     about = "commit what is printed for this stopped group; its offsets come before --from"
     add("-g", "--group", help=about)
+    about = "work in this share group: each record goes to one worker, and is accepted once printed"
+    add("--share", metavar="GROUP", help=about)
     about = "also the records of open and aborted transactions"
     add("--uncommitted", action="store_true", help=about)
     form = parser.add_mutually_exclusive_group().add_argument
@@ -56,6 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    for name, flag, reason in _NOT_WITH_SHARE if args.share is not None else ():
+        if getattr(args, name) not in (None, False):
+            raise UsageError(f"{flag} does not go with --share. {reason}")
+    if args.share is not None and not args.share.strip():
+        raise UsageError("--share needs the name of a group.")
     if args.last and args.group is not None:
         raise UsageError("--last and --group both say where to start. Leave one out.")
     if is_reversed(args.start or BEGINNING, args.until or END):
@@ -63,6 +80,9 @@ def run(args: argparse.Namespace) -> None:
     if args.registry and not args.decode:
         raise UsageError("--registry is for decoding. Pass --decode registry with it.")
     with connect(args) as client:
+        if args.share is not None:
+            _work(client, args)
+            return
         wanted = _Range(client, args)
         try:
             if args.decode:
@@ -75,6 +95,20 @@ def run(args: argparse.Namespace) -> None:
                 with contextlib.suppress(BrokenPipeError):
                     write(INCOMPLETE + b"\n")
             raise
+
+
+def _work(client: Client, args: argparse.Namespace) -> None:
+    from ottla.cli.working import work
+
+    if not args.decode:
+        work(client, args, _formatter(args))
+        return
+    from ottla.cli.decoded_lines import DecodedLines
+
+    with open_registry(args, client) as registry:
+        lines = DecodedLines(registry, args, _formatter(args))
+        work(client, args, lines.line)
+    lines.require_all_decoded()
 
 
 def _print_decoded(client: Client, wanted: "_Range", args: argparse.Namespace) -> None:
@@ -177,6 +211,8 @@ class _Range:
             note(f"ottla: Offset {offset} is past the end. For a time, write a date or an age.")
         if args.group is not None:
             roster = groups.roster(client, args.group)
+            if roster.is_share:
+                raise ClientError(f"Group {args.group!r} is a share group. Join it with --share.")
             groups.require_stopped(args.group, roster)
             starts = {each: roster.offsets.get(each, offset) for each, offset in starts.items()}
             groups.commit(client, args.group, starts)

@@ -59,6 +59,9 @@ class DecodedLines:
                 f"{problem} The group stops there. To pass it, read it without --decode."
             )
         self._failures += 1
+        if self._args.share is not None:
+            note(f"ottla: {problem} It is released, and this worker stops.")
+            return b""
         note(f"ottla: {problem}")
         return _json_line(partition, record, {}, problem) if self._args.json else b""
 

@@ -1,17 +1,20 @@
 """`ottla groups`."""
 
 import argparse
+import contextlib
 
-from ottla._client import groups
+from ottla._client import configs, groups
 from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError
 from ottla._client.lag import LagMeter
+from ottla._client.members import SHARE, STREAMS
 from ottla._client.offsets import locate, refuse_time_as_offset
 from ottla._client.places import PLACES
 from ottla._inert import inert
+from ottla.cli.configs import change
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.output import confirm, counted, in_seconds, note, print_json, print_table, say
-from ottla.cli.parser import Actions, add_yes, numbers
+from ottla.cli.parser import Actions, add_yes, numbers, pair
 from ottla.cli.places import note_disorder, place
 
 _LAG_BUDGET_BYTES = 64 << 20
@@ -35,8 +38,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--to", type=place, required=True, metavar="PLACE", help=PLACES)
     add("--topic", action="append", help="may be repeated (default: all that the group has read)")
     add("-p", "--partition", type=numbers, metavar="N[,N...]", help="default: all")
+    add("--share", action="store_true", help="if the group is new, make it a share group")
     add("--dry-run", action="store_true", help="show the new offsets, and change nothing")
     add_yes(reset)
+
+    about = "change a group's settings, also before it exists"
+    usages = "workers share.auto.offset.reset=earliest", "workers share.delivery.count.limit="
+    setting = actions.add("set", _set, about, *usages)
+    setting.add_argument("group", metavar="GROUP")
+    about = "with no value, the setting goes back to its default"
+    setting.add_argument("values", nargs="+", type=pair, metavar="key=value", help=about)
+
+    about = "send a share group's dead letters back to where they came from"
+    usages = "workers --dry-run", "workers --topic jobs --yes"
+    redrive = actions.add("redrive", _redrive, about, *usages, json=True)
+    add = redrive.add_argument
+    add("group", metavar="GROUP")
+    add("--topic", action="append", help="only those that came from it; may be repeated")
+    about = "where the dead letters are (default: the group's setting)"
+    add("--from", dest="dead_letters", metavar="TOPIC", help=about)
+    about = "pass over those for good whose record is gone and has no copy"
+    add("--skip-lost", action="store_true", help=about)
+    add("--dry-run", action="store_true", help="show what would be sent, and change nothing")
+    add_yes(redrive)
 
     delete = actions.add("delete", _delete, "delete stopped groups with their offsets", "billing")
     delete.add_argument("groups", nargs="+", metavar="GROUP")
@@ -65,27 +89,60 @@ def _list(args: argparse.Namespace) -> None:
     if args.json:
         print_json(found)
         return
-    rows = [(each.name, each.state, len(each.members), *_lag(each)) for each in found]
-    print_table("GROUP STATE MEMBERS> LAG> BEHIND>", rows, "There are no groups.")
+    rows = [(g.name, g.state, len(g.members), *_lag(g), g.protocol) for g in found]
+    print_table("GROUP STATE MEMBERS> LAG> BEHIND> PROTOCOL", rows, "There are no groups.")
 
 
 def _describe(args: argparse.Namespace) -> None:
     with connect(args) as client:
         group = groups.describe(client, _meter(args), args.group)
+        settings = _own_settings(client, args.group)
     if args.json:
-        print_json(group)
+        print_json(group._asdict() | {"settings": settings})
         return
+    kind = {SHARE: ", a share group,", STREAMS: ", a Streams group,"}.get(group.protocol, "")
     members = counted(len(group.members), "member")
-    say(
-        inert(f"{group.name} is {group.state}, with {members}, on broker {group.coordinator}.")
-        + "\n"
-    )
+    summary = f"{group.name}{kind} is {group.state}, with {members}, on broker {group.coordinator}."
+    say(inert(summary) + "\n")
     rows = [(*each[:4], *_lag(each), each.client_id) for each in group.partitions]
-    print_table("TOPIC PARTITION> OFFSET> END> LAG> BEHIND> CLIENT", rows)
+    offset = "START>" if group.protocol == SHARE else "OFFSET>"
+    print_table(f"TOPIC PARTITION> {offset} END> LAG> BEHIND> CLIENT", rows)
     if group.members:
         say("")
-        owners = [(m.member_id, m.client_id, m.host, len(m.assignment)) for m in group.members]
-        print_table("MEMBER CLIENT HOST PARTITIONS>", owners)
+        tasks = " ACTIVE STANDBY WARMUP" if group.protocol == STREAMS else ""
+        owners = [
+            (
+                m.member_id,
+                m.client_id,
+                m.host,
+                len(m.assignment),
+                *[own or None for own in m.tasks or ()],
+            )
+            for m in group.members
+        ]
+        print_table(f"MEMBER CLIENT HOST PARTITIONS>{tasks}", owners)
+    if settings:
+        say("")
+        print_table("SETTING VALUE", settings.items())
+
+
+def _own_settings(client: Client, group: str) -> dict[str, str | None]:
+    with contextlib.suppress(ClientError):  # It takes another right, and older brokers have none.
+        found = configs.describe(client, configs.Resource(configs.GROUP, group))
+        return {each.name: each.value for each in found if each.source == "group"}
+    return {}
+
+
+def _set(args: argparse.Namespace) -> None:
+    values = {name: value or None for name, value in args.values}
+    with connect(args) as client:
+        change(client, configs.Resource(configs.GROUP, args.group), values)
+
+
+def _redrive(args: argparse.Namespace) -> None:
+    from ottla.cli import redrive
+
+    redrive.run(args)
 
 
 def _reset(args: argparse.Namespace) -> None:
@@ -93,6 +150,8 @@ def _reset(args: argparse.Namespace) -> None:
         roster = groups.roster(client, args.group)
         if not roster.exists and not args.topic:
             raise groups.unknown_group(client, args.group)
+        if args.share and roster.exists and not roster.is_share:
+            raise ClientError(f"Group {args.group!r} exists, and is not a share group.")
         if not args.dry_run:
             groups.require_stopped(args.group, roster)
         offsets = locate(client, _chosen(client, roster, args), args.to)
@@ -106,7 +165,7 @@ def _reset(args: argparse.Namespace) -> None:
         else:
             is_new = not roster.offsets.keys() & offsets.keys()
             confirm(f"overwrite the offsets of group {args.group!r}", args.yes or is_new)
-            groups.commit(client, args.group, offsets)
+            groups.move(client, args.group, offsets, args.share or roster.is_share)
             if not roster.exists:
                 note(inert(f"There was no group {args.group!r}, so it was created."))
     if args.json:
@@ -116,7 +175,7 @@ def _reset(args: argparse.Namespace) -> None:
 def _chosen(
     client: Client, roster: groups.Roster, args: argparse.Namespace
 ) -> list[TopicPartition]:
-    topics = args.topic or {each.topic for each in roster.offsets}
+    topics = args.topic or roster.topics
     if not topics:
         raise ClientError(f"Group {args.group!r} has no offsets yet. Name a topic with --topic.")
     return [each for topic in set(topics) for each in client.partitions(topic, args.partition)]

@@ -19,7 +19,7 @@ COMMANDS = {
     "consume": "print a topic's records",
     "topics": "list, describe, create, grow, trim or delete topics",
     "schemas": "list, get, register, check or delete schemas",
-    "groups": "show consumer groups and their lag, move or delete them",
+    "groups": "show, move, configure or delete groups, or send dead letters back",
     "brokers": "show the brokers and the controller",
     "partitions": "show replicas, move and balance them, or elect leaders",
     "configs": "show or change the settings of topics, brokers and groups",

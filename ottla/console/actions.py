@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ottla._client import configs, groups, reading, topics
 from ottla._client.client import Client, TopicPartition
-from ottla._client.errors import ClientError, DeniedError
+from ottla._client.errors import ClientError
 from ottla._client.offsets import locate, refuse_time_as_offset
 from ottla._client.places import END
 from ottla._client.writing import Writer
@@ -143,7 +143,7 @@ def _write(client: Client, form: Form, record: Record, partition: int | None) ->
     topic = form.text("topic").strip()
     # A writer would create a topic whose name is mistyped.
     client.partitions(topic, None if partition is None else [partition])
-    if record.key is not None and _may_be_compacted(client, topic):
+    if record.key is not None and configs.may_be_compacted(client, topic):
         effect = "deletes" if record.value is None else "replaces"
         form.confirm(f"In a compacted topic, this {effect} the present value of that key.")
     writer = Writer(client, topic)
@@ -154,20 +154,12 @@ def _write(client: Client, form: Form, record: Record, partition: int | None) ->
     return {"topic": topic, "partition": partition, "offset": offset}
 
 
-def _may_be_compacted(client: Client, topic: str) -> bool:
-    try:
-        settings = configs.describe(client, configs.Resource(configs.TOPIC, topic))
-    except DeniedError:
-        return True
-    return any(s.name == "cleanup.policy" and "compact" in (s.value or "") for s in settings)
-
-
 def preview_move(client: Client, form: Form) -> object:
     roster = _stopped_group(client, form.text("group"))
     if not form.text("to").strip():
         raise ClientError("Say where the group is to go.")
     target, only = place(form.text("to"), END), form.number("partition")
-    names = {form.text("topic")} if form.text("topic") else {each.topic for each in roster.offsets}
+    names = {form.text("topic")} if form.text("topic") else roster.topics
     chosen = [
         p for name in names for p in client.partitions(name, None if only is None else [only])
     ]
@@ -190,7 +182,14 @@ def move_group(client: Client, form: Form) -> object:
         if roster.offsets.get(partition) != fields.get("old_offset"):
             raise ClientError(f"Group {name!r} has moved since the preview. Preview it again.")
     form.confirm(f"This overwrites the offsets of group {name!r}.")
-    groups.commit(client, name, offsets)
+    groups.move(client, name, offsets, roster.is_share)
+    return {}
+
+
+def configure_group(client: Client, form: Form) -> object:
+    """An empty value takes a setting back to its default."""
+    values = {form.text("name").strip(): form.text("value").strip() or None}
+    configs.alter(client, configs.Resource(configs.GROUP, form.text("group")), values)
     return {}
 
 
@@ -211,5 +210,6 @@ ACTIONS: dict[str, Callable[[Client, Form], object]] = {
         resend_record,
         preview_move,
         move_group,
+        configure_group,
     )
 }

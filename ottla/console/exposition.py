@@ -15,6 +15,7 @@ from prometheus_client.core import (
 
 from ottla._client.client import by_topic
 from ottla._client.groups import Group, total
+from ottla._client.members import STREAMS, Tasks
 
 # Each is the snapshot's name for a figure, the metric's, and its help.
 _OF_BROKER = [
@@ -71,6 +72,7 @@ class _Scrape:
             yield family
         yield self._latencies()
         yield from self._lag()
+        yield from self._kinds()
 
     def _latencies(self) -> Metric:
         about = "From reading a request until its reply is ready, with any wait that it asked for."
@@ -101,6 +103,16 @@ class _Scrape:
                     if behind.lag_seconds is not None:
                         seconds.add_metric(labels, behind.lag_seconds)
         yield from (known, members, records, seconds, unknown)
+
+    def _kinds(self) -> Iterator[Metric]:
+        info = _family("group_info", "1 for each group.", "group", "protocol", "state")
+        tasks = _family("group_tasks", "Of a Streams group's members.", "group", "role")
+        for group in self._groups or ():
+            info.add_metric([group.name, group.protocol, group.state], 1)
+            for role in Tasks._fields if group.protocol == STREAMS else ():
+                count = sum(len(getattr(each.tasks, role)) for each in group.members)
+                tasks.add_metric([group.name, role], count)
+        yield from (info, tasks)
 
 
 def _family(name: str, about: str, *labels: str) -> CounterMetricFamily | GaugeMetricFamily:

@@ -44,6 +44,7 @@ _VIEWS = (
     Views.session,
     Views.cluster,
     Views.groups,
+    Views.group_settings,
     Views.topic,
     Views.records,
     Views.tail,

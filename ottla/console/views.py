@@ -58,6 +58,14 @@ class Views:
 
         return self._viewer.shared("groups", read, _PAGE_PATIENCE_S)
 
+    def group_settings(self, query: Query) -> object:
+        resource = configs.Resource(configs.GROUP, query.get("name", ""))
+        with self._viewer.client() as client:
+            try:
+                return {"settings": configs.describe(client, resource)}
+            except (DeniedError, UnavailableError):
+                return {"settings": None}
+
     def topic(self, query: Query) -> object:
         name = query.get("name", "")
         with self._viewer.client() as client:

@@ -250,10 +250,10 @@ class Cluster:
         return sorted(found, key=lambda record: record.partition or 0)
 
     def committed_offsets(self, group: str) -> dict[tuple[str, int], int]:
-        """By topic and partition."""
+        """By topic and partition. A share group's are its start offsets."""
         with self._session() as session:
             _admin.wait_for_markers(session, PATIENCE_S)
-            return {(*at,): offset for at, offset in groups.committed(session, group).items()}
+            return {(*at,): offset for at, offset in groups.roster(session, group).offsets.items()}
 
     def wait_for_commit(self, group: str, topic: str, timeout_s: float = PATIENCE_S) -> None:
         """Waits until the group has committed past every record that the topic has now."""
@@ -264,7 +264,7 @@ class Cluster:
         ]
 
         def left() -> int:
-            committed = groups.committed(session, group)
+            committed = groups.roster(session, group).offsets
             return sum(offset >= committed.get(partition, 0) for partition, offset in records)
 
         with self._session(timeout_s) as session:

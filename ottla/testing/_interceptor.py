@@ -21,6 +21,7 @@ from ottla.protocol.messages.fetch import FetchRequest, FetchResponse
 from ottla.protocol.messages.metadata import MetadataRequest
 from ottla.protocol.refusals import refusal, results_of, struct_arrays
 from ottla.protocol.schema import Struct
+from ottla.testing import _shares
 from ottla.testing._client import CLIENT_ID
 from ottla.testing._faults import Rule, Rules
 from ottla.testing._journal import JournalWriter, Request, plain
@@ -40,6 +41,7 @@ class Interceptor:
         self._folder = folder
         self._rules = Rules(folder)
         self._striker = Striker()
+        self._share_sessions = _shares.Sessions()
         self._stuck_producers: StuckProducers | None = None
         self._journal = JournalWriter(folder)
 
@@ -55,6 +57,10 @@ class Interceptor:
             return trio.sleep_forever()
         api, version = type(request).__name__.removesuffix("Request"), context.version
         topics = list(dict.fromkeys(_topics_in(broker, request, version)))
+        shared = {}
+        if isinstance(request, _shares.ShareRequest):
+            shared, by_id = self._share_sessions.note(request), broker.metadata.topics_by_id
+            topics = [by_id[topic_id].name for topic_id in shared if topic_id in by_id]
         fields = plain(request, version)
         noted = Request(api, version, context.client_id, broker.node_id, topics, fields, False)
         answer = functools.partial(_answer, handler, context)
@@ -88,14 +94,22 @@ class Interceptor:
             request.session_epoch = _NO_SESSION
         if rule is None:
             return handler(context, request)
-        return _strike(rule, answer, broker, request, version)
+        return _strike(rule, answer, broker, request, version, shared)
 
 
 async def _answer(handler: BoundHandler, context: RequestContext, request: Any) -> Any:
     return await response_of(handler(context, request), context)
 
 
-async def _strike(rule: Rule, answer: Any, broker: Broker, request: Any, version: int) -> Any:
+async def _strike(
+    rule: Rule,
+    answer: Any,
+    broker: Broker,
+    request: Any,
+    version: int,
+    shared: dict[bytes, set[int]],
+) -> Any:
+    """`shared` are the partitions that a request of a share session is about."""
     await trio.sleep(rule.delay_s)
     if rule.lose_reply:
         await answer(request)
@@ -111,6 +125,12 @@ async def _strike(rule: Rule, answer: Any, broker: Broker, request: Any, version
             if rule.topic in (None, topic.name):
                 topic.error_code, topic.partitions = code, []
         return response
+    if isinstance(request, _shares.ShareRequest):
+        if named := broker.metadata.topics.get(rule.topic or ""):
+            shared = {
+                topic_id: own for topic_id, own in shared.items() if topic_id == named.topic_id
+            }
+        return await _shares.refuse(answer, request, code, shared)
     struck, spared = _split(broker, request, version, rule.topic)
     refused, results = refusal(struck, version, code), results_of(request.RESPONSE, version)
     if spared is None or results is None or not getattr(refused, results.name):
@@ -146,14 +166,14 @@ def _topics_in(broker: Broker, struct: Struct, version: int) -> Iterator[str]:
         value = getattr(struct, row.name)
         if not value or not row.exists_in(version) or row.name == "forgotten_topics_data":
             continue
-        if row.name == "topic" or (row.name == "name" and is_topic):
+        if row.name in ("topic", "topic_name") or (row.name == "name" and is_topic):
             yield value
         elif row.name == "topic_id" and value in broker.metadata.topics_by_id:
             yield broker.metadata.topics_by_id[value].name
-        elif row.name in ("topic_names", "subscribed_topic_names"):
+        elif row.name in ("topic_names", "subscribed_topic_names", "source_topics"):
             yield from value
         elif row.name == "resource_type" and value == _TOPIC_RESOURCE:
             yield getattr(struct, "resource_name")  # noqa: B009
-        elif row.is_array and not isinstance(row.kind, str):
-            for entry in value:
+        elif not isinstance(row.kind, str):
+            for entry in value if row.is_array else [value]:
                 yield from _topics_in(broker, entry, version)

@@ -38,6 +38,9 @@ HEALTHY = {
     "ottla_group_lag_seconds": "5x90",
     "ottla_group_lag_unknown_partitions": "0x90",
     "ottla_group_lag_known": "1x90",
+    'ottla_group_info{state="Stable"}': "1x90",
+    'ottla_records_in_total{topic="jobs"}': "0+1x90",
+    'ottla_records_in_total{topic="dlq.jobs"}': "7x90",
     "process_open_fds": "100x90",
     "process_max_fds": "1000x90",
 }
@@ -59,8 +62,15 @@ TROUBLES = {
     "OttlaCertificateRefused": {"ottla_certificate_reload_failed": "1x90"},
     "OttlaGroupBehind": {"ottla_group_lag_seconds": "900x90"},
     "OttlaGroupLagUnknown": {"ottla_group_lag_known": "0x90"},
+    "OttlaStreamsGroupNotReady": {'ottla_group_info{state="NotReady"}': "1x90"},
+    "OttlaDeadLetters": {'ottla_records_in_total{topic="dlq.jobs"}': "0+1x90"},
     "OttlaOpenFilesRunningOut": {"process_open_fds": "900x90"},
 }
+
+
+def scraped_from_one(series):
+    name, _, labels = series.partition("{")
+    return f'{name}{{job="ottla",instance="one"{"," + labels if labels else "}"}'
 
 
 def test_each_alert_has_its_advice():
@@ -73,7 +83,7 @@ def test_each_trouble_fires_its_own_alert_and_health_fires_none(tmp_path):
 
     def case(alert, changes):
         series = [
-            {"series": f'{name}{{job="ottla",instance="one"}}', "values": values}
+            {"series": scraped_from_one(name), "values": values}
             for name, values in (HEALTHY | changes).items()
         ]
         firing = {

@@ -78,23 +78,22 @@ export function createTopic() {
   });
 }
 
-export function configureTopic(topic, settings, done) {
+// `kind` is "topic" or "group", and `first` is the setting that is offered at first.
+export function configure(kind, subject, settings, first, done) {
   const value = input("value", { placeholder: "the default" });
   const now = muted("");
-  const options = settings.map(({ name }) =>
-    h("option", { selected: name === "retention.ms" }, name),
-  );
+  const options = settings.map(({ name }) => h("option", { selected: name === first }, name));
   const name = h("select", { name: "name", onchange: show }, options);
   function show() {
     const setting = settings.find((each) => each.name === name.value);
-    const isOwn = setting.source === "topic";
+    const isOwn = setting.source === kind;
     value.value = isOwn ? setting.value : "";
     now.textContent = `Now ${setting.value || "empty"}${isOwn ? "" : ", by default"}.`;
   }
   show();
   const controls = [field("Setting", name), h("label", h("span", "Value"), value, now)];
-  dialog(`Configure ${topic}`, "Save", controls, async (fields) => {
-    await act("configure_topic", { ...fields, topic });
+  dialog(`Configure ${visible(subject)}`, "Save", controls, async (fields) => {
+    await act(`configure_${kind}`, { ...fields, [kind]: subject });
     toast(`Saved ${fields.name}.`);
     done();
   });
@@ -155,7 +154,7 @@ export function resendRecord(topic, { partition, offset }, uncommitted, done) {
   });
 }
 
-export function moveGroup({ name: group, partitions }, done) {
+export function moveGroup({ name: group, protocol, partitions }, done) {
   const topics = [...new Set(partitions.map((each) => each.topic))];
   const options = [h("option", { value: "" }, "all"), topics.map((name) => h("option", name))];
   const preview = h(".preview");
@@ -179,7 +178,8 @@ export function moveGroup({ name: group, partitions }, done) {
     const answer = await act("preview_move", { ...fields, group });
     moves = answer.moves;
     fill(preview, moveTable(moves), answer.remark && h("p.warn", answer.remark));
-    ask("Nothing has changed yet. Moving overwrites these offsets.", "Move");
+    const more = protocol === "share" ? ", and forgets what was finished after them" : "";
+    ask(`Nothing has changed yet. Moving overwrites these offsets${more}.`, "Move");
     return true;
   });
   form.addEventListener("input", () => preview.replaceChildren());

@@ -1,6 +1,6 @@
 // The pages of topics.
 
-import { configureTopic, createTopic, deleteTopic } from "./actions.js";
+import { configure, createTopic, deleteTopic } from "./actions.js";
 import { sample } from "./api.js";
 import { chart, rates } from "./chart.js";
 import {
@@ -22,6 +22,7 @@ import {
 } from "./dom.js";
 import { groupTable } from "./groups.js";
 import { lagSeries, sampleGroups } from "./lag.js";
+import { settingTable } from "./settings.js";
 import { holdNotices, readHolds } from "./transactions.js";
 
 export const sampleCluster = () => sample("cluster", {}, ({ topics }) => topics);
@@ -108,7 +109,7 @@ export function topicPage({ main, session, name, refreshNow }) {
     new Map(partitions.map((each) => [each.partition, each.end_offset]));
   const own = (group) => group.partitions.filter((each) => each.topic === name);
   let topic;
-  const configure = () => configureTopic(name, topic.settings, refreshNow);
+  const change = () => configure("topic", name, topic.settings, "retention.ms", refreshNow);
   return async () => {
     let lag, holds;
     [topic, lag, holds] = await Promise.all([
@@ -123,7 +124,7 @@ export function topicPage({ main, session, name, refreshNow }) {
     const readers = lag?.groups.filter((group) => own(group).length);
     const tools = session.has_actions &&
       !topic.is_internal && [
-        topic.settings && button("Configure…", configure),
+        topic.settings && button("Configure…", change),
         button("Delete…", () => deleteTopic(name)),
       ];
     fill(
@@ -147,15 +148,6 @@ export function topicPage({ main, session, name, refreshNow }) {
     );
   };
 }
-
-const settingTable = (settings) =>
-  table(
-    ["Name", "Value", "Set for?"],
-    (settings ?? [])
-      .filter((each) => each.source !== "default")
-      .map((each) => [each.name, each.value && visible(each.value), each.source]),
-    settings ? "Every setting has its default." : "You may not see them.",
-  );
 
 function partitionTable(partitions) {
   const replica = ({ isr, leader }, id) => {

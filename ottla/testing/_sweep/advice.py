@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ottla.testing._sweep.cases import Kind, batches_in
+from ottla.testing._sweep.cases import FETCHES, Kind, batches_in
 from ottla.testing._sweep.evidence import Incident
 
 _COMMIT_LAST = (
@@ -25,12 +25,14 @@ def advise(incident: Incident) -> Iterator[str]:
         yield from _for_a_write(incident)
     elif case.api == "OffsetCommit":
         yield _for_a_commit(incident)
+    elif case.api == "ShareAcknowledge":
+        yield _for_an_acknowledgement(incident)
     elif case.kind is Kind.REBALANCE:
         yield (
             "When sending the offsets fails, abort the transaction, and seek the consumer back to "
             "its committed offsets."
         )
-    elif case.api == "Fetch":
+    elif case.api in FETCHES:
         yield "The client reconnects by itself. Keep polling after an error that is not fatal."
     else:
         yield (
@@ -71,6 +73,19 @@ def _for_a_write(incident: Incident) -> Iterator[str]:
         )
     else:
         yield "The client retries by itself. Give it time, and go on after a passing error."
+
+
+def _for_an_acknowledgement(incident: Incident) -> str:
+    if incident.has_loss:
+        return (
+            "An acknowledgement that seems to fail may have been stored, and then its records "
+            "never come again. Acknowledge after the work, and flush what it produced first."
+        )
+    return (
+        "A share group delivers a record again when its lock runs out or its leader changes, even "
+        "if the work was done. Keep polling after a failed acknowledgement, and make the work safe "
+        "to repeat. If repeats are fine, let the test allow them."
+    )
 
 
 def _for_a_commit(incident: Incident) -> str:

@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+from ottla.protocol.messages.share_acknowledge import AcknowledgeType
 from ottla.testing._faults import require_known
 from ottla.testing._journal import Request
 
@@ -16,6 +17,7 @@ class Kind(enum.StrEnum):
     ERROR = "error"
     REBALANCE = "rebalance"
     CUT_OFF = "cut-off"
+    LOCK_EXPIRES = "lock-expires"
     BROKER_DIES = "broker-dies"
 
 
@@ -24,9 +26,14 @@ KINDS = {
     "OffsetCommit": (Kind.REBALANCE, Kind.CUT_OFF, Kind.LOST_REPLY, Kind.ERROR, Kind.BROKER_DIES),
     "TxnOffsetCommit": (Kind.REBALANCE, Kind.LOST_REPLY, Kind.ERROR, Kind.BROKER_DIES),
     "EndTxn": (Kind.LOST_REPLY, Kind.ERROR, Kind.BROKER_DIES),
+    "ShareAcknowledge": (Kind.LOCK_EXPIRES, Kind.LOST_REPLY, Kind.BROKER_DIES),
     "Fetch": (Kind.BROKER_DIES,),
+    "ShareFetch": (Kind.BROKER_DIES,),
 }
+FETCHES = ("Fetch", "ShareFetch")
 COMMITS = ("OffsetCommit", "TxnOffsetCommit")
+_OF_SHARE_SESSIONS = ("ShareFetch", "ShareAcknowledge")
+_FINISHING = {AcknowledgeType.ACCEPT, AcknowledgeType.REJECT}
 
 
 class Case(NamedTuple):
@@ -64,6 +71,22 @@ def batches_in(request: Request) -> list[dict[str, Any]]:
     ]
 
 
+def acknowledgements_in(request: Request) -> Iterator[tuple[int, int, int, set[int]]]:
+    """Each partition, first and last offset, and what is said of those."""
+    for topic in request.fields["topics"] if request.api in _OF_SHARE_SESSIONS else ():
+        for partition in topic["partitions"]:
+            for each in partition["acknowledgement_batches"]:
+                offsets = each["first_offset"], each["last_offset"]
+                yield partition["partition_index"], *offsets, set(each["acknowledge_types"])
+
+
+def counted_as(request: Request) -> str | None:
+    """Whether a client sends acknowledgements alone or with a fetch is a matter of timing."""
+    if any(kinds & _FINISHING for *_, kinds in acknowledgements_in(request)):
+        return "ShareAcknowledge"
+    return None if request.api == "ShareAcknowledge" else request.api
+
+
 def positions_taken(request: Request) -> int:
     return max(sum(batch["record_count"] for batch in batches_in(request)), 1)
 
@@ -73,10 +96,12 @@ def plan(requests: Sequence[Request]) -> list[Case]:
     streams: dict[object, list[list[Case]]] = {}
     taken = Counter[str]()
     for request in requests:
-        api, position = request.api, taken[request.api] + 1
+        if (api := counted_as(request)) is None:
+            continue
+        position = taken[api] + 1
         taken[api] += positions_taken(request)
         # How many fetches there are is a matter of timing.
-        if api in KINDS and (api != "Fetch" or position == 1):
+        if api in KINDS and (api not in FETCHES or position == 1):
             cases = [Case(api, position, kind) for kind in KINDS[api] if _can_meet(request, kind)]
             streams.setdefault((api, request.client, *sorted(request.topics)), []).append(cases)
     by_api = sorted(streams.values(), key=lambda stream: list(KINDS).index(stream[0][0].api))

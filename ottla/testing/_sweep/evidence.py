@@ -10,7 +10,7 @@ from ottla.testing._cluster import Cluster
 from ottla.testing._errors import ClusterError
 from ottla.testing._journal import Request
 from ottla.testing._records import Record
-from ottla.testing._sweep.cases import COMMITS, Case
+from ottla.testing._sweep.cases import COMMITS, FETCHES, Case
 
 Topics = dict[str, list[Record] | None]
 """None for one that could not be read."""
@@ -61,7 +61,7 @@ class Incident(NamedTuple):
 
 
 def topics_used(requests: Iterable[Request]) -> set[str]:
-    return {name for each in requests if each.api in ("Produce", "Fetch") for name in each.topics}
+    return {name for each in requests if each.api in ("Produce", *FETCHES) for name in each.topics}
 
 
 def added(records: list[Record] | None, before: list[Record] | None) -> list[Record] | None:

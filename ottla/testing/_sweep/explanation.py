@@ -8,7 +8,15 @@ from ottla.testing._journal import Request
 from ottla.testing._records import Record
 from ottla.testing._sweep import evidence
 from ottla.testing._sweep.advice import advise
-from ottla.testing._sweep.cases import COMMITS, Kind, batches_in, positions_taken
+from ottla.testing._sweep.cases import (
+    COMMITS,
+    FETCHES,
+    Kind,
+    acknowledgements_in,
+    batches_in,
+    counted_as,
+    positions_taken,
+)
 from ottla.testing._sweep.evidence import Difference, Incident
 
 _AROUND = 5
@@ -16,7 +24,7 @@ _SHOWN_RECORDS = 5
 _SHOWN_BYTES = 80
 _WIDTH = 96
 _TELLING = {
-    *("Produce", "InitProducerId", "EndTxn", *COMMITS),
+    *("Produce", "InitProducerId", "EndTxn", "ShareAcknowledge", *COMMITS),
     *("JoinGroup", "LeaveGroup", "OffsetFetch"),
 }
 
@@ -49,7 +57,7 @@ def _story(incident: Incident) -> str:
     what = f"{case.api} number {case.position}"
     if case.api == "Produce":
         what = f"The Produce with record number {case.position}"
-    role = "leader" if case.api in ("Produce", "Fetch") else "coordinator"
+    role = "leader" if case.api in ("Produce", "ShareAcknowledge", *FETCHES) else "coordinator"
     death = f"broker {request.broker}, the {role}, was killed and started again"
     group, acks = request.fields.get("group_id"), request.fields.get("acks")
     match case.kind:
@@ -61,12 +69,14 @@ def _story(incident: Incident) -> str:
             return f"{what} was refused with {case.error(acks)}, which is retriable."
         case Kind.REBALANCE:
             return f"{what} was refused: a rebalance of {group!r} had just dropped the consumer."
+        case Kind.LOCK_EXPIRES:
+            return f"{what} was refused: its locks had run out, so {group!r} got the records again."
         case Kind.CUT_OFF:
             return (
                 f"{what} was applied, but its reply was lost, and a rebalance of {group!r} "
                 "dropped the consumer before it could try again."
             )
-        case Kind.BROKER_DIES if case.api == "Fetch":
+        case Kind.BROKER_DIES if case.api in FETCHES:
             return f"{what} was waiting when {death}."
         case Kind.BROKER_DIES if incident.is_unreplicated:
             return f"{what} counted as done, but had reached no other replica when {death}."
@@ -75,8 +85,8 @@ def _story(incident: Incident) -> str:
 
 
 def _timeline(requests: Sequence[Request], struck: int) -> list[str]:
-    before = [each for each in requests[:struck] if each.api in _TELLING][-_AROUND:]
-    after = [each for each in requests[struck + 1 :] if each.api in _TELLING][:_AROUND]
+    before = [each for each in requests[:struck] if counted_as(each) in _TELLING][-_AROUND:]
+    after = [each for each in requests[struck + 1 :] if counted_as(each) in _TELLING][:_AROUND]
     shown = [*before, requests[struck], *after]
     rows = [(each.client, f"broker {each.broker}", each.api, _gist(each)) for each in shown]
     lines = enumerate(table(rows).splitlines())
@@ -93,6 +103,11 @@ def _gist(request: Request) -> str:
     if request.api in COMMITS:
         offsets = evidence.offsets_in(request)
         return ", ".join(f"{topic}-{index} at {offset}" for topic, index, offset in offsets)
+    if acknowledged := list(acknowledgements_in(request)):
+        ranges = (
+            f"{first} to {last} of partition {index}" for index, first, last, _ in acknowledged
+        )
+        return f"{topics}: acknowledges {', '.join(ranges)}"
     if request.api == "EndTxn":
         return "commit" if fields["committed"] else "abort"
     return topics or fields.get("group_id") or fields.get("transactional_id") or ""

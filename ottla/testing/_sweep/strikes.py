@@ -1,7 +1,6 @@
 """What a sweep's fault does, inside the broker whose request has sprung it."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
@@ -12,10 +11,9 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.produce import ProduceRequest
 from ottla.protocol.refusals import refusal
 from ottla.testing._journal import Request
-from ottla.testing._sweep.cases import Kind, positions_taken
+from ottla.testing._shares import Answer, expire_locks
+from ottla.testing._sweep.cases import FETCHES, Kind, counted_as, positions_taken
 from ottla.testing._sweep.trap import AWAITS_KILL, UNREPLICATED, Trap
-
-Answer = Callable[[Any], Awaitable[Any]]
 
 _ANSWER_S = 10
 
@@ -26,7 +24,7 @@ class Striker:
         """It is about to be killed, and serves no client any more."""
 
     def is_due(self, trap: Trap, noted: Request) -> bool:
-        counts = trap.case.api == noted.api and trap.client in (None, noted.client)
+        counts = trap.case.api == counted_as(noted) and trap.client in (None, noted.client)
         return counts and trap.claims_fault(positions_taken(noted))
 
     async def strike(
@@ -44,6 +42,8 @@ class Striker:
             case Kind.CUT_OFF:
                 await answer(request)
                 await _drop_member(broker, request)
+            case Kind.LOCK_EXPIRES:
+                return await expire_locks(answer, request)
             case Kind.BROKER_DIES:
                 return await self._die(trap, answer, broker, request, version)
         raise CloseConnectionError("a test injected that fault")
@@ -59,7 +59,7 @@ class Striker:
             broker.nursery.start_soon(_ask_for_death_after_reply, trap, broker.node_id)
             return reply if request.acks else None
         try:
-            if trap.case.api != "Fetch":
+            if trap.case.api not in FETCHES:
                 with trio.move_on_after(_ANSWER_S):
                     await answer(request)
         finally:

@@ -1,0 +1,1 @@
+"""Share groups: their start offsets, a worker, and sending dead letters back."""
