@@ -64,7 +64,7 @@ async def refuse(
         rest.topics = [] if is_whole else [t for t in rest.topics if t.topic_id not in struck]
     response = await answer(rest)
     if is_whole:
-        return request.RESPONSE(error_code=code)
+        return type(response)(error_code=code)
     response.error_code, response.error_message = ErrorCode.NONE, None
     response.responses = [each for each in response.responses if each.topic_id not in struck]
     acknowledged = _acknowledged(request)

@@ -48,7 +48,7 @@ class Session:
 
     def fetch(self, partitions: Collection[int], most: int, wait_ms: int) -> list[Any]:
         """Returns the partitions' answers."""
-        named = [AcknowledgePartition(partition_index=index) for index in partitions]
+        named = [share_fetch.FetchPartition(partition_index=index) for index in partitions]
         dropped = sorted(self._partitions.difference(partitions))
         forgotten = share_fetch.ForgottenTopic(topic_id=self.topic_id, partitions=dropped)
         request = share_fetch.ShareFetchRequest(
@@ -57,7 +57,7 @@ class Session:
             max_bytes=_RESPONSE_BYTES,
             max_records=most,
             batch_size=most,
-            topics=[AcknowledgeTopic(topic_id=self.topic_id, partitions=named)],
+            topics=[share_fetch.FetchTopic(topic_id=self.topic_id, partitions=named)],
             forgotten_topics_data=[forgotten] if dropped else [],
         )
         if self._has_limits:  # A record that is taken and released has used up a delivery.
