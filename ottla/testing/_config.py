@@ -16,6 +16,7 @@ _DEFAULTS = {
     "replica.lag.time.max.ms": "3000",
     "offsets.topic.num.partitions": "3",
     "transaction.state.log.num.partitions": "3",
+    "share.coordinator.state.topic.num.partitions": "3",
 }
 
 
