@@ -19,6 +19,7 @@ from ottla.protocol.messages.api_versions import (
 _FEATURE_LEVELS = {
     "group.version": 1,
     "share.version": 2,
+    "streams.version": 1,
     "transaction.version": EPOCH_PER_TRANSACTION,
 }
 _FIRST_VERSION_WITH_LEVEL_0 = 4

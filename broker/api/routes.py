@@ -65,9 +65,12 @@ _SERVED = {
     75: ("describe_topic_partitions", 0),  # DescribeTopicPartitions
     76: ("share_group", 1),  # ShareGroupHeartbeat
     77: ("share_group", 1),  # ShareGroupDescribe
+    88: ("streams_group", 1),  # StreamsGroupHeartbeat
+    89: ("streams_group", 1),  # StreamsGroupDescribe
     90: ("share_offsets", 1),  # DescribeShareGroupOffsets
     91: ("share_offsets", 0),  # AlterShareGroupOffsets
     92: ("share_offsets", 0),  # DeleteShareGroupOffsets
+    93: ("streams_group", 0),  # StreamsGroupTopologyDescriptionUpdate
     30_000: ("control", 0),  # Control
     30_001: ("clean_offsets", 0),  # CleanOffsets
     30_002: ("proof", 0),  # Proof

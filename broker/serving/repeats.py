@@ -25,6 +25,7 @@ _SUBJECTS: dict[str, Callable[[Any], Sequence[Hashable]]] = {
     "DescribeConfigsRequest": lambda request: [
         (each.resource_type, each.resource_name) for each in request.resources
     ],
+    "StreamsGroupDescribeRequest": lambda request: request.group_ids,
     "DescribeGroupsRequest": lambda request: request.groups,
     "DescribeProducersRequest": lambda request: [
         (topic.name, index) for topic in request.topics for index in topic.partition_indexes

@@ -24,6 +24,7 @@ from ottla.broker.settings.subjects.security import (
 )
 from ottla.broker.settings.subjects.share_state import ShareStateSettings
 from ottla.broker.settings.subjects.shares import ShareSettings
+from ottla.broker.settings.subjects.streams import StreamsSettings
 from ottla.broker.settings.topic import Restored, TopicSettings
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class BrokerSettings(
     CoordinatorSettings,
     ShareStateSettings,
     ShareSettings,
+    StreamsSettings,
     SecuritySettings,
 ):
     """What applies to one broker. `load_settings` builds it from a file, variables and flags."""

@@ -11,10 +11,11 @@ from typing import Any
 from ottla.broker.settings.broker import BrokerSettings, limit_names
 from ottla.broker.settings.declaration import InvalidValueError, Setting, declare
 from ottla.broker.settings.subjects.shares import ShareGroupSettings
+from ottla.broker.settings.subjects.streams import StreamsGroupSettings
 from ottla.broker.settings.values import int32
 
 
-class GroupSettings(ShareGroupSettings):
+class GroupSettings(ShareGroupSettings, StreamsGroupSettings):
     consumer_session_timeout_ms: int = declare(
         int32(1), None, "How long a member of the group may be silent before it is dropped."
     )

@@ -34,6 +34,7 @@ EXPECTED = {
     ErrorCode.GROUP_AUTHORIZATION_FAILED: """OffsetCommit OffsetFetch FindCoordinator JoinGroup
         Heartbeat LeaveGroup SyncGroup DescribeGroups DeleteGroups OffsetDelete
         DescribeShareGroupOffsets AlterShareGroupOffsets DeleteShareGroupOffsets
+        StreamsGroupHeartbeat StreamsGroupDescribe StreamsGroupTopologyDescriptionUpdate
         ConsumerGroupHeartbeat ConsumerGroupDescribe ShareGroupHeartbeat ShareGroupDescribe""",
     ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: """InitProducerId AddPartitionsToTxn
         AddOffsetsToTxn EndTxn TxnOffsetCommit DescribeTransactions""",

@@ -1,0 +1,143 @@
+"""The `sticky` assignor.
+
+Members' numbers of active tasks differ by at most one. Within that, a task stays where it is, or
+else goes to a member that has its state. No process has two copies of a task.
+"""
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ottla.broker.coordinators.groups.streams.progress import Task, Tasks
+
+# How many of the least busy processes are searched for one in another rack.
+_RACK_SEARCH_WIDTH = 32
+
+
+class Candidate(NamedTuple):
+    member_id: str
+    process_id: str
+    previous: Tasks = Tasks()
+    offsets: Mapping[Task, int] = {}
+    """How far the state on its disk goes."""
+    racks: frozenset[tuple[str, str]] = frozenset()
+    """Those of its tags that copies of a task should not share."""
+
+
+def assign(
+    candidates: Iterable[Candidate],
+    tasks: Collection[Task],
+    stateful: Collection[Task],
+    copies: int,
+) -> dict[str, Tasks]:
+    """`copies` is how many standbys each of the `stateful` tasks should have."""
+    board = _Board(candidates)
+    if board.seats:
+        board.place_active(tasks)
+        board.place_standbys(sorted(stateful), min(copies, len(board.processes) - 1))
+    return {
+        seat.who.member_id: Tasks(frozenset(seat.active), frozenset(seat.standby))
+        for seat in board.seats
+    }
+
+
+class _Seat:
+    def __init__(self, who: Candidate, rank: int) -> None:
+        self.who, self.rank = who, rank
+        self.active: list[Task] = []
+        self.standby: list[Task] = []
+
+    @property
+    def load(self) -> int:
+        return len(self.active) + len(self.standby)
+
+    def __lt__(self, other: "_Seat") -> bool:
+        return (self.load, self.rank) < (other.load, other.rank)
+
+
+class _Board:
+    def __init__(self, candidates: Iterable[Candidate]) -> None:
+        by_process = defaultdict(list)
+        for each in sorted(candidates, key=lambda each: (each.process_id, each.member_id)):
+            by_process[each.process_id].append(each)
+        # Every process's first thread comes before any second, so that few tasks spread out.
+        in_turn = itertools.chain.from_iterable(itertools.zip_longest(*by_process.values()))
+        self.seats = [_Seat(each, rank) for rank, each in enumerate(filter(None, in_turn))]
+        self.processes: dict[str, list[_Seat]] = defaultdict(list)
+        self._holders: dict[Task, list[_Seat]] = defaultdict(list)
+        self._warm: dict[Task, list[_Seat]] = defaultdict(list)
+        for seat in self.seats:
+            self.processes[seat.who.process_id].append(seat)
+            for task in seat.who.previous.both.union(seat.who.offsets):
+                self._warm[task].append(seat)
+
+    def _warmest_first(self, task: Task) -> list[_Seat]:
+        def coldness(seat: _Seat) -> tuple[bool, bool, int, int]:
+            had, offset = seat.who.previous, seat.who.offsets.get(task, 0)
+            return task not in had.active, task not in had.standby, -offset, seat.load
+
+        return sorted(self._warm[task], key=coldness)
+
+    def _give(self, task: Task, seat: _Seat) -> None:
+        """A task's first holder runs it."""
+        (seat.standby if self._holders[task] else seat.active).append(task)
+        self._holders[task].append(seat)
+
+    def place_active(self, tasks: Collection[Task]) -> None:
+        share, spare = divmod(len(tasks), len(self.seats))
+        # By partition, so that a member with too many keeps some of each subtopology.
+        mixed = sorted(tasks, key=lambda task: task[::-1])
+        for only_owners, task in itertools.product((True, False), mixed):
+            for seat in () if self._holders[task] else self._warmest_first(task):
+                has_room = seat.load < share + (spare > 0)
+                if has_room and (task in seat.who.previous.active or not only_owners):
+                    spare -= seat.load == share
+                    self._give(task, seat)
+                    break
+        idlest = sorted(self.seats)
+        for task in sorted(task for task in tasks if not self._holders[task]):
+            seat = heapq.heappop(idlest)
+            self._give(task, seat)
+            heapq.heappush(idlest, seat)
+
+    def place_standbys(self, tasks: Sequence[Task], copies: int) -> None:
+        total = sum(seat.load for seat in self.seats) + copies * len(tasks)
+        share = -(-total // len(self.seats))
+        for task in tasks:
+            for seat in self._warmest_first(task):
+                is_wanted = len(self._holders[task]) <= copies and seat.load < share
+                if is_wanted and self._is_apart(task, seat) and not self._shared_racks(task, seat):
+                    self._give(task, seat)
+        # A heap of processes, each a heap of its members. Lists compare by their first items.
+        idlest = sorted(sorted(seats) for seats in self.processes.values())
+        for task in tasks:
+            while len(self._holders[task]) <= copies:
+                self._place_standby(task, idlest)
+
+    def _place_standby(self, task: Task, idlest: list[list[_Seat]]) -> None:
+        seen, eligible = [], []
+        while idlest and len(eligible) < _RACK_SEARCH_WIDTH:
+            seen.append(process := heapq.heappop(idlest))
+            if self._is_apart(task, process[0]):
+                eligible.append(process)
+                if not self._shared_racks(task, process[0]):
+                    break
+
+        def cost(process: list[_Seat]) -> tuple[int, float]:
+            seat = process[0]
+            return self._shared_racks(task, seat), seat.load - 1.5 * (seat in self._warm[task])
+
+        chosen = min(eligible, key=cost)
+        seat = heapq.heappop(chosen)
+        self._give(task, seat)
+        heapq.heappush(chosen, seat)
+        for process in seen:
+            heapq.heappush(idlest, process)
+
+    def _is_apart(self, task: Task, seat: _Seat) -> bool:
+        return all(other.who.process_id != seat.who.process_id for other in self._holders[task])
+
+    def _shared_racks(self, task: Task, seat: _Seat) -> int:
+        return sum(len(seat.who.racks & other.who.racks) for other in self._holders[task])
