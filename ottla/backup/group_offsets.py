@@ -6,11 +6,14 @@ The old members would keep a group from new ones, and from its operator, until t
 from collections.abc import Iterable, Iterator, Mapping
 
 from ottla.broker.coordinators.groups import records
+from ottla.broker.coordinators.groups.kinds import decode_plugged
 from ottla.broker.coordinators.groups.records import (
     GroupMetadataKey,
     GroupMetadataValue,
     OffsetCommitKey,
     OffsetCommitValue,
+    PluggedKey,
+    PluggedValue,
     consumer,
 )
 from ottla.broker.coordinators.runtime.loading import LatestRecords
@@ -27,10 +30,11 @@ def restored_records(
     for batch, header in batches:
         latest.add(batch, header)
     groups: dict[str, GroupMetadataValue] = {}
+    plugged: set[str] = set()
     for _, raw_key, raw_value, producer_id in latest.in_order():
         if raw_value is None or producer_id is not None:
             continue  # It was deleted, or its transaction was open.
-        match records.from_raw(raw_key, raw_value):
+        match decode_plugged(raw_key, raw_value):
             case OffsetCommitKey() as key, OffsetCommitValue() as value:
                 if (end_offset := end_offsets.get((key.topic, key.partition))) is not None:
                     value.offset = min(value.offset, end_offset)
@@ -40,8 +44,14 @@ def restored_records(
                 groups[key.group] = _emptied(value.protocol_type, value.generation + 1, now_ms)
             case consumer.MetadataKey() as key, consumer.MetadataValue() as value:
                 groups[key.group_id] = _emptied("consumer", value.epoch + 1, now_ms)
+            case PluggedKey() as key, PluggedValue() as value if not hasattr(key, "member_id"):
+                plugged.add(key.group_id)
+                if hasattr(value, "assignment_timestamp"):
+                    value.assignment_timestamp = now_ms  # Its offsets expire as from then.
+                yield records.to_raw(key, value)
     for group_id, group in groups.items():
-        yield records.to_raw(GroupMetadataKey(group=group_id), group)
+        if group_id not in plugged:
+            yield records.to_raw(GroupMetadataKey(group=group_id), group)
 
 
 def _emptied(protocol_type: str, generation: int, now_ms: int) -> GroupMetadataValue:

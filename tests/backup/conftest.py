@@ -13,6 +13,7 @@ from ottla.backup.taking import back_up
 SETTINGS = {
     "log.cleaner.backoff.ms": 50,
     "offsets.topic.num.partitions": 1,
+    "share.coordinator.state.topic.num.partitions": 1,
     "transaction.state.log.num.partitions": 1,
 }
 COMPACTED = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0, "segment.ms": 1}
