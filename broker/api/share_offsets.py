@@ -48,20 +48,15 @@ async def describe_share_group_offsets(
     broker: Broker, context: RequestContext, request: DescribeShareGroupOffsetsRequest
 ) -> DescribeShareGroupOffsetsResponse:
     response = DescribeShareGroupOffsetsResponse()
-    of_all_topics: set[str] = set()
     for asked in request.groups:
         answer = DescribeShareGroupOffsetsResponseGroup(group_id=asked.group_id)
         response.groups.append(answer)
         try:
             context.access.require(Operation.DESCRIBE, GROUP, asked.group_id)
-            if asked.topics is not None:
-                answer.topics = await _describe_named(broker, context, asked)
-            elif asked.group_id in of_all_topics:
-                # Or a small request could ask for a reply of any size.
-                raise KafkaError(ErrorCode.INVALID_REQUEST, "The request names this group twice.")
-            else:
-                of_all_topics.add(asked.group_id)
+            if asked.topics is None:
                 answer.topics = await _describe_all(broker, context, asked.group_id)
+            else:
+                answer.topics = await _describe_named(broker, context, asked)
         except KafkaError as error:
             answer.error_code, answer.error_message = error.code, error.message
     return response

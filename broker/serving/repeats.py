@@ -30,6 +30,7 @@ _SUBJECTS: dict[str, Callable[[Any], Sequence[Hashable]]] = {
     "DescribeProducersRequest": lambda request: [
         (topic.name, index) for topic in request.topics for index in topic.partition_indexes
     ],
+    "DescribeShareGroupOffsetsRequest": lambda request: [g.group_id for g in request.groups],
     "DescribeTransactionsRequest": lambda request: request.transactional_ids,
     "OffsetFetchRequest": _offset_keys,
 }

@@ -10,7 +10,6 @@ from ottla.broker.coordinators.runtime.records import RawRecord
 from ottla.broker.coordinators.shares.state.table import (
     NO_LEADER_EPOCH,
     StateTable,
-    Stored,
     to_records,
 )
 from ottla.protocol.records.batch import BatchHeader
@@ -30,6 +29,5 @@ def restored_records(
     for group in table.by_group.values():
         for key, old in group.items():
             if (end := end_offsets.get((key.topic_id, key.partition))) is not None:
-                ranges = [(r[0], min(r[1], end - 1), *r[2:]) for r in old.ranges if r[0] < end]
-                new = Stored(old.state_epoch, NO_LEADER_EPOCH, min(old.start_offset, end), ranges)
+                new = old.before(end)._replace(leader_epoch=NO_LEADER_EPOCH)
                 yield from to_records(key, new, now_ms)

@@ -14,7 +14,13 @@ from ottla.broker.coordinators.shares.state.model import (
     StateRange,
     merged,
 )
-from ottla.broker.coordinators.shares.state.operations import Entry, Kind, Operation, Result
+from ottla.broker.coordinators.shares.state.operations import (
+    Entry,
+    EpochStart,
+    Kind,
+    Operation,
+    Result,
+)
 from ottla.broker.coordinators.shares.state.records import as_batches, as_ranges
 from ottla.broker.coordinators.shares.state.routing import Router
 from ottla.broker.replication.replicas import Replicas
@@ -59,8 +65,18 @@ class ShareStates:
 
     # For the leader of a partition
 
-    def read(self, key: ShareKey, leader_epoch: int, done: Callable[[ShareState], None]) -> None:
-        """Fences earlier leaders. A share partition that is not initialized is INVALID_REQUEST."""
+    def read(
+        self,
+        key: ShareKey,
+        leader_epoch: int,
+        done: Callable[[ShareState], None],
+        epoch_starts: Iterable[tuple[int, int]] = (),
+    ) -> None:
+        """Fences earlier leaders. A share partition that is not initialized is INVALID_REQUEST.
+
+        `epoch_starts` are the log's latest leader epochs, each with its first offset. They show
+        where records were lost and their offsets given to others, which must not count as done.
+        """
 
         def on_result(result: Result) -> None:
             if error := _error_of(result):
@@ -71,6 +87,7 @@ class ShareStates:
             done(ShareState(error, found.state_epoch, found.start_offset, ranges))
 
         entry = Entry(topic_id=key.topic_id, partition=key.partition, leader_epoch=leader_epoch)
+        entry.epoch_starts = [EpochStart(leader_epoch=e, start_offset=o) for e, o in epoch_starts]
         self._submit(Operation(kind=Kind.READ, group_id=key.group_id, entries=[entry]), on_result)
 
     def write(

@@ -22,6 +22,11 @@ class Kind(IntEnum):
     FORGET = 7
 
 
+class EpochStart(Struct):
+    leader_epoch: int = field("int32")
+    start_offset: int = field("int64")
+
+
 class Entry(Struct):
     """One share partition, in a question or in an answer."""
 
@@ -32,6 +37,7 @@ class Entry(Struct):
     state_epoch: int = field("int32")
     start_offset: int = field("int64", default=NO_OFFSET)
     batches: list[StateBatch] = field([StateBatch])
+    epoch_starts: list[EpochStart] = field([EpochStart])
     finished_count: int = field("int64")
     end_offset: int = field("int64", default=NO_OFFSET)
 

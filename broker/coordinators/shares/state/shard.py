@@ -51,7 +51,11 @@ class ShareStateShard(Shard):
             self._timers.schedule(self, 10 * RETRY_MS, self.drop_deleted_topics)
 
     def apply(self, operation: Operation, done: Callable[[Result], None]) -> None:
-        """Answers once all that the answer rests on is committed."""
+        """Answers once all that the answer rests on is committed.
+
+        A share partition is written even if nothing changes, as only a commit shows that no other
+        broker has taken the shard over.
+        """
         changes: Changes = {}
         try:
             entries = self._decide(operation, changes)
@@ -84,8 +88,7 @@ class ShareStateShard(Shard):
             elif kind == Kind.ALTER:
                 changes[key] = self._fresh(entry.start_offset)
             elif kind == Kind.INITIALIZE:
-                if old is None:
-                    changes[key] = self._fresh(NO_OFFSET)
+                changes[key] = self._fresh(NO_OFFSET) if old is None else old.as_snapshot()
             elif old is None:
                 is_read = kind == Kind.READ
                 answer.error_code = (
@@ -94,13 +97,14 @@ class ShareStateShard(Shard):
             elif entry.leader_epoch < old.leader_epoch:
                 answer.error_code = ErrorCode.FENCED_LEADER_EPOCH
             elif kind == Kind.READ:
-                # Always a write, as only its commit shows that this shard is still the real one.
-                changes[key] = old._replace(leader_epoch=entry.leader_epoch).as_snapshot()
-                answer.state_epoch, answer.start_offset = old.state_epoch, old.start_offset
-                answer.batches = as_batches(old.ranges)
+                changes[key] = new = _taken_over(old, entry)
+                answer.state_epoch, answer.start_offset = new.state_epoch, new.start_offset
+                answer.batches = as_batches(new.ranges)
             elif entry.state_epoch != old.state_epoch:
                 answer.error_code = ErrorCode.FENCED_STATE_EPOCH
             else:
+                if entry.leader_epoch > old.leader_epoch:
+                    old = old._replace(leader_epoch=entry.leader_epoch)
                 new = old.after(entry.start_offset, as_ranges(entry.batches))
                 # An update must not build on a snapshot that it takes the place of.
                 changes[key] = new.as_snapshot() if key in changes else new
@@ -123,6 +127,14 @@ class ShareStateShard(Shard):
             self.journal.append([record for _, records in batch for record in records])
             for key, _ in batch:
                 self.table.put(key, changes[key])
+
+
+def _taken_over(stored: Stored, read: Entry) -> Stored:
+    """What the last leader knew cannot be about records that later leaders wrote."""
+    later = [e.start_offset for e in read.epoch_starts if e.leader_epoch > stored.leader_epoch]
+    if later and stored.leader_epoch != NO_LEADER_EPOCH:
+        stored = stored.before(min(later))
+    return stored._replace(leader_epoch=read.leader_epoch).as_snapshot()
 
 
 def _summary(key: ShareKey, stored: Stored) -> Entry:

@@ -24,6 +24,14 @@ class Stored(NamedTuple):
     def as_snapshot(self) -> "Stored":
         return self._replace(changes=(), spent=0)
 
+    def before(self, end_offset: int) -> "Stored":
+        """Without what it says of offsets from there on, whose records were lost."""
+        ranges = [
+            (r[0], min(r[1], end_offset - 1), *r[2:]) for r in self.ranges if r[0] < end_offset
+        ]
+        start_offset = min(self.start_offset, end_offset)
+        return Stored(self.state_epoch, self.leader_epoch, start_offset, ranges)
+
     def after(self, start_offset: int, changes: Sequence[Range]) -> "Stored":
         """Updates go on until they have cost as much as a snapshot would."""
         start_offset = max(start_offset, self.start_offset)
@@ -65,7 +73,8 @@ class StateTable:
         if isinstance(value, SnapshotValue):
             self.put(key, Stored(value.state_epoch, value.leader_epoch, value.start_offset, ranges))
         elif snapshot := self.get(key):  # Or else the update is older than its key's snapshot.
-            self.put(key, snapshot.after(value.start_offset, ranges)._replace(changes=ranges))
+            updated = snapshot.after(value.start_offset, ranges)
+            self.put(key, updated._replace(leader_epoch=value.leader_epoch, changes=ranges))
 
 
 def to_records(key: ShareKey, stored: Stored | None, now_ms: int) -> list[RawRecord]:

@@ -1,0 +1,1 @@
+"""Tests of share groups that need no socket."""
