@@ -1,5 +1,8 @@
 """ShareGroupHeartbeat and ShareGroupDescribe."""
 
+import contextlib
+from collections.abc import AsyncIterator
+
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import GROUP, TOPIC, Each, InHandler, Operation, Whole
 from ottla.broker.coordinators.groups.classic.group import member_size
@@ -8,6 +11,7 @@ from ottla.broker.coordinators.groups.consumer.progress import JOIN_EPOCH, LEAVE
 from ottla.broker.coordinators.groups.shard import GroupShard
 from ottla.broker.coordinators.groups.share.group import Member, ShareGroup
 from ottla.broker.coordinators.groups.share.kind import ShareKind
+from ottla.broker.coordinators.groups.share.readiness import Readiness
 from ottla.broker.coordinators.runtime.future import Future
 from ottla.broker.coordinators.runtime.room import weigh
 from ottla.broker.core import Broker
@@ -103,14 +107,29 @@ def _growth(shard: GroupShard, request: ShareGroupHeartbeatRequest, client_id: s
     )
 
 
+@contextlib.asynccontextmanager
+async def held_empty(broker: Broker, group_id: str, create: bool) -> AsyncIterator[Readiness]:
+    """No member joins until the group's state has been changed. Raises KafkaError.
+
+    The caller has the readiness forget a topic before deleting its state.
+    """
+    shard = await broker.groups.shard_of(group_id)
+    if create and group_id not in shard.groups:
+        broker.groups.check_room(shard, group_id, "offsets", 0)
+    with shard.kinds.of(ShareKind).hold_empty(group_id, create) as readiness:
+        # A state that is still being made would outlast its deletion.
+        answered = Future[ErrorCode]()
+        readiness.when_answered(answered)
+        await answered.wait()
+        await shard.journal.committed()
+        yield readiness
+
+
 async def delete_share_group(broker: Broker, shard: GroupShard, group_id: str) -> None:
     """Its state goes first, so that a failure leaves a group that can be deleted again."""
-    kind = shard.kinds.of(ShareKind)
-    with kind.hold_empty(group_id):
-        # A state that is still being made would outlive the group.
-        initialized, deleted = Future[ErrorCode](), Future[ErrorCode]()
-        kind.group(group_id).readiness.when_answered(initialized)
-        await initialized.wait()
+    async with held_empty(broker, group_id, create=False) as readiness:
+        readiness.ready.clear()
+        deleted = Future[ErrorCode]()
         broker.coordinators.share_states.delete(group_id, None, deleted)
         if error := await deleted.wait():
             raise KafkaError(error)

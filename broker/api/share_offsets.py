@@ -1,7 +1,6 @@
 """DescribeShareGroupOffsets, AlterShareGroupOffsets and DeleteShareGroupOffsets."""
 
-import contextlib
-from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
@@ -30,6 +29,7 @@ from ottla.protocol.messages.describe_share_group_offsets import (
 from ottla.protocol.schema import ZERO_ID
 
 if TYPE_CHECKING:
+    from ottla.broker.coordinators.groups.share.readiness import Readiness
     from ottla.broker.coordinators.shares.state.operations import Entry
 
 _UNKNOWN = -1
@@ -138,8 +138,9 @@ async def alter_share_group_offsets(
         for each in asked.partitions
     }
     try:
-        async with _held_empty(broker, request.group_id, create=True):
+        async with _held_empty(broker, request.group_id, create=True) as readiness:
             errors = await broker.coordinators.share_states.alter(request.group_id, start_offsets)
+            readiness.ready.update(partition for partition in errors if not errors[partition])
     except KafkaError as error:
         return AlterShareGroupOffsetsResponse(error_code=error.code, error_message=error.message)
     response = AlterShareGroupOffsetsResponse()
@@ -169,7 +170,8 @@ async def delete_share_group_offsets(
     topics = broker.metadata.topics
     ids = {name: topics[name].topic_id for name in names if name in topics and name not in refused}
     try:
-        async with _held_empty(broker, request.group_id, create=False):
+        async with _held_empty(broker, request.group_id, create=False) as readiness:
+            readiness.forget(set(ids.values()).__contains__)
             states = broker.coordinators.share_states
             deleted = await states.delete_topics(request.group_id, list(ids.values()))
     except KafkaError as error:
@@ -190,16 +192,11 @@ async def delete_share_group_offsets(
     return DeleteShareGroupOffsetsResponse(responses=answers)
 
 
-@contextlib.asynccontextmanager
-async def _held_empty(broker: Broker, group_id: str, create: bool) -> AsyncIterator[None]:
-    """No member joins until its state has been changed. Raises KafkaError."""
-    from ottla.broker.coordinators.groups.share.kind import ShareKind
+def _held_empty(
+    broker: Broker, group_id: str, create: bool
+) -> "AbstractAsyncContextManager[Readiness]":
+    from ottla.broker.api.share_group import held_empty
 
     if not group_id:
         raise KafkaError(ErrorCode.INVALID_GROUP_ID, "The group id is empty.")
-    shard = await broker.groups.shard_of(group_id)
-    if create and group_id not in shard.groups:
-        broker.groups.check_room(shard, group_id, "offsets", 0)
-    with shard.kinds.of(ShareKind).hold_empty(group_id, create=create):
-        await shard.journal.committed()
-        yield
+    return held_empty(broker, group_id, create)

@@ -107,7 +107,8 @@ def test_nobody_joins_while_the_state_changes_and_it_is_made_anew_afterwards():
     rig = ShareRig().start()
     assert refusal(rig.kind.hold_empty(GROUP).__enter__) == ErrorCode.NON_EMPTY_GROUP
     rig.beat(epoch=-1)
-    with rig.kind.hold_empty(GROUP):
+    with rig.kind.hold_empty(GROUP) as readiness:
+        readiness.ready.clear()
         assert refusal(rig.beat) == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
     assert (rig.assigned(), len(rig.answer()), rig.assigned()) == (0, 3, 3)
 

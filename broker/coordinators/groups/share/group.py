@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ottla.broker.coordinators.groups.classic.group import GroupState
 from ottla.broker.coordinators.groups.consumer.group import FIRST_EPOCH
+from ottla.broker.coordinators.groups.consumer.membership import identify
 from ottla.broker.coordinators.groups.consumer.progress import JOIN_EPOCH, LEAVE_EPOCH, Partition
 from ottla.broker.coordinators.groups.kinds import PluggedGroup
 from ottla.broker.coordinators.groups.offsets.table import Offsets
@@ -51,9 +52,7 @@ class ShareGroup(PluggedGroup):
         return GroupState.STABLE if self.members else GroupState.EMPTY
 
     def identify(self, member_id: str) -> Member:
-        if member_id not in self.members:
-            raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID, f"The group has no member {member_id}.")
-        return self.members[member_id]
+        return identify(self.members, {}, member_id, None)
 
     def admit_commit(
         self,

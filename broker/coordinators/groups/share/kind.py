@@ -2,11 +2,9 @@
 
 import contextlib
 import copy
-import logging
 from collections.abc import Iterator
-from functools import partial
 
-from ottla.broker.coordinators.groups.classic.protocol import WRITE_RETRY_MS
+from ottla.broker.coordinators.groups.consumer.membership import Deadlines
 from ottla.broker.coordinators.groups.consumer.progress import JOIN_EPOCH, LEAVE_EPOCH
 from ottla.broker.coordinators.groups.kinds import Host, Kind
 from ottla.broker.coordinators.groups.share import records
@@ -22,8 +20,6 @@ from ottla.protocol.messages.share_group_heartbeat import (
     TopicPartitions,
 )
 
-logger = logging.getLogger(__name__)
-
 _SOON_MS = 100
 
 
@@ -38,6 +34,7 @@ class ShareKind(Kind):
         super().__init__(host)
         self._environment = host.environment
         self._rebalancer = Rebalancer(host)
+        self._deadlines = Deadlines(host.environment.timers, self._remove)
 
     def group(self, group_id: str) -> ShareGroup:
         group = self.host.groups.get(group_id)
@@ -49,7 +46,7 @@ class ShareKind(Kind):
     def resume(self, group: ShareGroup) -> None:
         timeout_ms = self._environment.group_settings(group.group_id).share_session_timeout_ms
         for member in group.members.values():
-            self._expel_in(timeout_ms, group, member)
+            self._deadlines.renew_session(group, member, timeout_ms)
 
     def heartbeat(
         self,
@@ -69,7 +66,7 @@ class ShareKind(Kind):
         group = self._rebalancer.enrol(group, member_id, value, initialize)
         member = group.members[member_id]
         settings = self._environment.group_settings(group.group_id)
-        self._expel_in(settings.share_session_timeout_ms, group, member)
+        self._deadlines.renew_session(group, member, settings.share_session_timeout_ms)
         # A member that is an epoch behind has lost a reply, which may have had an assignment.
         needs_all = request.subscribed_topic_names is not None or epoch != member.epoch
         assigned = member.assigned
@@ -87,7 +84,7 @@ class ShareKind(Kind):
         return response
 
     @contextlib.contextmanager
-    def hold_empty(self, group_id: str, create: bool = False) -> Iterator[None]:
+    def hold_empty(self, group_id: str, create: bool = False) -> Iterator[Readiness]:
         """Keeps members out of an empty group while its state is altered or deleted."""
         if create and group_id not in self.host.groups:
             new = ShareGroup(group_id)
@@ -98,9 +95,9 @@ class ShareKind(Kind):
         _check_not_held(group)
         group.is_held = True
         try:
-            yield
+            yield group.readiness
         finally:
-            group.is_held, group.readiness = False, Readiness()
+            group.is_held = False
 
     def _admit(self, request: ShareGroupHeartbeatRequest) -> ShareGroup:
         epoch = request.member_epoch
@@ -121,21 +118,7 @@ class ShareKind(Kind):
 
     def _remove(self, group: ShareGroup, member: Member) -> None:
         self._rebalancer.remove(group, member.member_id)
-        self._environment.timers.cancel(member)
-
-    def _expel_in(self, delay_ms: int, group: ShareGroup, member: Member) -> None:
-        self._environment.timers.schedule(member, delay_ms, partial(self._expel, group, member))
-
-    def _expel(self, group: ShareGroup, member: Member) -> None:
-        try:
-            self._remove(group, member)
-        except KafkaError:
-            self._expel_in(WRITE_RETRY_MS, group, member)
-        else:
-            logger.info(
-                "Group %r drops %r, which was not heard from within its session timeout.",
-                *(group.group_id, member.member_id),
-            )
+        self._deadlines.forget(member)
 
 
 def _check_not_held(group: ShareGroup) -> None:

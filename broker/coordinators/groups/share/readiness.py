@@ -3,7 +3,7 @@
 It is not stored. Initializing leaves an existing state alone, so a new coordinator asks again.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 
 from ottla.broker.coordinators.groups.consumer.progress import Partition
 from ottla.broker.coordinators.runtime.journal import Outcome
@@ -23,9 +23,8 @@ class Readiness:
         """Whether the next heartbeat has to look at the group's partitions again."""
         self._waiters: list[Outcome] = []
 
-    def ask(self, group_id: str, wanted: Collection[Partition], initialize: Initialize) -> None:
-        """Forgets those that are not wanted, and has the missing ones initialized."""
-        self.ready.intersection_update(wanted)
+    def ask(self, group_id: str, wanted: Iterable[Partition], initialize: Initialize) -> None:
+        """Has those that are not ready initialized, unless an earlier call is under way."""
         if self.is_asking:
             return
         missing = [partition for partition in wanted if partition not in self.ready]
@@ -42,6 +41,10 @@ class Readiness:
 
         self.is_asking = True
         initialize(group_id, missing, on_done)
+
+    def forget(self, is_gone: Callable[[bytes], bool]) -> None:
+        """Takes a test of a topic's id."""
+        self.ready = {partition for partition in self.ready if not is_gone(partition[0])}
 
     def when_answered(self, outcome: Outcome) -> None:
         if self.is_asking:

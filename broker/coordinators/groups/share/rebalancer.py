@@ -45,6 +45,7 @@ class Rebalancer:
             self._write(batch)
         stored: ShareGroup = self._groups[group.group_id]
         stored.reviewed_at, stored.readiness.has_news = self._metadata.position, False
+        stored.readiness.forget(lambda topic_id: topic_id not in self._metadata.topics_by_id)
         stored.readiness.ask(group.group_id, wanted, initialize)
         return stored
 
