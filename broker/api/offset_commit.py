@@ -166,18 +166,21 @@ class _Commit(PendingReply):
             self._journal = shard.journal
             shard.commit(request.group_id, self.offsets, self._on_outcome, transaction)
         except KafkaError as error:
-            return self.answer(error.code)
+            # A client that is told its generation is wrong would join a share group in vain.
+            return self.answer(error.code, as_is=not shard.takes_offsets(request.group_id))
         return self
 
     def _on_outcome(self, error: ErrorCode) -> None:
         self.busy_s = self._journal.queued_write_s
         self.finish(self.answer(error))
 
-    def answer(self, error: ErrorCode) -> Response:
+    def answer(self, error: ErrorCode, as_is: bool = False) -> Response:
         if error:
             first_version, older_error = self._api.newer_errors.get(error, (0, error))
             for result in self.undecided:
-                result.error_code = error if self._version >= first_version else older_error
+                result.error_code = (
+                    error if as_is or self._version >= first_version else older_error
+                )
         return self._result
 
 

@@ -49,8 +49,7 @@ def test_it_is_no_group_to_consumers(group, new_topic, is_empty):
     synced = group.call(SyncGroupRequest(group_id=group.name, member_id=member.id), 3)
     assert synced.error_code == ErrorCode.UNKNOWN_MEMBER_ID
     assert group.leave((member.id, None)) == [ErrorCode.UNKNOWN_MEMBER_ID]
-    assert group.commit(topic, {0: 5}) == [NOT_FOUND]
-    assert group.commit(topic, {0: 5}, version=8) == [ErrorCode.ILLEGAL_GENERATION]
+    assert group.commit(topic, {0: 5}) == group.commit(topic, {0: 5}, version=2) == [NOT_FOUND]
     assert [answer.committed_offset for answer in group.fetch(topic, [0])] == [-1]
     assert group.delete_offsets(topic, 0)[0] == NOT_FOUND
     assert len(describe(group).members) == (not is_empty)
