@@ -32,6 +32,7 @@ class RequestContext:
         "client_host",
         "client_id",
         "close",
+        "closers",
         "expected_proofs",
         "has_hung_up",
         "is_broker",
@@ -58,6 +59,8 @@ class RequestContext:
         self.expected_proofs: Proofs | None = None
         self.close: Callable[[], None] = lambda: None
         """Ends the connection."""
+        self.closers: dict[Callable[[], None], None] = {}
+        """Each is called when the connection has ended."""
         self.has_hung_up = False
         self.awaited: PendingReply | None = None
         """What a task waits for in `response_of`."""

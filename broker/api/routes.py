@@ -65,6 +65,8 @@ _SERVED = {
     75: ("describe_topic_partitions", 0),  # DescribeTopicPartitions
     76: ("share_group", 1),  # ShareGroupHeartbeat
     77: ("share_group", 1),  # ShareGroupDescribe
+    78: ("share_fetch", 2),  # ShareFetch
+    79: ("share_acknowledge", 2),  # ShareAcknowledge
     88: ("streams_group", 1),  # StreamsGroupHeartbeat
     89: ("streams_group", 1),  # StreamsGroupDescribe
     90: ("share_offsets", 1),  # DescribeShareGroupOffsets

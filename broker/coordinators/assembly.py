@@ -20,6 +20,7 @@ from ottla.controller.model.metadata import SHARE_STATE_TOPIC
 
 if TYPE_CHECKING:
     from ottla.broker.coordinators.shares.dead_letters.sender import DeadLetters
+    from ottla.broker.coordinators.shares.delivery.queues import Queues
     from ottla.broker.coordinators.shares.state.client import ShareStates
 
 
@@ -59,6 +60,13 @@ class Coordinators:
         )
         return DeadLetters(self.runtime, destinations, self._inflations.searches)
 
+    @cached_property
+    def queues(self) -> "Queues":
+        from ottla.broker.coordinators.shares.delivery.queues import Queues
+
+        states, searches = self.share_states, self._inflations.searches
+        return Queues(self.runtime, self._replicas, states, lambda: self.dead_letters, searches)
+
     def on_role_change(self, partition: Partition) -> None:
         if partition.topic == SHARE_STATE_TOPIC:
             _ = self.share_states  # Which registers its coordinator.
@@ -69,6 +77,8 @@ class Coordinators:
             self.groups.on_topics_deleted()
         self.markers.on_metadata_changed()
         self.verifier.on_metadata_changed()
+        if "queues" in vars(self):
+            self.queues.on_metadata_changed()
         if "dead_letters" in vars(self):
             self.dead_letters.on_metadata_changed()
         if SHARE_STATE_TOPIC in self.runtime.by_topic:

@@ -240,6 +240,13 @@ class Region:
         file = self._unchanged_file()
         return Region(file, self.position + count, self.size - count, self.next_offset)
 
+    def absorb(self, other: "Region") -> bool:
+        """Grows by that one, if it follows in the same file."""
+        if other._file is not self._file or other.position != self.position + self.size:
+            return False
+        self.size, self.next_offset = self.size + other.size, other.next_offset
+        return True
+
     async def warm_up(self, bytes_ahead: int) -> None:
         disk, size = self._file.folder.disk, self.size + bytes_ahead
         async with self._file.folder.volume.warm_up_slots:

@@ -165,6 +165,8 @@ class Chain:
         self._failure, self.is_open = None, False
         for scope in self._tasks:
             scope.cancel()
+        for closer in list(self._context.closers):
+            closer()
 
     def hold_for(self, work: Awaitable[object], borrows_frame: bool = False) -> None:
         """Runs it in a task, and takes no frame meanwhile."""

@@ -14,9 +14,14 @@ from ottla.broker.quotas.stopwatch import Stopwatch
 from ottla.broker.quotas.throttle import Throttle
 from ottla.protocol.messages.fetch import FetchRequest
 from ottla.protocol.messages.produce import ProduceRequest
-from ottla.protocol.schema import Response
+from ottla.protocol.schema import Request, Response
 
-_BYTE_QUOTAS = {ProduceRequest.API_KEY: Kind.PRODUCE, FetchRequest.API_KEY: Kind.FETCH}
+_SHARE_FETCH_KEY = 78
+_BYTE_QUOTAS = {
+    ProduceRequest.API_KEY: Kind.PRODUCE,
+    FetchRequest.API_KEY: Kind.FETCH,
+    _SHARE_FETCH_KEY: Kind.FETCH,
+}
 _FIRST_FETCH_WITH_MAX_BYTES = 3
 _FIRST_FETCH_THAT_BACKS_OFF = 8
 
@@ -41,7 +46,7 @@ class Meter:
             throttle.charge_bytes(self._kind, self._size)
             return self._timed(handler, context, request)
         delay_ms = 0 if throttle.has_fetch_turn else throttle.delay_ms(Kind.FETCH)
-        if delay_ms and context.version < _FIRST_FETCH_THAT_BACKS_OFF:
+        if delay_ms and _is_fetch_before(_FIRST_FETCH_THAT_BACKS_OFF, context, request):
             return self._fetch_late(handler, context, request, delay_ms)
         self.delay_ms = delay_ms
         return self._fetch(handler, context, request)
@@ -69,7 +74,7 @@ class Meter:
     ) -> Reply | Awaitable[Reply]:
         self._throttle.has_fetch_turn = context.is_over_quota = bool(self.delay_ms)
         # Older clients do not take turns among their partitions, so a limit would starve the last.
-        if context.version >= _FIRST_FETCH_WITH_MAX_BYTES:
+        if not _is_fetch_before(_FIRST_FETCH_WITH_MAX_BYTES, context, request):
             request.max_bytes = min(request.max_bytes, self._throttle.max_fetch_bytes())
         return self._timed(handler, context, request)
 
@@ -102,3 +107,7 @@ class Meter:
         self.charge_time()
         if self._kind is not Kind.FETCH:
             self.delay_ms = self._throttle.delay_ms(self._kind)
+
+
+def _is_fetch_before(version: int, context: RequestContext, request: Request) -> bool:
+    return context.version < version and request.API_KEY == FetchRequest.API_KEY

@@ -35,6 +35,7 @@ EXPECTED = {
         Heartbeat LeaveGroup SyncGroup DescribeGroups DeleteGroups OffsetDelete
         DescribeShareGroupOffsets AlterShareGroupOffsets DeleteShareGroupOffsets
         StreamsGroupHeartbeat StreamsGroupDescribe StreamsGroupTopologyDescriptionUpdate
+        ShareFetch ShareAcknowledge
         ConsumerGroupHeartbeat ConsumerGroupDescribe ShareGroupHeartbeat ShareGroupDescribe""",
     ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: """InitProducerId AddPartitionsToTxn
         AddOffsetsToTxn EndTxn TxnOffsetCommit DescribeTransactions""",
@@ -106,6 +107,8 @@ def filled(cls, version, world):
             value = VALUES[row.name]
         elif (cls, row.name) == (SaslHandshakeRequest, "mechanism"):
             value = world.mechanism
+        elif row.name == "group_id" and not row.is_array:
+            value = world.name
         elif row.name == "topic_id":
             value = message.topic_id if cls is MetadataRequestTopic else world.topic_id
         elif row.name == "cluster_id" and row.default is not None:

@@ -18,6 +18,7 @@ from ottla.protocol.messages.incremental_alter_configs import (
     IncrementalAlterConfigsRequest,
 )
 from ottla.protocol.messages.share_acknowledge import AcknowledgementBatch, AcknowledgeType
+from ottla.protocol.messages.share_group_heartbeat import ShareGroupHeartbeatRequest
 
 GAP, ACCEPT, RELEASE, REJECT, RENEW = AcknowledgeType
 PROMPT = {
@@ -120,8 +121,6 @@ class Worker:
         self.member_epoch = 0
 
     def _beat(self, epoch):
-        from ottla.protocol.messages.share_group_heartbeat import ShareGroupHeartbeatRequest
-
         request = ShareGroupHeartbeatRequest(
             group_id=self.group.name,
             member_id=self.id,
