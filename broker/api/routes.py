@@ -43,6 +43,7 @@ _SERVED = {
     31: ("acls", 3),  # DeleteAcls
     32: ("describe_configs", 4),  # DescribeConfigs
     33: ("alter_configs", 2),  # AlterConfigs
+    34: ("alter_replica_log_dirs", 2),  # AlterReplicaLogDirs
     35: ("describe_log_dirs", 5),  # DescribeLogDirs
     36: ("sasl", 2),  # SaslAuthenticate
     37: ("create_partitions", 3),  # CreatePartitions

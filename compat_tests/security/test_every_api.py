@@ -41,7 +41,7 @@ EXPECTED = {
         AddOffsetsToTxn EndTxn TxnOffsetCommit DescribeTransactions""",
     ErrorCode.CLUSTER_AUTHORIZATION_FAILED: """WriteTxnMarkers DescribeAcls CreateAcls DeleteAcls
         DescribeLogDirs ElectLeaders AlterPartitionReassignments ListPartitionReassignments
-        DescribeClientQuotas AlterClientQuotas DescribeUserScramCredentials
+        DescribeClientQuotas AlterClientQuotas AlterReplicaLogDirs DescribeUserScramCredentials
         AlterUserScramCredentials Control Proof BackupStep BackupRead ShareState""",
     # These leave out what the user may not see.
     None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster

@@ -1,4 +1,4 @@
-"""DescribeCluster and DescribeLogDirs."""
+"""DescribeCluster, DescribeLogDirs and AlterReplicaLogDirs."""
 
 import pytest
 
@@ -6,6 +6,11 @@ from compat_tests.wire.test_metadata import ALL_CLUSTER_OPERATIONS
 from harness.requests.batches import build
 from harness.requests.client import metadata_request, new_name, versions
 from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages.alter_replica_log_dirs import (
+    AlterReplicaLogDir,
+    AlterReplicaLogDirsRequest,
+    AlterReplicaLogDirTopic,
+)
 from ottla.protocol.messages.describe_cluster import DescribeClusterRequest
 from ottla.protocol.messages.describe_log_dirs import DescribableLogDirTopic, DescribeLogDirsRequest
 from ottla.protocol.schema import INT32_MIN
@@ -71,3 +76,20 @@ def test_null_means_every_partition_and_an_empty_list_none(client, topic):
     for asked in ({}, {topic.name: []}, {new_name(): [0]}):
         [folder] = client.call(log_dirs_request(**asked)).results
         assert (folder.error_code, folder.topics) == (0, [])
+
+
+@pytest.mark.parametrize("version", versions(0, 2, kafka_from=1))
+def test_a_replica_can_be_put_only_in_the_folder_that_it_is_in(broker, client, version):
+    def folder(path, *partitions):
+        topics = [AlterReplicaLogDirTopic(name=topic.name, partitions=list(partitions))]
+        return AlterReplicaLogDir(path=str(path), topics=topics)
+
+    topic = client.new_topic(partitions=2)
+    folders = [folder(broker.data_dir, 0, 9), folder(broker.data_dir / "other", 1)]
+    [result] = client.call(AlterReplicaLogDirsRequest(dirs=folders), version).results
+    assert result.topic_name == topic.name
+    assert {each.partition_index: each.error_code for each in result.partitions} == {
+        0: ErrorCode.NONE,
+        1: ErrorCode.LOG_DIR_NOT_FOUND,
+        9: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+    }
