@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ottla.broker.coordinators.assembly import Coordinators
     from ottla.broker.coordinators.groups.coordinator import GroupCoordinator
     from ottla.broker.coordinators.transactions.coordinator import TransactionCoordinator
+    from ottla.broker.telemetry.receiver import Receiver
 
 
 class Broker:
@@ -116,7 +117,15 @@ class Broker:
             self.replicas,
             self.peers,
         )
+        self.exports_metrics = False
+        """Set by the HTTP port, without which clients' metrics have nowhere to go."""
         self._has_coordinators = trio.Event()
+
+    @cached_property
+    def telemetry(self) -> "Receiver":
+        from ottla.broker.telemetry.receiver import Receiver
+
+        return Receiver(self.static_settings, self.metadata)
 
     @cached_property
     def coordinators(self) -> "Coordinators":

@@ -30,7 +30,13 @@ from ottla.controller.model.group_configs import (
     group_config_name,
     is_group_config_name,
 )
-from ottla.controller.model.metadata import BROKER_CONFIGS, DEFAULT_ENTITY, TOPIC_CONFIGS
+from ottla.controller.model.metadata import (
+    BROKER_CONFIGS,
+    CLIENT_METRICS_CONFIGS,
+    DEFAULT_ENTITY,
+    TOPIC_CONFIGS,
+)
+from ottla.controller.model.quota_entities import escape_name
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages import alter_configs as legacy
 from ottla.protocol.messages import incremental_alter_configs as incremental
@@ -153,8 +159,13 @@ async def _alter(broker: Broker, resource: _Resource, validate_only: bool, repla
         case ResourceType.GROUP:
             entity_type, name = GROUP_CONFIGS, group_config_name(resource.name)
             changes, inert = _group_changes(broker, name, resource, replace), []
+        case ResourceType.CLIENT_METRICS:
+            entity_type, name = CLIENT_METRICS_CONFIGS, escape_name(resource.name)
+            changes, inert = _subscription_changes(name, resource), []
         case _:
-            raise _no_settings(ResourceType(resource.type), replace)
+            # The codes are those that Kafka has for an unknown logger.
+            code = ErrorCode.INVALID_REQUEST if replace else ErrorCode.INVALID_CONFIG
+            raise KafkaError(code, "ottla has no settings for resources of type BROKER_LOGGER.")
     if not validate_only:
         await broker.controller.alter_config(entity_type, name, changes, replace)
         if entity_type == BROKER_CONFIGS:
@@ -189,6 +200,19 @@ def _group_changes(
     }
     kept = {key: value for key, value in stored.items() if key in GroupSettings.declared}
     validate_group_overrides(_without_deletions({**kept, **changes}), broker.settings)
+    return changes
+
+
+def _subscription_changes(name: str, resource: _Resource) -> dict[str, str | None]:
+    from ottla.broker.telemetry.subscriptions import Subscription
+
+    if not is_group_config_name(name):
+        raise _invalid_request("The subscription's name is too long.")
+    if any(edit.operation > _Operation.DELETE for edit in resource.edits):
+        message = "As in Kafka, a subscription's lists can only be set as a whole."
+        raise KafkaError(ErrorCode.INVALID_CONFIG, message)
+    changes = {edit.name: _new_value(edit, None, {}) for edit in resource.edits}
+    Subscription(_without_deletions(changes))
     return changes
 
 
@@ -241,16 +265,6 @@ def _new_value(edit: _Edit, setting: Setting | None, stored: Mapping[str, str]) 
 
 def _without_deletions(changes: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in changes.items() if value is not None}
-
-
-def _no_settings(resource_type: ResourceType, replace: bool) -> KafkaError:
-    """The code is the one that Kafka has for an unknown name under that type."""
-    message = f"ottla has no settings for resources of type {resource_type.name}."
-    if resource_type == ResourceType.CLIENT_METRICS or (
-        resource_type == ResourceType.BROKER_LOGGER and replace
-    ):
-        return _invalid_request(message)
-    return KafkaError(ErrorCode.INVALID_CONFIG, message)
 
 
 def _invalid_request(message: str) -> KafkaError:

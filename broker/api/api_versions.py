@@ -4,7 +4,7 @@ import re
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import Anyone
-from ottla.broker.api.routes import newest_versions, oldest_version
+from ottla.broker.api.routes import TELEMETRY_KEYS, newest_versions, oldest_version
 from ottla.broker.coordinators.transactions.state import EPOCH_PER_TRANSACTION
 from ottla.broker.core import Broker
 from ottla.protocol.errors import ErrorCode
@@ -23,6 +23,7 @@ _FEATURE_LEVELS = {
     "transaction.version": EPOCH_PER_TRANSACTION,
 }
 _FIRST_VERSION_WITH_LEVEL_0 = 4
+_MAX_SOFTWARE_LENGTH = 100
 _SOFTWARE_WORD = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
 
@@ -38,6 +39,10 @@ def api_versions(
     expected = request.cluster_id, request.node_id
     if request.cluster_id is not None and expected != (broker.cluster_id, broker.node_id):
         return ApiVersionsResponse(error_code=ErrorCode.REBOOTSTRAP_REQUIRED)
+    if context.version >= 3:
+        context.software = software[0][:_MAX_SOFTWARE_LENGTH], software[1][:_MAX_SOFTWARE_LENGTH]
+    # As in Kafka, clients are not asked for metrics that nothing would receive.
+    hidden = () if broker.exports_metrics else TELEMETRY_KEYS
     supported = [
         SupportedFeatureKey(name=name, min_version=0, max_version=level)
         for name, level in _FEATURE_LEVELS.items()
@@ -47,7 +52,7 @@ def api_versions(
         for name, level in _FEATURE_LEVELS.items()
     ]
     return ApiVersionsResponse(
-        api_keys=served_versions(with_private=False),
+        api_keys=[e for e in served_versions(with_private=False) if e.api_key not in hidden],
         supported_features=supported if context.version >= _FIRST_VERSION_WITH_LEVEL_0 else [],
         finalized_features_epoch=0,
         finalized_features=finalized,

@@ -21,7 +21,12 @@ from ottla.controller.active.feed import NotControllerError
 from ottla.controller.model import commands, wire
 from ottla.controller.model.commands import FollowFeed
 from ottla.controller.model.group_configs import GROUP_CONFIGS
-from ottla.controller.model.metadata import BROKER_CONFIGS, INTERNAL_TOPICS, TOPIC_CONFIGS
+from ottla.controller.model.metadata import (
+    BROKER_CONFIGS,
+    CLIENT_METRICS_CONFIGS,
+    INTERNAL_TOPICS,
+    TOPIC_CONFIGS,
+)
 from ottla.controller.model.quota_entities import MAX_ESCAPED_NAME_LENGTH, USER_CONFIGS
 from ottla.controller.model.wire import ControlRequest, ControlResponse
 from ottla.controller.store.interface import InvalidPathError
@@ -127,6 +132,10 @@ def _check_config(command: commands.AlterConfig) -> None:
         validate_broker_overrides(values)
     elif command.entity_type == GROUP_CONFIGS:
         validate_group_values(values)
+    elif command.entity_type == CLIENT_METRICS_CONFIGS:
+        from ottla.broker.telemetry.subscriptions import Subscription
+
+        Subscription(values)
     else:
         _check_quotas_and_keys(values, may_have_keys=command.entity_type == USER_CONFIGS)
 

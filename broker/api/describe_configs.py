@@ -15,8 +15,10 @@ from ottla.broker.settings import (
     describe_group,
     describe_topic,
 )
+from ottla.broker.settings.describe import describe_subscription
 from ottla.controller.model.group_configs import GROUP_CONFIGS, group_config_name
-from ottla.controller.model.metadata import TOPIC_CONFIGS
+from ottla.controller.model.metadata import CLIENT_METRICS_CONFIGS, TOPIC_CONFIGS
+from ottla.controller.model.quota_entities import escape_name
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.describe_configs import (
     DescribeConfigsRequest,
@@ -106,8 +108,13 @@ def _entries(broker: Broker, resource: DescribeConfigsResource) -> list[ConfigEn
         case ResourceType.GROUP:
             stored = broker.metadata.config(GROUP_CONFIGS, group_config_name(name))
             return describe_group(broker.settings, stored)
+        case ResourceType.CLIENT_METRICS:
+            from ottla.broker.telemetry.subscriptions import SubscriptionSettings
+
+            stored = broker.metadata.config(CLIENT_METRICS_CONFIGS, escape_name(name))
+            return describe_subscription(SubscriptionSettings.declared, stored)
         case _:
-            # Loggers and client metrics have no settings here, which is not an error.
+            # Loggers have no settings here, which is not an error.
             return []
 
 

@@ -31,6 +31,7 @@ class RequestContext:
         "awaited",
         "client_host",
         "client_id",
+        "client_port",
         "close",
         "closers",
         "expected_proofs",
@@ -40,6 +41,7 @@ class RequestContext:
         "listener_name",
         "login",
         "principal",
+        "software",
         "version",
         "was_challenged",
     )
@@ -48,6 +50,9 @@ class RequestContext:
         self.listener_name = listener_name
         self.client_host = client_host
         """The peer's IP address, with no leading slash."""
+        self.client_port = 0
+        self.software = "unknown", "unknown"
+        """The name and the version that the client has given for its library."""
         self.principal = ANONYMOUS
         """The user's name, without "User:"."""
         self.access: Access = UNRESTRICTED

@@ -1,6 +1,7 @@
 """Which module serves which request. Each is imported on first use, for a quick start."""
 
 import importlib
+from collections.abc import Iterator
 
 import trio
 
@@ -8,6 +9,9 @@ from ottla.broker.api.dispatch import ROUTES, Route
 
 _FIRST_PRIVATE_KEY = 30_000
 _QUIET_START_S = 2
+TELEMETRY_KEYS = (71, 72)
+# Telemetry, share groups and Streams groups. A broker that gets none of them never loads them.
+_RARELY_USED = frozenset([*TELEMETRY_KEYS, 74, *range(76, 94), *range(30_020, 30_030)])
 # Version 0 of the share groups' requests was a preview, which only Kafka 4.0 had.
 _PREVIEWED = range(76, 80)
 
@@ -63,6 +67,9 @@ _SERVED = {
     66: ("transaction_admin", 2),  # ListTransactions
     68: ("consumer_group", 1),  # ConsumerGroupHeartbeat
     69: ("consumer_group", 1),  # ConsumerGroupDescribe
+    71: ("telemetry", 0),  # GetTelemetrySubscriptions
+    72: ("telemetry", 0),  # PushTelemetry
+    74: ("list_config_resources", 1),  # ListConfigResources
     75: ("describe_topic_partitions", 0),  # DescribeTopicPartitions
     76: ("share_group", 1),  # ShareGroupHeartbeat
     77: ("share_group", 1),  # ShareGroupDescribe
@@ -108,9 +115,13 @@ def all_routes() -> dict[int, Route]:
     return {key: route for key in _SERVED if (route := find_route(key))}
 
 
+def usual_routes() -> Iterator[Route]:
+    """Imports each in its turn."""
+    return (route for key in _SERVED if key not in _RARELY_USED and (route := find_route(key)))
+
+
 async def load_routes_soon() -> None:
     """So that a broker does not depend for long on files that an upgrade may replace."""
     await trio.sleep(_QUIET_START_S)
-    for api_key in _SERVED:
-        find_route(api_key)
+    for _ in usual_routes():
         await trio.lowlevel.checkpoint()

@@ -24,7 +24,7 @@ class Patterns:
 
     async def select(self, pattern: str, texts: Iterable[str]) -> list[str]:
         """Those that match as a whole. Raises KafkaError for a bad pattern."""
-        compiled, matching = _compile(pattern), []
+        compiled, matching = compile_pattern(pattern), []
         size, steps_taken = compiled.programsize, 0
         for text in texts:
             steps = _STEPS_PER_CALL + size * len(text)
@@ -43,7 +43,7 @@ class Patterns:
         return matching
 
 
-def _compile(pattern: str) -> Any:
+def compile_pattern(pattern: str) -> Any:
     import re2
 
     options = re2.Options()

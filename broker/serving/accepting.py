@@ -87,8 +87,9 @@ class Connections:
 
     async def _accept_all(self, listener_name: str, listening: socket.socket) -> None:
         while True:
-            sock, host = await _accept(listening)
-            self.add(sock, listener_name, host)
+            sock, host, port = await _accept(listening)
+            if connection := self.add(sock, listener_name, host):
+                connection.client.context.client_port = port
 
     async def _close_idle_regularly(self) -> None:
         max_idle_s = self._services.settings.current.connections_max_idle_ms / 1000
@@ -102,7 +103,7 @@ class Connections:
                     connection.close()
 
 
-async def _accept(listening: socket.socket) -> tuple[socket.socket, str]:
+async def _accept(listening: socket.socket) -> tuple[socket.socket, str, int]:
     has_warned = False
     while True:
         await trio.lowlevel.wait_readable(listening)
@@ -118,4 +119,4 @@ async def _accept(listening: socket.socket) -> tuple[socket.socket, str]:
         with suppress(OSError):  # The peer may be gone already.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        return sock, address[0].removeprefix("::ffff:")
+        return sock, address[0].removeprefix("::ffff:"), address[1]

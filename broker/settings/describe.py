@@ -21,6 +21,7 @@ class ConfigSource(enum.IntEnum):
     DYNAMIC_DEFAULT_BROKER_CONFIG = 3
     STATIC_BROKER_CONFIG = 4
     DEFAULT_CONFIG = 5
+    CLIENT_METRICS_CONFIG = 7
     DYNAMIC_GROUP_CONFIG = 8
 
 
@@ -71,6 +72,18 @@ def describe_group(settings: BrokerSettings, overrides: Mapping[str, str]) -> li
             synonyms.insert(0, ConfigSynonym(name, value, ConfigSource.DYNAMIC_GROUP_CONFIG))
         elif setting.internal:
             continue
+        entries.append(_entry(setting, value, synonyms, read_only=False))
+    return entries
+
+
+def describe_subscription(
+    declared: Mapping[str, Setting], overrides: Mapping[str, str]
+) -> list[ConfigEntry]:
+    entries = []
+    for name, setting in sorted(declared.items()):
+        value, synonyms = render(setting.default), []
+        if (own := _override(setting, overrides)) is not None:
+            value, synonyms = own, [ConfigSynonym(name, own, ConfigSource.CLIENT_METRICS_CONFIG)]
         entries.append(_entry(setting, value, synonyms, read_only=False))
     return entries
 

@@ -126,6 +126,12 @@ def validate_broker_overrides(overrides: Mapping[str, str]) -> None:
         _check_size(name, text)
 
 
+def checked_value(setting: Setting, text: str) -> Any:
+    """Return the typed value, or raise KafkaError."""
+    _check_size(setting.name, text)
+    return _parse(setting, text, ErrorCode.INVALID_CONFIG)
+
+
 def inert_topic_settings(overrides: Mapping[str, str | None]) -> list[str]:
     """Those of a topic's overrides that do not do what they do in Kafka, for a warning."""
     return _inert(TopicSettings.declared, overrides)

@@ -122,4 +122,10 @@ DIFFERENCES = [
         "Kafka's answer comes from an unhandled exception",
         lambda m: (m.path.endswith("error_code") and m.theirs == -1) or _names_nothing(m.request),
     ),
+    Difference(
+        "A subscription to clients' metrics has a pattern with a lookaround or a backreference",
+        "INVALID_CONFIG",
+        "Accepted",
+        "Patterns are RE2's, so that no client id can make a match slow",
+    ),
 ]

@@ -15,7 +15,7 @@ from harness.topics import create_topic
 from harness.waiting import wait_until
 from harness.wire import Connection
 from ottla.broker.api.needs import CLUSTER, GROUP, TOPIC, TRANSACTIONAL_ID, Anyone
-from ottla.broker.api.routes import all_routes
+from ottla.broker.api.routes import TELEMETRY_KEYS, all_routes
 from ottla.broker.transport.proof import ProofRequest
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
@@ -45,7 +45,7 @@ EXPECTED = {
         AlterUserScramCredentials Control Proof BackupStep BackupRead ShareState""",
     # These leave out what the user may not see.
     None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster
-        CleanOffsets ReadCopy""",
+        CleanOffsets ReadCopy GetTelemetrySubscriptions PushTelemetry""",
 }
 CODES = {api: code for code, apis in EXPECTED.items() for api in apis.split()}
 VALUES = {
@@ -55,6 +55,7 @@ VALUES = {
     "timeout_ms": 1000,
     "transaction_timeout_ms": 10_000,
     "resource_type": 2,
+    "resource_types": [2],
     "resource_type_filter": 2,
     "pattern_type_filter": 3,
     "operation": 3,
@@ -143,7 +144,7 @@ def served(secured):
 @pytest.fixture
 def versions(secured, served, route):
     key = route.request_class.API_KEY
-    if not secured.broker.is_kafka:
+    if not secured.broker.is_kafka or key in TELEMETRY_KEYS:  # Served, even if not offered.
         return sorted(route.handlers)
     lowest = max(served[key].min_version, 3 * (key == 0))
     return [v for v in sorted(route.handlers) if lowest <= v <= served[key].max_version]

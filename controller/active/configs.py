@@ -11,6 +11,7 @@ from ottla.controller.model.commands import AlterConfig
 from ottla.controller.model.group_configs import GROUP_CONFIGS, is_group_config_name
 from ottla.controller.model.metadata import (
     BROKER_CONFIGS,
+    CLIENT_METRICS_CONFIGS,
     DEFAULT_ENTITY,
     LEGAL_TOPIC_NAME,
     TOPIC_CONFIGS,
@@ -32,7 +33,7 @@ _BROKER_NAME = re.compile(f"[0-9]+|{DEFAULT_ENTITY}")
 def _lineage(entity_type: str, name: str) -> list[str]:
     """A config's znode and then its parents, as far as they are not permanent."""
     paths = [znodes.config_path(entity_type, name)]
-    for _ in range(name.count("/")):
+    for _ in range(name.count("/") + (entity_type == CLIENT_METRICS_CONFIGS)):
         paths.append(parent_of(paths[-1]))
     return paths
 
@@ -73,7 +74,7 @@ class Configs:
         ]
         change.configs.append(ConfigChange(entity_type, name, config))
         await self._commit(change)
-        if entity_type in (*QUOTA_CONFIGS, GROUP_CONFIGS) and not config:
+        if entity_type in (*QUOTA_CONFIGS, GROUP_CONFIGS, CLIENT_METRICS_CONFIGS) and not config:
             await self._prune(_lineage(entity_type, name))
 
     async def read_notices(self, watch: Watch) -> None:
@@ -113,7 +114,7 @@ class Configs:
             return name in self._metadata.topics
         if entity_type in QUOTA_CONFIGS:
             return parse_quota_entity(entity_type, name) is not None
-        if entity_type == GROUP_CONFIGS:
+        if entity_type in (GROUP_CONFIGS, CLIENT_METRICS_CONFIGS):
             return is_group_config_name(name)
         return entity_type == BROKER_CONFIGS and bool(_BROKER_NAME.fullmatch(name))
 

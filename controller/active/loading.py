@@ -8,6 +8,7 @@ from ottla.controller.decisions.leadership import initial_state, without
 from ottla.controller.model.group_configs import GROUP_CONFIGS
 from ottla.controller.model.metadata import (
     BROKER_CONFIGS,
+    CLIENT_METRICS_CONFIGS,
     TOPIC_CONFIGS,
     ConfigChange,
     PartitionState,
@@ -58,8 +59,8 @@ async def read_all_configs(store: Store, topic_names: Collection[str]) -> list[C
     brokers = await store.children(f"/config/{BROKER_CONFIGS}") or []
     entities = [(BROKER_CONFIGS, name) for name in brokers]
     entities += [(TOPIC_CONFIGS, name) for name in topic_names]
-    groups = await store.children(f"/config/{GROUP_CONFIGS}") or []
-    entities += [(GROUP_CONFIGS, name) for name in groups]
+    for kind in GROUP_CONFIGS, CLIENT_METRICS_CONFIGS:
+        entities += [(kind, name) for name in await store.children(f"/config/{kind}") or []]
     entities += await _quota_entities(store)
     found = {(each.entity_type, each.name): each for each in await read_configs(store, entities)}
     return [

@@ -32,6 +32,7 @@ LEGAL_TOPIC_NAME = re.compile(r"(?!\.\.?$)[a-zA-Z0-9._-]{1,249}")
 
 TOPIC_CONFIGS = "topics"
 BROKER_CONFIGS = "brokers"
+CLIENT_METRICS_CONFIGS = "client-metrics"
 DEFAULT_ENTITY = "<default>"
 
 TOMBSTONES_KEPT = 10_000

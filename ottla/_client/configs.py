@@ -1,4 +1,4 @@
-"""The settings of topics, brokers and groups."""
+"""The settings of topics, brokers, groups, and subscriptions to clients' metrics."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,11 +7,20 @@ from ottla._client.client import Client
 from ottla._client.errors import DeniedError, UnavailableError, check, check_partition
 from ottla.protocol.messages import describe_configs
 from ottla.protocol.messages import incremental_alter_configs as alter_configs
+from ottla.protocol.messages.list_config_resources import ListConfigResourcesRequest
 
-TOPIC, BROKER, GROUP = 2, 4, 32
+TOPIC, BROKER, CLIENT_METRICS, GROUP = 2, 4, 16, 32
 _SET, _DELETE = 0, 1
-_KINDS = {TOPIC: "topic", BROKER: "broker", GROUP: "group"}
-_SOURCES = {1: "topic", 2: "broker", 3: "cluster", 4: "start-up", 5: "default", 8: "group"}
+_KINDS = {TOPIC: "topic", BROKER: "broker", CLIENT_METRICS: "subscription", GROUP: "group"}
+_SOURCES = {
+    1: "topic",
+    2: "broker",
+    3: "cluster",
+    4: "start-up",
+    5: "default",
+    7: "subscription",
+    8: "group",
+}
 
 
 class Resource(NamedTuple):
@@ -62,6 +71,15 @@ def may_be_compacted(client: Client, topic: str) -> bool:
     except DeniedError:
         return True
     return any(s.name == "cleanup.policy" and "compact" in (s.value or "") for s in settings)
+
+
+def subscriptions(client: Client) -> list[str]:
+    def attempt() -> list[str]:
+        response = client.ask(ListConfigResourcesRequest(resource_types=[CLIENT_METRICS]))
+        check(response, "Cannot list the subscriptions")
+        return sorted(each.resource_name for each in response.config_resources)
+
+    return client.retrying(attempt)
 
 
 def of_each_broker(client: Client, name: str) -> list[str]:

@@ -31,6 +31,8 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
     add("--broker", type=number(), metavar="ID", help="of this broker")
     add("--cluster", action="store_true", help="the defaults of all brokers")
     add("--group", help="of this group, of any kind")
+    about = "of this subscription to clients' metrics; list takes no name for all"
+    add("--client-metrics", nargs="?", const="", metavar="NAME", help=about)
 
 
 def _resource(client: Client, args: argparse.Namespace) -> configs.Resource:
@@ -38,6 +40,8 @@ def _resource(client: Client, args: argparse.Namespace) -> configs.Resource:
         return configs.Resource(configs.TOPIC, args.topic)
     if args.group is not None:
         return configs.Resource(configs.GROUP, args.group)
+    if args.client_metrics is not None:
+        return configs.Resource(configs.CLIENT_METRICS, args.client_metrics)
     if args.cluster:
         return configs.Resource(configs.BROKER, "")
     if all(each.node_id != args.broker for each in client.metadata([]).brokers):
@@ -46,6 +50,9 @@ def _resource(client: Client, args: argparse.Namespace) -> configs.Resource:
 
 
 def _list(args: argparse.Namespace) -> None:
+    if args.client_metrics == "":
+        _list_subscriptions(args)
+        return
     with connect(args) as client:
         found = configs.describe(client, _resource(client, args))
     shown = [each for each in found if args.all or each.source != "default"]
@@ -54,6 +61,19 @@ def _list(args: argparse.Namespace) -> None:
         return
     rows = [(e.name, e.source, "(hidden)" if e.is_sensitive else e.value) for e in shown]
     print_table("SETTING SOURCE VALUE", rows, "Every setting has its default.")
+
+
+def _list_subscriptions(args: argparse.Namespace) -> None:
+    found = []
+    with connect(args) as client:
+        for name in configs.subscriptions(client):
+            settings = configs.describe(client, configs.Resource(configs.CLIENT_METRICS, name))
+            found.append({"name": name} | {each.name: each.value or "" for each in settings})
+    if args.json:
+        print_json(found)
+        return
+    rows = [(e["name"], e["metrics"], e["interval.ms"], e["match"]) for e in found]
+    print_table("SUBSCRIPTION METRICS INTERVAL.MS> MATCH", rows, "There are no subscriptions.")
 
 
 def _set(args: argparse.Namespace) -> None:

@@ -16,6 +16,7 @@ from prometheus_client.core import (
 from ottla._client.client import by_topic
 from ottla._client.groups import Group, total
 from ottla._client.members import STREAMS, Tasks
+from ottla.console.client_metrics import pushed_families
 
 # Each is the snapshot's name for a figure, the metric's, and its help.
 _OF_BROKER = [
@@ -44,6 +45,10 @@ _OF_TOPIC = [
     ("damaged", "damaged_replicas", "Replicas here with damage that has not been healed."),
     ("offline", "offline_partitions", "Without a leader. Only the controller counts them."),
 ]
+_OF_CLIENTS = [
+    ("instances", "telemetry_instances", "Clients that have lately asked or pushed here."),
+    ("dropped_points", "telemetry_dropped_points_total", "Pushed values that were over a limit."),
+]
 _OF_LISTENER = [
     ("expiry_s", "certificate_expiry_timestamp_seconds", "When the certificate in use ends."),
     ("is_refused", "certificate_reload_failed", "1 while new stores cannot be used."),
@@ -70,6 +75,11 @@ class _Scrape:
             for listener, figures in self._snapshot["listeners"].items():
                 family.add_metric([listener], figures[key])
             yield family
+        for key, name, about in _OF_CLIENTS:
+            family = _family(name, about)
+            family.add_metric([], self._snapshot["clients"][key])
+            yield family
+        yield from pushed_families(self._snapshot["clients"]["pushed"])
         yield self._latencies()
         yield from self._lag()
         yield from self._kinds()

@@ -10,6 +10,7 @@ import trio
 
 from ottla._web.entrance import describe_entrance
 from ottla._web.port import WebPort
+from ottla.broker.server import Started
 from ottla.broker.settings import BrokerSettings
 from ottla.console import znodes
 from ottla.console.figures import snapshot, unreadiness
@@ -25,6 +26,10 @@ class HttpPort(WebPort):
         super().__init__(address, settings, log_format)
         self._gathering = trio.Lock()
         self._members: dict[int, int] = {}
+
+    def note_started(self, started: Started) -> None:
+        super().note_started(started)
+        started.broker.exports_metrics = True
 
     async def _attend(self, stream: trio.SocketStream) -> None:
         """Questions and answers are lines of JSON. A slow one does not hold up a health check."""
@@ -65,6 +70,9 @@ class HttpPort(WebPort):
         if question == "snapshot":
             async with self._gathering:  # Or many scrapes would add up to long turns of the loop.
                 return await snapshot(self.started.broker)
+        if question == "client metrics":
+            async with self._gathering:
+                return await self.started.broker.telemetry.snapshot()
         if question == "principals with hosts":
             entries = itertools.chain(*self.started.broker.metadata.acls.values())
             return list({each.principal for each in entries if each.host != "*"})

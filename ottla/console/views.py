@@ -141,14 +141,19 @@ class Views:
         def read_names(client: Client, _: LagMeter) -> set[str | None]:
             return {topic.name for topic in client.metadata(None).topics}
 
-        visible = None
+        visible, may_see_clients = None, True
         if self._viewer.user is not None:
             with self._viewer.client() as client:
                 if not access.may_on_cluster(client, Operation.DESCRIBE):
                     raise DeniedError("The metrics are for users with Describe on the cluster.")
+                # Their labels can name any topic, and so can what this permission lists.
+                may_see_clients = access.may_on_cluster(client, Operation.DESCRIBE_CONFIGS)
             # Shared, as the broker describes every partition to answer this.
             visible = self._viewer.shared("topic names", read_names, _PAGE_PATIENCE_S)
         snapshot = self._link.ask("snapshot")
+        snapshot["clients"] = self._link.ask("client metrics")
+        if not may_see_clients:
+            snapshot["clients"]["pushed"] = []
         if visible is not None:
             snapshot["topics"] = {n: each for n, each in snapshot["topics"].items() if n in visible}
         try:

@@ -11,7 +11,7 @@ import trio
 from ottla._client.connection import usable_versions
 from ottla._launcher import report_ready, reporting_failure
 from ottla._logs import set_up_logging
-from ottla.broker.api.routes import all_routes
+from ottla.broker.api.routes import usual_routes
 from ottla.broker.server import Started, run_broker
 from ottla.broker.settings import load_settings
 from ottla.protocol import codec
@@ -31,8 +31,9 @@ def prepare() -> None:
     load_settings(None, {}, {})
     for name in _FIRST_IMPORTS:
         importlib.import_module(name)
-    for key, route in all_routes().items():
+    for route in usual_routes():
         request_class, version = route.request_class, route.max_version
+        key = request_class.API_KEY
         if key in _FIRST_REQUESTS or not route.is_advertised:
             for each in {version, min(version, usable_versions(request_class)[-1])}:
                 codec.counting_decoder(request_class, each)

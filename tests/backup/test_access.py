@@ -60,3 +60,13 @@ def test_a_reader_of_everything_gets_no_keys_and_a_super_user_does(tmp_path):
         secured.broker.start()
         assert reader.records("orders") == []
         reader.fails(5, "topics", "delete", "orders", "--yes")
+
+
+@pytest.mark.long
+def test_a_subscription_to_clients_metrics_is_restored(site):
+    site.ottla("configs", "set", "--client-metrics", "a/b", "metrics=*", "interval.ms=5000")
+    site.back_up()
+    restored = Ottla("-b", site.restore().bootstrap_servers)
+    assert restored.json("configs", "list", "--client-metrics") == [
+        {"name": "a/b", "metrics": "*", "interval.ms": "5000", "match": ""}
+    ]

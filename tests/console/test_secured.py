@@ -6,6 +6,7 @@ import pytest
 
 from harness.brokers import OttlaBroker
 from harness.commands import Ottla
+from harness.requests.telemetry import Pusher, metric
 from harness.secured import SecuredBroker
 from harness.waiting import wait_until
 from tests.console.rig import Site
@@ -108,6 +109,15 @@ def test_metrics_name_only_what_the_user_may_see(site):
         assert metrics[lag] == metrics["ottla_records_in_total", "open"] == 1
         assert "secret" not in str(metrics)
     assert site.request("/metrics", **basic(site, "bob")).status == 403
+
+
+def test_clients_metrics_are_for_those_who_may_list_every_topic(site):
+    site.ottla("configs", "set", "--client-metrics", "all", "metrics=*", "match=client_id=pusher")
+    with Pusher(site.broker.address, client_id="pusher") as pusher:
+        pusher.wait_until_wanted("*")
+        assert pusher.push(metric("sent", 1, {"topic": "secret"})) == 0
+    assert "kafka_client_sent" in str(site.metrics(**basic(site, "admin")))
+    assert "kafka_client_sent" not in str(site.metrics(**basic(site, "ann")))
 
 
 def test_tree_hides_credentials_even_from_an_administrator(site):

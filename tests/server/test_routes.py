@@ -10,10 +10,17 @@ from ottla.broker.api.dispatch import ROUTES
 from ottla.broker.api.routes import newest_versions
 
 _EACH_ON_FIRST_USE = """
+import re
+import sys
+
 import ottla.broker.server
 from ottla.broker.api import dispatch, routes
 
 assert not dispatch.ROUTES, "starting a broker imports handlers"
+list(routes.usual_routes())
+rarely_used = re.compile("ottla.*(share(?!d)|streams_|groups.streams|telemetry)|protobuf")
+loaded = [name for name in sys.modules if rarely_used.search(name) and ".settings." not in name]
+assert not loaded, f"an idle broker imports {loaded}"
 for key, newest in routes.newest_versions(with_private=True).items():
     versions = range(routes.oldest_version(key), newest + 1)
     assert sorted(routes.find_route(key).handlers) == list(versions), key

@@ -104,6 +104,12 @@ class LimitSettings(Settings):
     max_request_partition_size_limit: int = declare(
         int32(1), 2000, "Most partitions in a DescribeTopicPartitions reply."
     )
+    telemetry_max_bytes: int = declare(
+        int32(1), 1 << 20, "Largest push of a client's metrics, also once it is decompressed."
+    )
+    telemetry_max_series: int = declare(
+        int32(0), 50_000, "ottla only: most series that are kept of all clients' metrics together."
+    )
     quota_window_num: int = declare(int32(1), 11, "Windows over which a client's rate is measured.")
     quota_window_size_seconds: int = declare(
         int32(1), 1, "Length of each window over which a client's rate is measured."
