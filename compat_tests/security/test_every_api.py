@@ -42,7 +42,8 @@ EXPECTED = {
     ErrorCode.CLUSTER_AUTHORIZATION_FAILED: """WriteTxnMarkers DescribeAcls CreateAcls DeleteAcls
         DescribeLogDirs ElectLeaders AlterPartitionReassignments ListPartitionReassignments
         DescribeClientQuotas AlterClientQuotas AlterReplicaLogDirs DescribeUserScramCredentials
-        AlterUserScramCredentials Control Proof BackupStep BackupRead ShareState""",
+        AlterUserScramCredentials ListConfigResources
+        Control Proof BackupStep BackupRead ShareState""",
     # These leave out what the user may not see.
     None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster
         CleanOffsets ReadCopy GetTelemetrySubscriptions PushTelemetry""",
