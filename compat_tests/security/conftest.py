@@ -16,6 +16,9 @@ def secured(pytestconfig, tmp_path_factory):
         "connections.max.reauth.ms": 3_600_000,
         "transaction.state.log.num.partitions": 1,
         "offsets.topic.num.partitions": 1,
+        "share.coordinator.state.topic.num.partitions": 1,
+        "share.coordinator.state.topic.replication.factor": 1,
+        "share.coordinator.state.topic.min.isr": 1,
     }
     folder = tmp_path_factory.mktemp("secured")
     with SecuredBroker(choice == "kafka", folder, "SASL_SSL", USERS, settings) as running:

@@ -11,6 +11,8 @@ from ottla._client.client import Client as CommandClient
 from ottla.backup.taking import back_up
 
 SETTINGS = {
+    "group.streams.assignment.interval.ms": 0,
+    "group.streams.initial.rebalance.delay.ms": 0,
     "log.cleaner.backoff.ms": 50,
     "offsets.topic.num.partitions": 1,
     "share.coordinator.state.topic.num.partitions": 1,
