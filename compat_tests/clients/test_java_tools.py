@@ -16,19 +16,6 @@ GROUPS = "consumer.group.ConsumerGroupCommand"
 
 
 @pytest.fixture
-def tool(broker, clients):
-    """Runs a tool against the broker, checks its exit status and returns what it printed."""
-
-    def run(name, arguments="", status=0):
-        connection = ["--bootstrap-server", broker.bootstrap_servers]
-        ended_with, output = clients["java"].tool(name, *connection, *arguments.split())
-        assert ended_with == status, output
-        return output
-
-    return run
-
-
-@pytest.fixture
 def dump(clients):
     def run(paths, *options):
         files = ",".join(map(str, paths))

@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 BEFORE_ZSTD = [codec for codec in CODECS if codec != "zstd"]
 
 
-def _go(name):
+def go_command(name):
     def build(folder):
         shutil.copytree(HERE / "go", folder, dirs_exist_ok=True)
         # The same source serves sarama under its former name.
@@ -85,7 +85,7 @@ def _librdkafka():
 
 def _go_program(name, **abilities):
     label = f"{name.removeprefix('old-')}-{GO_MODULES[name][1]}"
-    return Program(label, functools.partial(_go, name), CODECS, ["go"], **abilities)
+    return Program(label, functools.partial(go_command, name), CODECS, ["go"], **abilities)
 
 
 def _java_program(version):

@@ -1,0 +1,1 @@
+"""Share consumers of real client libraries, and Kafka's tools for share groups."""
