@@ -11,7 +11,7 @@ import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.processor.StateRestoreListener;
 
-/** Writes every change of each word's count to "output". Arguments: SERVERS STATE_FOLDER. */
+/** Writes each change of a word's count to "output". Arguments: SERVERS STATE_FOLDER PROTOCOL. */
 public class WordCount implements StateRestoreListener {
     public static void main(String[] arguments) {
         StreamsBuilder builder = new StreamsBuilder();
@@ -30,10 +30,13 @@ public class WordCount implements StateRestoreListener {
             "processing.guarantee", "exactly_once_v2",
             "replication.factor", 3,
             "statestore.cache.max.bytes", 0,
-            "consumer.session.timeout.ms", 6000,
-            "consumer.heartbeat.interval.ms", 500,
+            "group.protocol", arguments[2],
             "topic.segment.ms", 1000,
             "topic.min.cleanable.dirty.ratio", 0));
+        if (arguments[2].equals("classic")) {
+            settings.put("consumer.session.timeout.ms", 6000);
+            settings.put("consumer.heartbeat.interval.ms", 500);
+        }
 
         KafkaStreams streams = new KafkaStreams(builder.build(), settings);
         streams.setGlobalStateRestoreListener(new WordCount());

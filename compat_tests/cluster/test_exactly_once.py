@@ -6,11 +6,8 @@ OTTLA_FAULT_ROUNDS=N repeats the kills N times.
 import contextlib
 import functools
 import itertools
-import os
-import shutil
 import sys
-from collections import Counter, defaultdict
-from pathlib import Path
+from collections import Counter
 
 import pytest
 
@@ -18,9 +15,7 @@ from compat_tests.cluster import copier
 from compat_tests.cluster.applications import Application, Watcher, feed, read_all
 from compat_tests.cluster.logs import assert_replicas_identical, wait_for_leader
 from compat_tests.cluster.workload import ROUNDS
-from harness.jars import KAFKA_VERSION, resolve
-from harness.java import classpath, compiled, java_command
-from harness.waiting import wait_until
+from harness.java import java_command
 
 pytestmark = pytest.mark.timeout(400 + 200 * ROUNDS)
 
@@ -130,55 +125,3 @@ def test_kafkas_transactional_message_copier_copies_each_record_once(start_clust
     for partition in range(PARTITIONS):
         values = [int(m.value()) for m in committed if m.partition() == partition]
         assert values == sorted(values)
-
-
-@pytest.mark.java
-def test_kafka_streams_counts_exactly_and_restores_from_its_changelog(start_cluster, tmp_path):
-    cluster, expected = start_cluster(3, SETTINGS), Counter()
-    changelog, state = "word-count-counts-changelog", tmp_path / "state"
-    for topic in ("input", "output"):
-        cluster.create_topic(topic, PARTITIONS)
-
-    def add_work():
-        lines = [f"all w{n % 7} x{n % 11}" for n in range(200)]
-        expected.update(" ".join(lines).split())
-        feed(cluster, "input", [{"value": line} for line in lines])
-
-    def is_compacted():
-        add_work()
-        watcher.wait_for(expected.total(), [application])
-        return len(read_all(cluster, changelog, "read_uncommitted")) < expected.total() / 2
-
-    streams = resolve(f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}")
-    jars = os.pathsep.join([classpath(), streams])
-    classes = compiled(Path(__file__).with_name("WordCount.java"), jars)
-    command = java_command(
-        "WordCount", cluster.bootstrap_servers, state, extra_classpath=[classes], jars=jars
-    )
-    with (
-        Application(command, tmp_path / "streams") as application,
-        Watcher(cluster, "output") as watcher,
-    ):
-        for turn in range(ROUNDS):
-            add_work()
-            watcher.wait_for_more(1, [application])
-            victim = cluster.brokers[wait_for_leader(cluster, changelog, turn % PARTITIONS)]
-            add_work()
-            victim.kill()
-            watcher.wait_for(expected.total(), [application])
-            victim.start()
-            cluster.wait_in_sync()
-            wait_until(is_compacted, "the changelog to be compacted", 120)
-            add_work()
-            watcher.wait_for_more(1, [application])
-            application.kill()
-            shutil.rmtree(state)
-            application.start()
-        add_work()
-        watcher.wait_for(expected.total(), [application])
-    assert "Restored" in application.output()
-    for messages in (watcher.messages, read_all(cluster, "output")):
-        counts = defaultdict(list)
-        for message in messages:
-            counts[message.key().decode()].append(int.from_bytes(message.value()))
-        assert counts == {word: list(range(1, total + 1)) for word, total in expected.items()}

@@ -117,7 +117,8 @@ class _Board:
                 self._place_standby(task, idlest)
 
     def _place_standby(self, task: Task, idlest: list[list[_Seat]]) -> None:
-        seen, eligible = [], []
+        seen: list[list[_Seat]] = []
+        eligible: list[list[_Seat]] = []
         while idlest and len(eligible) < _RACK_SEARCH_WIDTH:
             seen.append(process := heapq.heappop(idlest))
             if self._is_apart(task, process[0]):

@@ -1,5 +1,6 @@
 """A Streams group as administrators see it, and as its members' queries need to."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 
 from ottla.broker.coordinators.groups.streams.group import Member, StreamsGroup
@@ -77,13 +78,13 @@ def _assignment(tasks: Tasks) -> described.Assignment:
 
 def endpoints_of(group: StreamsGroup, metadata: ClusterMetadata) -> list[EndpointToPartitions]:
     def partitions(tasks: Iterable[Task]) -> list[TopicPartition]:
-        found = by_topic(
-            (topic, index)
-            for name, index in sorted(tasks)
-            for topic in group.inputs.get(name, ())
-            if topic in metadata.topics and index < len(metadata.topics[topic].partitions)
-        )
-        return [TopicPartition(topic=name, partitions=indexes) for name, indexes in found.items()]
+        return [
+            TopicPartition(topic=name, partitions=indexes[:count])
+            for part, indexes in by_topic(sorted(tasks)).items()
+            for name in group.inputs.get(part, ())
+            if (topic := metadata.topics.get(name))
+            and (count := bisect_left(indexes, len(topic.partitions)))
+        ]
 
     if group.endpoints is None:
         group.endpoints = [

@@ -75,7 +75,7 @@ class StreamsGroup(PluggedGroup):
     def adopt(self, topology: Topology) -> None:
         self.topology = in_order(topology)
         parts = self.topology.subtopologies
-        self.inputs = {part.subtopology_id: inputs_of(part) for part in parts}
+        self.inputs = {part.subtopology_id: sorted(set(inputs_of(part))) for part in parts}
         self._readers = {topic: name for name, topics in self.inputs.items() for topic in topics}
         self._survey: _Survey | None = None
 
@@ -90,6 +90,8 @@ class StreamsGroup(PluggedGroup):
             else:
                 counts = {name: len(metadata.topics[name].partitions) for name in names}
                 plan = make_plan(self.topology, counts)
+                if self.endpoints:  # A task may have gained a partition.
+                    self._outdate_endpoints()
             last = self._survey = _Survey(metadata.position, topics_hash, plan)
         return last.topics_hash, last.plan
 

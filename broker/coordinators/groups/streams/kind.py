@@ -102,7 +102,9 @@ class StreamsKind(Kind):
         if request.member_epoch == JOIN_EPOCH or assigned != before.assigned or may_have_missed_it:
             response.active_tasks = task_ids(assigned.active)
             response.standby_tasks, response.warmup_tasks = task_ids(assigned.standby), []
-        if request.endpoint_information_epoch != group.endpoints_epoch:
+        # One that joins may have its number from an earlier group of this name.
+        known_epoch = request.endpoint_information_epoch if request.member_epoch else 0
+        if known_epoch != group.endpoints_epoch:
             response.partitions_by_user_endpoint = endpoints_of(group, self._environment.metadata)
         return response
 

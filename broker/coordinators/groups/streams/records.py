@@ -13,9 +13,7 @@ class MetadataValue(PluggedValue):
     epoch: int = field("int32")
     metadata_hash: int = field("int64")
     validated_topology_epoch: int = field("int32", tag=0, default=-1)
-    last_assignment_configs: list[KeyValue] | None = field(
-        [KeyValue], nullable="0+", tag=1, default=None
-    )
+    last_assignment_configs: list[KeyValue] | None = field([KeyValue], nullable="0+", tag=1)
 
 
 class MemberMetadataKey(PluggedKey):
@@ -58,7 +56,7 @@ class CurrentMemberAssignmentKey(PluggedKey):
 
 
 class HeldTasks(TaskIds):
-    assignment_epochs: list[int] | None = field(["int32"], nullable="0+", tag=0, default=None)
+    assignment_epochs: list[int] | None = field(["int32"], nullable="0+", tag=0)
 
 
 class CurrentMemberAssignmentValue(PluggedValue):
