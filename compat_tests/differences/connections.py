@@ -12,9 +12,9 @@ DIFFERENCES = [
     ),
     Difference(
         "Features in ApiVersions",
-        "Only those that clients need, with `group.version` 1 and `transaction.version` 2",
-        "Also those of KRaft, share groups and Streams groups",
-        "Those are not supported",
+        "Only those that clients need, for groups and transactions",
+        "Also those of KRaft",
+        "ottla has no KRaft",
         lambda m: m.api == "ApiVersions" and "features" in m.path,
     ),
     Difference(
