@@ -10,8 +10,8 @@ from ottla.broker.api.dispatch import ROUTES, Route
 _FIRST_PRIVATE_KEY = 30_000
 _QUIET_START_S = 2
 TELEMETRY_KEYS = (71, 72)
-# Telemetry, share groups and Streams groups. A broker that gets none of them never loads them.
-_RARELY_USED = frozenset([*TELEMETRY_KEYS, 74, *range(76, 94), *range(30_020, 30_030)])
+# Log folders, telemetry, share groups, Streams groups and backups are loaded only when asked for.
+_RARELY_USED = frozenset([34, 35, *TELEMETRY_KEYS, 74, *range(76, 94), *range(30_010, 30_030)])
 # Version 0 of the share groups' requests was a preview, which only Kafka 4.0 had.
 _PREVIEWED = range(76, 80)
 
