@@ -26,7 +26,12 @@ _MESSAGES = {
         (8, "flags", "uint32"),
     ],
     "KeyValue": [(1, "key", "string"), (2, "value", "AnyValue")],
-    "AnyValue": [(1, "text", "string"), (2, "flag", "bool"), (3, "whole", "int64")],
+    "AnyValue": [
+        (1, "text", "string"),
+        (2, "flag", "bool"),
+        (3, "whole", "int64"),
+        (4, "real", "double"),
+    ],
 }
 
 
@@ -99,6 +104,7 @@ def _as_texts(attributes: Sequence[Any]) -> dict[str, str]:
 
 
 def _as_text(value: Any) -> str:
-    if value.HasField("whole"):
-        return str(value.whole)
-    return str(value.flag).lower() if value.HasField("flag") else str(value.text)
+    """At most one of its fields is set."""
+    for _, held in value.ListFields():
+        return str(held).lower() if isinstance(held, bool) else str(held)
+    return ""
