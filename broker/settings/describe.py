@@ -66,7 +66,10 @@ def describe_group(settings: BrokerSettings, overrides: Mapping[str, str]) -> li
     entries = []
     for name, setting in sorted(GroupSettings.declared.items()):
         value = render(defaults.value_of(name))
-        synonyms = _synonyms(settings, fallback) if (fallback := group_fallback(name)) else []
+        if fallback := group_fallback(name):
+            synonyms = _synonyms(settings, fallback)
+        else:
+            synonyms = [ConfigSynonym(name, value, ConfigSource.DEFAULT_CONFIG)]
         if (own := _override(setting, overrides)) is not None:
             value = own
             synonyms.insert(0, ConfigSynonym(name, value, ConfigSource.DYNAMIC_GROUP_CONFIG))
