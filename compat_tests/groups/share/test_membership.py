@@ -6,7 +6,8 @@ import pytest
 
 from compat_tests.groups.share.conftest import MOST_MEMBERS, SETTINGS
 from compat_tests.groups.share.members import Sharer, describe, settle
-from harness.groups.shares import configure
+from harness.groups.shares import Worker, configure, deliveries_in
+from harness.requests.batches import Record, build
 from harness.requests.client import Client
 from harness.waiting import wait_until
 from ottla.protocol.errors import ErrorCode
@@ -61,6 +62,19 @@ def test_the_assignment_follows_the_subscription_and_its_topics(group, new_topic
     assert {topic_id for topic_id, _ in member.wait_for(3).assigned} == {group.topic_id(second)}
     group.delete_topic(second)
     member.wait_for(0)
+
+
+def test_a_partition_that_is_added_to_a_topic_is_read_from_its_start(broker, group):
+    with Client(broker.address) as client:
+        topic = client.new_topic()
+        Sharer(group, topic.name).wait_for(1).leave()
+        grown = CreatePartitionsTopic(name=topic.name, count=2, assignments=None)
+        client.call(CreatePartitionsRequest(topics=[grown], timeout_ms=30_000))
+        client.wait_for_leaders(topic, 2)
+        client.append(topic, build(Record(b"early")), partition=1)
+    worker = Worker(group, topic, partitions=[1]).join()
+    deliveries = wait_until(lambda: deliveries_in(worker.fetch()), "the record")
+    assert [delivery.value for delivery in deliveries] == [b"early"]
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,7 @@ class ShareStateShard(Shard):
             doomed = [key for key in group if not topic_ids or key.topic_id in topic_ids]
             changes.update(dict.fromkeys(doomed))
             return [Entry(topic_id=key.topic_id, partition=key.partition) for key in doomed]
+        known_topic_ids = {key.topic_id for key in group} if kind == Kind.INITIALIZE else set()
         answers = []
         for entry in operation.entries:
             key = entry.key(group_id)
@@ -88,7 +89,9 @@ class ShareStateShard(Shard):
             elif kind == Kind.ALTER:
                 changes[key] = self._fresh(entry.start_offset)
             elif kind == Kind.INITIALIZE:
-                changes[key] = self._fresh(NO_OFFSET) if old is None else old.as_snapshot()
+                # A partition that was added to a topic has only records that the group must get.
+                start_offset = 0 if key.topic_id in known_topic_ids else NO_OFFSET
+                changes[key] = self._fresh(start_offset) if old is None else old.as_snapshot()
             elif old is None:
                 is_read = kind == Kind.READ
                 answer.error_code = (
