@@ -4,6 +4,39 @@ from compat_tests.differences.difference import Difference
 
 DIFFERENCES = [
     Difference(
+        "A member of a share group has no partitions yet, and is about to get some",
+        "It is told to send its next heartbeat in 100 ms",
+        "It waits the whole heartbeat interval",
+        "A new group starts five seconds sooner",
+        lambda m: (m.api, m.path, m.ours) == ("ShareGroupHeartbeat", "heartbeat_interval_ms", 100),
+    ),
+    Difference(
+        "A share group's heartbeat with the member's previous epoch",
+        "Gets its assignment again",
+        "Gets it only when it changes",
+        "A member whose reply was lost would otherwise never learn of it",
+        lambda m: (m.api, m.path, m.theirs) == ("ShareGroupHeartbeat", "assignment", None),
+    ),
+    Difference(
+        "Which member of a share group gets which partition",
+        "May differ, but is as balanced and sticky",
+        "Its own assignment",
+        "ottla has its own `simple` assignor",
+    ),
+    Difference(
+        "A share group's offset and lag in DescribeShareGroupOffsets",
+        "Known from the first fetch. The offset is that of the oldest unfinished record",
+        "-1 until something is acknowledged. The offset may then be an acknowledgement behind",
+        "ottla stores each move of the start offset",
+        lambda m: (
+            m.api == "DescribeShareGroupOffsets"
+            and (
+                (m.path.endswith("start_offset") and m.ours > m.theirs)
+                or (m.path.endswith("lag") and m.theirs == -1)
+            )
+        ),
+    ),
+    Difference(
         "A share group starts at `latest`, and its workers close before they acknowledge anything",
         "It goes on from where it started",
         "It chooses the end again",

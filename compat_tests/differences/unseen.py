@@ -204,6 +204,22 @@ DIFFERENCES = [
         lambda m: (m.api, m.path, m.ours, m.theirs) == ("LeaveGroup", "error_code", 0, 69),
     ),
     Difference(
+        "Telemetry that comes too early, after a change to subscriptions that leaves the client's",
+        "THROTTLING_QUOTA_EXCEEDED",
+        "Is taken once",
+        "Clients keep to their interval",
+    ),
+    Difference(
+        "A partition without acknowledgements in ShareAcknowledge",
+        "Is in the reply, without an error",
+        "Is left out",
+        "Clients name only partitions that have some",
+        lambda m: (
+            (m.api, m.path, m.theirs) == ("ShareAcknowledge", "responses", [])
+            and not any(p.acknowledgement_batches for t in m.request.topics for p in t.partitions)
+        ),
+    ),
+    Difference(
         "A partition named twice in WriteTxnMarkers",
         "It counts once",
         "No answer, or a later error",

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from compat_tests.differences import explanation_of
 from compat_tests.differential.episodes import SETTINGS, episodes
+from compat_tests.differential.kinds import KINDS
 from harness.brokers import KafkaBroker, OttlaBroker
 
 
@@ -20,8 +21,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first episode's")
     parser.add_argument("--trace", type=int, nargs="+", metavar="SEED", help="print these episodes")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop after that long")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="of episode")
     options = parser.parse_args()
     seeds = options.trace or itertools.count(options.seed)
+    runs = ((KINDS[name], seed) for seed in seeds for name in options.kinds)
     deadline = time.monotonic() + options.seconds
     sent, known, unknown = Counter(), Counter(), defaultdict(list)
     with (
@@ -29,7 +32,7 @@ def main():
         OttlaBroker(Path(folder, "ottla"), SETTINGS) as ottla,
         KafkaBroker(Path(folder, "kafka"), SETTINGS) as kafka,
     ):
-        for episode in episodes([ottla, kafka], seeds):
+        for episode in episodes([ottla, kafka], runs):
             sent.update((request.API_KEY, version) for request, version in episode.sent)
             if options.trace:
                 print(*episode.transcript, sep="\n")

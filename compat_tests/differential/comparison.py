@@ -15,17 +15,22 @@ _KIND_OF_ID = {
     "member_id": "member",
     "leader": "member",
     "session_id": "session",
+    "client_instance_id": "client",
+    "subscription_id": "subscription",
 }
 _NOT_IDS = (bytes(16), -1, "", None)
 _LOCAL = {"throttle_time_ms", "cluster_id", "log_dir", "total_bytes", "usable_bytes"}
 _WORDS = {"error_message", "batch_index_error_message", "documentation"}
+_WORDS |= {"acknowledge_error_message", "status_detail"}
 _TIMES = {"timestamp", "log_append_time_ms", "last_timestamp", "transaction_start_time_ms"}
 # A recompressed batch has another size in Java.
 _SIZES = {"port", "partition_size"}
 _NAMES = ("name", "topic", "group_id", "transactional_id")
-_LISTINGS = {3, 16, 35, 43, 46, 48, 66, 75}
-_SORTED_BY = (*_NAMES, "resource_name", "topic_id", "key", "member_id", "api_key", "producer_id")
+_LISTINGS = {3, 16, 35, 43, 46, 48, 66, 74, 75}
+_LISTED_BY = (*_NAMES, "resource_name")
+_SORTED_BY = (*_LISTED_BY, "topic_name", "topic_id", "key", "member_id", "api_key", "producer_id")
 _SORTED_BY += ("partition_index", "partition", "partition_id", "index", "entity", "entity_type")
+_SORTED_BY += ("subtopology_id", "status_code")
 
 
 class Ids:
@@ -43,7 +48,11 @@ class Ids:
             if kind and not row.is_array:
                 is_new = one not in self._theirs[kind] and other not in self._ours[kind]
                 is_id = one not in _NOT_IDS and other not in _NOT_IDS
-                if is_new and is_id and (kind != "session" or (one and other)):
+                if (
+                    is_new
+                    and is_id
+                    and (kind not in ("session", "subscription") or (one and other))
+                ):
                     self._theirs[kind][one], self._ours[kind][other] = other, one
             elif row.is_array and not isinstance(row.kind, str) and one and other:
                 # Of several, only one can be new, so the rest are paired already.
@@ -113,7 +122,7 @@ class Normalizer:
         if not self._is_listing or not isinstance(item, Struct):
             return True
         names = [part.entity_name for part in getattr(item, "entity", ())]
-        names += [getattr(item, name) for name in _NAMES if hasattr(item, name)]
+        names += [getattr(item, name) for name in _LISTED_BY if hasattr(item, name)]
         return not any(
             name and name.startswith(("e-", "__")) and not name.startswith(self._world.prefix)
             for name in names

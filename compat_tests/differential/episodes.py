@@ -47,8 +47,19 @@ SETTINGS = {
     "group.consumer.session.timeout.ms": 60_000,
     "group.consumer.assignment.interval.ms": 0,
     "group.consumer.assignor.offload.enable": False,
+    "group.share.session.timeout.ms": 60_000,
+    "group.share.record.lock.duration.ms": 60_000,
+    "group.share.assignment.interval.ms": 0,
+    "group.share.assignor.offload.enable": False,
+    "share.coordinator.append.linger.ms": 0,
+    "share.coordinator.state.topic.num.partitions": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.streams.session.timeout.ms": 60_000,
+    "group.streams.assignment.interval.ms": 0,
+    "group.streams.initial.rebalance.delay.ms": 0,
+    "group.streams.assignor.offload.enable": False,
 }
-REQUESTS_PER_EPISODE = 150
 CLOSED, WAITING = "closed", "waiting"
 _CLIENT_ID = "differential"
 _FENCED = 47, 90
@@ -60,8 +71,11 @@ _TRANSACTION_WRITES = {22, 26}
 _METADATA_WRITES = {19, 20, 33, 37, 44, 45, 49}
 _ADD_PARTITIONS_TO_TXN, _WRITE_TXN_MARKERS = 24, 27
 _WRITES = {0, 8, 21, 24, 25, 27, 28, 47} | _GROUP_WRITES | _TRANSACTION_WRITES | _METADATA_WRITES
+_WRITES |= {71, 72, 76, 78, 79, 88, 91, 92}
 # compat_tests/security holds these to Kafka, on a broker where they have an effect.
 _SECURITY_KEYS = (17, 29, 30, 31, 36, 50, 51)
+# Fields chosen one by one would hardly ever make sense in these, so they have their own episodes.
+_SCRIPTED_KEYS = (71, 72, 74, 76, 77, 78, 79, 88, 89, 90, 91, 92, 93)
 # Episodes share the empty transactional id, and Kafka fails one of two checks of an id at once.
 _EMPTY_ID_TURN = threading.Lock()
 _WEIGHTS = {
@@ -112,8 +126,8 @@ class Side:
             )
         self.connection = self.connect()
 
-    def connect(self):
-        return Connection(self._address, _CLIENT_ID, _PATIENCE_S)
+    def connect(self, client_id=_CLIENT_ID):
+        return Connection(self._address, client_id, _PATIENCE_S)
 
     def connection_for(self, key, version):
         if key == _WRITE_TXN_MARKERS or (key == _ADD_PARTITIONS_TO_TXN and version >= 4):
@@ -173,6 +187,10 @@ def shared_versions(kafka):
 
 
 class Episode:
+    """Requests of any kind. A subclass has its own `_moves`."""
+
+    REQUESTS = 150
+
     def __init__(self, sides, versions, seed):
         self._sides = sides
         self._versions = versions
@@ -188,24 +206,17 @@ class Episode:
 
     def run(self):
         """It ends early if a write has had different outcomes."""
-        world, keys = self._world, list(self._versions)
-        generator, weights = Generator(self._chance, world), [_WEIGHTS.get(key, 1) for key in keys]
+        world = self._world
         self._step(
             CreateTopicsRequest(
                 topics=[creatable(n, 2) for n in world.topics[:2]], timeout_ms=30_000
             ),
             7,
         )
-        while len(self.sent) < REQUESTS_PER_EPISODE and not self._has_diverged:
-            [key] = self._chance.choices(keys, weights)
-            version = self._chance.choice(self._versions[key])
-            with contextlib.suppress(EncodeError):
-                request = generator.request(all_routes()[key].request_class, version)
-                if world.switches_back(request):  # A listed difference that no reply identifies.
-                    continue
-                is_shared = getattr(request, "transactional_id", None) == ""
-                with _EMPTY_ID_TURN if is_shared else contextlib.nullcontext():
-                    self._step(request, version)
+        moves = self._moves()
+        while len(self.sent) < self.REQUESTS and not self._has_diverged:
+            next(moves)
+        moves.close()
         for *_, connections in self._waiting:
             for connection in connections:
                 connection.close()
@@ -215,9 +226,26 @@ class Episode:
             side.connection.call(DeleteTopicsRequest(topic_names=names, timeout_ms=30_000), 5)
         return self
 
-    def _step(self, request, version):
-        key, sides = request.API_KEY, self._sides
-        connections = [side.connection_for(key, version) for side in sides]
+    def _moves(self):
+        """Yields wherever the episode may end."""
+        world, keys = self._world, [key for key in self._versions if key not in _SCRIPTED_KEYS]
+        generator, weights = Generator(self._chance, world), [_WEIGHTS.get(key, 1) for key in keys]
+        while True:
+            yield
+            [key] = self._chance.choices(keys, weights)
+            version = self._chance.choice(self._versions[key])
+            with contextlib.suppress(EncodeError):
+                request = generator.request(all_routes()[key].request_class, version)
+                if world.switches_back(request):  # A listed difference that no reply identifies.
+                    continue
+                is_shared = getattr(request, "transactional_id", None) == ""
+                with _EMPTY_ID_TURN if is_shared else contextlib.nullcontext():
+                    self._step(request, version)
+
+    def _step(self, request, version, connections=None):
+        """Returns ottla's reply, unless that may wait."""
+        key, sides, reply = request.API_KEY, self._sides, None
+        connections = connections or [side.connection_for(key, version) for side in sides]
         for side, connection in zip(sides, connections, strict=True):
             connection.send(self._ids.request_for(request, side.is_kafka), version)
         self.sent.append((request, version))
@@ -225,7 +253,7 @@ class Episode:
             self.transcript.append(f"{self._seed} Sent {request}")
             self._waiting.append((request, version, connections))
         else:
-            self._compare(request, version, connections)
+            reply = self._compare(request, version, connections)
         if key in _METADATA_WRITES:
             sides[1].wait_for_metadata()
             self._learn_topic_ids()
@@ -246,6 +274,7 @@ class Episode:
             # Kafka has deleted such a group by now, which it shows only later.
             asked = ConsumerGroupDescribeRequest(group_ids=[request.group_id])
             self._has_diverged |= sides[0].connection.call(asked).groups[0].group_state == "Empty"
+        return reply
 
     def _collect_waiting(self):
         """Joins and syncs wait for other members. ottla's reply says when Kafka's is due."""
@@ -283,10 +312,13 @@ class Episode:
         if not isinstance(ours, str) and not isinstance(theirs, str):
             self._ids.pair(ours, theirs)
             self._world.learn(request, version, ours)
+        reply = ours
         ours = Normalizer(self._world, key, version, lambda kind, own: own).plain(ours)
         theirs = Normalizer(self._world, key, version, self._ids.as_ours).plain(theirs)
         found = [
-            Mismatch(self._seed, api, version, request, *each) for each in differences(ours, theirs)
+            Mismatch(self._seed, api, version, request, *each)
+            for each in differences(ours, theirs)
+            if self._is_compared(each[0])
         ]
         self.mismatches += found
         self.transcript.append(
@@ -298,6 +330,10 @@ class Episode:
         if key == 1 and found:
             self._world.session = (0, 0)
         self._has_diverged |= key in _WRITES and any(_is_outcome(each) for each in found)
+        return reply
+
+    def _is_compared(self, path):
+        return True
 
 
 def _is_outcome(mismatch):
@@ -305,16 +341,20 @@ def _is_outcome(mismatch):
     values = mismatch.ours, mismatch.theirs
     if mismatch.path.endswith("error_code"):
         return 0 in values
-    return not any(part in mismatch.path for part in ("log_start_offset", "topic_id", "configs"))
+    harmless = ("log_start_offset", "topic_id", "configs", "interval_ms", "endpoint", "_tasks")
+    return not any(part in mismatch.path for part in harmless)
 
 
-def episodes(brokers, seeds, threads=6):
-    """`brokers` are ottla and Kafka, started with SETTINGS. Much of an episode is waiting."""
+def episodes(brokers, runs, threads=6):
+    """`brokers` are ottla and Kafka, started with SETTINGS. A run is a class of episode and a seed.
 
-    def run(seed):
+    Much of an episode is waiting.
+    """
+
+    def run(kind, seed):
         sides = idle.get()
         try:
-            return Episode(sides, versions, seed).run()
+            return kind(sides, versions, seed).run()
         finally:
             idle.put(sides)
 
@@ -324,8 +364,8 @@ def episodes(brokers, seeds, threads=6):
     versions = shared_versions(sides[1])
     with ThreadPoolExecutor(threads) as pool:
         try:
-            for seed in seeds:
-                running.append(pool.submit(run, seed))
+            for kind, seed in runs:
+                running.append(pool.submit(run, kind, seed))
                 if len(running) > 2 * threads:
                     yield running.popleft().result()
             while running:

@@ -5,9 +5,11 @@ import pytest
 from compat_tests.differences import explanation_of
 from compat_tests.differential.comparison import differences
 from compat_tests.differential.episodes import SETTINGS, episodes
+from compat_tests.differential.kinds import KINDS
 from harness.brokers import KafkaBroker, OttlaBroker
 
-SEEDS = range(20)
+EPISODES = {"any": 20, "share": 6, "streams": 4, "telemetry": 2}
+RUNS = [(KINDS[name], seed) for name, count in EPISODES.items() for seed in range(count)]
 
 
 @pytest.mark.java
@@ -17,10 +19,12 @@ def test_random_requests_show_only_listed_differences(tmp_path):
         OttlaBroker(tmp_path / "ottla", SETTINGS) as ottla,
         KafkaBroker(tmp_path / "kafka", SETTINGS) as kafka,
     ):
-        finished = list(episodes([ottla, kafka], SEEDS))
+        finished = list(episodes([ottla, kafka], RUNS))
     mismatches = [each for episode in finished for each in episode.mismatches]
     assert [each for each in mismatches if not explanation_of(each)] == []
     assert sum(len(episode.sent) for episode in finished) > 2000
+    keys = {request.API_KEY for episode in finished for request, _ in episode.sent}
+    assert keys >= {71, 72, 74, 76, 77, 78, 79, 88, 89, 90, 91, 92}
     assert any(each.path == "api_keys" for each in mismatches), "the comparison saw nothing"
     assert "Traceback" not in ottla.output()
 
