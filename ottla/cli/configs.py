@@ -1,6 +1,7 @@
 """`ottla configs`."""
 
 import argparse
+from collections.abc import Iterable
 
 from ottla._client import configs
 from ottla._client.client import Client, not_found
@@ -89,14 +90,18 @@ def _alter(args: argparse.Namespace, values: dict[str, str | None]) -> None:
         change(client, _resource(client, args), values)
 
 
+def require_known(client: Client, resource: configs.Resource, names: Iterable[str]) -> None:
+    known = [each.name for each in configs.describe(client, resource)]
+    for name in names:
+        if name not in known:
+            raise not_found("setting", name, known, "ottla configs list")
+
+
 def change(client: Client, resource: configs.Resource, values: dict[str, str | None]) -> None:
     """None takes a setting back to its default."""
     # A broker takes the removal of a misspelt name for a success.
     if removed := [name for name, value in values.items() if value is None]:
-        known = [each.name for each in configs.describe(client, resource)]
-        for name in removed:
-            if name not in known:
-                raise not_found("setting", name, known, "ottla configs list")
+        require_known(client, resource, removed)
     configs.alter(client, resource, values)
     for verb, names in (
         ("Set", [each for each in values if each not in removed]),

@@ -11,7 +11,7 @@ from ottla._client.members import SHARE, STREAMS
 from ottla._client.offsets import locate, refuse_time_as_offset
 from ottla._client.places import PLACES
 from ottla._inert import inert
-from ottla.cli.configs import change
+from ottla.cli.configs import change, require_known
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.output import confirm, counted, in_seconds, note, print_json, print_table, say
 from ottla.cli.parser import Actions, add_yes, numbers, pair
@@ -103,7 +103,7 @@ def _describe(args: argparse.Namespace) -> None:
     kind = {SHARE: ", a share group,", STREAMS: ", a Streams group,"}.get(group.protocol, "")
     members = counted(len(group.members), "member")
     summary = f"{group.name}{kind} is {group.state}, with {members}, on broker {group.coordinator}."
-    say(inert(summary) + "\n")
+    say(inert(summary) + "\n" * bool(group.partitions))
     rows = [(*each[:4], *_lag(each), each.client_id) for each in group.partitions]
     offset = "START>" if group.protocol == SHARE else "OFFSET>"
     print_table(f"TOPIC PARTITION> {offset} END> LAG> BEHIND> CLIENT", rows)
@@ -136,7 +136,9 @@ def _own_settings(client: Client, group: str) -> dict[str, str | None]:
 def _set(args: argparse.Namespace) -> None:
     values = {name: value or None for name, value in args.values}
     with connect(args) as client:
-        change(client, configs.Resource(configs.GROUP, args.group), values)
+        resource = configs.Resource(configs.GROUP, args.group)
+        require_known(client, resource, values)
+        change(client, resource, values)
 
 
 def _redrive(args: argparse.Namespace) -> None:

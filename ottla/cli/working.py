@@ -28,7 +28,7 @@ def work(client: Client, args: argparse.Namespace, as_line: _AsLine) -> None:
     """A record for which `as_line` gives nothing is released, and ends the work."""
     client.topics([args.topic])
     _check_group(client, args.share, args.topic)
-    left, is_stuck, quiet_since = args.count, False, time.monotonic()
+    left, is_stuck, ending = args.count, False, _Ending(client, args)
     worker = Worker(client, connect(args), args.share, args.topic, _note_repeat)
     with worker, _stop_requests() as stop:
         while left != 0 and not is_stuck and not stop.is_set():
@@ -43,9 +43,7 @@ def work(client: Client, args: argparse.Namespace, as_line: _AsLine) -> None:
                     is_stuck = True
                 worker.finish(is_accepted=bool(line))
             worker.settle()
-            if not worker.has_asked_all:
-                quiet_since = time.monotonic()
-            elif args.exit and _is_drained(client, args, time.monotonic() - quiet_since):
+            if args.exit and ending.is_due(worker):
                 break
     if stop.is_set():
         raise KeyboardInterrupt
@@ -78,11 +76,27 @@ def _check_group(client: Client, group: str, topic: str) -> None:
             )
 
 
-def _is_drained(client: Client, args: argparse.Namespace, quiet_s: float) -> bool:
-    """Records that other workers hold, or that wait for a retry, may yet come to this one."""
-    unfinished = groups.roster(client, args.share).unfinished
-    counts = [unfinished.get(each) for each in client.partitions(args.topic)]
-    return not any(counts) and (None not in counts or quiet_s > _QUIET_S)
+class _Ending:
+    """When `--exit` stops."""
+
+    def __init__(self, client: Client, args: argparse.Namespace) -> None:
+        self._client = client
+        self._args = args
+        self._quiet_since = self._troubled_since = time.monotonic()
+
+    def is_due(self, worker: Worker) -> bool:
+        now = time.monotonic()
+        if worker.trouble is None:
+            self._troubled_since = now
+        elif now - self._troubled_since > self._client.timeout_s:
+            raise worker.trouble
+        if not worker.has_asked_all:
+            self._quiet_since = now
+            return False
+        # Records that other workers hold, or that wait for a retry, may yet come to this one.
+        unfinished = groups.roster(self._client, self._args.share).unfinished
+        counts = [unfinished.get(each) for each in self._client.partitions(self._args.topic)]
+        return not any(counts) and (None not in counts or now - self._quiet_since > _QUIET_S)
 
 
 @contextlib.contextmanager

@@ -30,7 +30,8 @@ from ottla.testing._sweep.stuck_producers import StuckProducers
 from ottla.testing._sweep.trap import STRUCK, Trap
 
 _NOT_CLIENTS = re.compile(
-    rf"{CLIENT_ID}|ottla-schema-registry|broker-\d+(-fetcher|-cleaner|-transactions)?"
+    rf"{CLIENT_ID}|ottla-schema-registry"
+    r"|broker-\d+(-fetcher|-cleaner|-transactions|-share-state|-dead-letters)?"
 )
 _TOPIC_RESOURCE = 2
 _NO_SESSION = -1

@@ -6,6 +6,7 @@ import pytest
 
 from harness.commands import Ottla
 from ottla._client.shares import redrive
+from ottla._client.transactions import Transactions
 from ottla.testing import Record
 
 pytestmark = pytest.mark.xdist_group("queues")
@@ -94,6 +95,24 @@ def test_a_run_that_ends_at_any_batch_repeats_and_loses_nothing(
     assert queue.values() == ["0:0", "0:2", "1:1"]
     queue.ottla("topics", "trim", queue.topic, "--before", "end", "--yes")
     assert "no dead letters" in queue.redrive("--yes").errors
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fatal_entry", [1, 2])
+def test_a_run_that_ends_while_it_writes_the_ledger_is_taken_over(queue, monkeypatch, fatal_entry):
+    queue.give_up((0, 0), (1, 1))
+    end, entries = Transactions._end, []
+
+    def end_or_die(transactions, committed):
+        entries.append(committed)
+        if len(entries) == fatal_entry:
+            raise KeyboardInterrupt
+        end(transactions, committed)
+
+    monkeypatch.setattr(Transactions, "_end", end_or_die)
+    queue.redrive("--yes", status=130)
+    queue.redrive("--yes")
+    assert queue.values() == ["0:0", "1:1"]
 
 
 @pytest.mark.long

@@ -10,6 +10,8 @@ from confluent_kafka import Consumer, Producer
 
 from harness.brokers import OttlaBroker
 from harness.commands import Ottla
+from harness.groups import shares, streams
+from harness.groups.client import Group
 from harness.topics import committed_offsets
 from harness.waiting import wait_until
 from tests.console.rig import Site
@@ -20,7 +22,8 @@ NOON_MS = 1_706_702_400_000
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Site(OttlaBroker(tmp_path_factory.mktemp("debugging")), "-o", "console.actions=true")
+    broker = OttlaBroker(tmp_path_factory.mktemp("debugging"), shares.PROMPT | streams.PROMPT)
+    site = Site(broker, "-o", "console.actions=true")
     with site.broker:
         yield site
 
@@ -194,7 +197,8 @@ def test_group_that_has_never_committed_has_an_unknown_lag(page, site, ottla):
         wait_until(lambda: consumer.poll(0.02) or consumer.assignment(), "an assignment", 60)
         page.go("groups")
         page.wait(
-            lambda: ["silent", "stable", "1", "unknown", "\u2013"] in page.rows(), "the group"
+            lambda: ["silent", "stable", "1", "unknown", "\u2013", "classic"] in page.rows(),
+            "the group",
         )
         page.follow("silent")
         page.see("committed nothing in 1 of 1")
@@ -285,6 +289,41 @@ def test_topic_is_made_written_to_and_deleted_and_its_group_moved(page, site, ot
     page.press("Delete")
     page.see("Deleted made")
     assert "made" not in ottla("topics", "list").text
+
+
+def test_share_group_is_shown_configured_and_moved(page, site, ottla):
+    ottla("produce", "jobs", stdin=b"a\nb\nc\n")
+    ottla("groups", "reset", "workers", "--share", "--topic", "jobs", "--to", 1)
+    page.go("groups/workers")
+    page.wait(lambda: [r[3:6] for r in page.rows("Offsets")] == [["1", "3", "2"]], "the lag")
+    page.press("Configure")
+    page.run("document.querySelector('dialog select').value = 'errors.deadletterqueue.topic.name'")
+    page.type("dialog [name=value]", "dlq.jobs\n")
+    page.see("ottla groups redrive workers")
+    assert ["errors.deadletterqueue.topic.name", "dlq.jobs", "group"] in page.rows("Settings")
+    page.press("Move")
+    page.type("dialog [name=to]", "beginning\n")
+    page.see("forgets what was finished", "dialog")
+    page.press("Move")
+    page.see("Moved workers")
+    wait_until(lambda: site.metrics()["ottla_group_lag_records", "workers", "jobs"] == 3, "the lag")
+    assert site.metrics()["ottla_group_info", "workers", "share", "Empty"] == 1
+
+
+def test_streams_group_shows_its_tasks_or_why_it_has_none(page, site, ottla):
+    with contextlib.closing(Group(site.broker, "counter")) as group:
+        thread = streams.Thread(group, streams.topology(streams.subtopology("0", "words"))).join()
+        page.go("groups/counter")
+        page.wait(lambda: thread.acknowledge() and "gets no tasks" in page.text(), "the notice")
+        ottla("topics", "create", "words", "-p", 2)
+
+        def shown():
+            return thread.acknowledge() and [row[4] for row in page.rows("Members") if row[4:]]
+
+        page.wait(lambda: shown() == ["0_0, 0_1"], "the tasks")
+        tasks = "ottla_group_tasks", "counter", "active"
+        wait_until(lambda: thread.acknowledge() and site.metrics().get(tasks) == 2, "the tasks")
+        thread.leave()
 
 
 def test_phone_shows_the_key_the_value_and_the_lag(page, ottla):

@@ -33,7 +33,11 @@ class Heartbeats:
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def join(self) -> None:
-        self._client.retrying(self._beat)
+        try:
+            self._client.retrying(self._beat)
+        except BaseException:
+            self._client.close()
+            raise
         self._thread.start()
 
     def assigned(self) -> dict[bytes, list[int]]:
@@ -45,10 +49,7 @@ class Heartbeats:
     def leave(self) -> None:
         """Without a coordinator, the member is left to time out."""
         self._is_leaving.set()
-        if self._thread.is_alive():
-            self._thread.join(_LEAVING_S)
-        else:
-            self._client.close()
+        self._thread.join(_LEAVING_S)
 
     def _run(self) -> None:
         pause_s = _FIRST_PAUSE_S

@@ -4,8 +4,10 @@ It asks one leader at a time, so it never holds more than it was asked for. Whil
 busy with a record, a thread confirms what is done and renews the other locks.
 """
 
+import bisect
 import contextlib
 import math
+import operator
 import threading
 import time
 from collections import deque
@@ -19,12 +21,15 @@ from ottla._client.shares.heartbeats import Heartbeats
 from ottla._client.shares.session import Outcome, Session, failure_of
 from ottla.protocol.messages.share_acknowledge import AcknowledgeType
 from ottla.protocol.records import batch as batches
+from ottla.protocol.records.batch import BatchHeader
 from ottla.protocol.records.record import Record
 
 # The wait is shared among the leaders, as news from one waits for the others' empty answers.
 _ROUND_MS = 300
 _PAUSE_S = 0.05
 _RENEWALS_PER_LOCK = 3
+_PARSED_BATCHES = 8
+_OFFSET = operator.attrgetter("offset")
 
 
 class Worker:
@@ -40,6 +45,8 @@ class Worker:
     ) -> None:
         self.has_asked_all = False
         """Whether the last `acquire` found nothing, though every leader answered."""
+        self.trouble: UnavailableError | None = None
+        """Why it could not ask some partition, if it found nothing in the others."""
         self._client = client
         self._group = group
         self._topic = topic
@@ -49,6 +56,7 @@ class Worker:
         self._leaders: dict[int, int] = {}
         self._sessions: dict[int, Session] = {}
         self._turn = 0
+        self._parsed: dict[object, list[Record]] = {}
         # The keeper's thread shares what follows, and the holder's connection.
         self._mutex = threading.Lock()
         self._holder: Session | None = None
@@ -79,7 +87,7 @@ class Worker:
 
     def acquire(self, most: int) -> None:
         """Waits a moment for records. Those of the last call must be settled."""
-        self.has_asked_all = False
+        self.has_asked_all, self.trouble = False, None
         self._client.retrying(lambda: self._ask_leaders(most))
 
     def records(self) -> Iterator[tuple[TopicPartition, Record]]:
@@ -123,9 +131,11 @@ class Worker:
                 failures.append(failure)
                 self._leaders.clear()
             if self._held or self._outcomes:
+                self.trouble = None
                 return
         if failures and len(failures) == len(led):
             raise failures[0]
+        self.trouble = next(iter(failures), self.trouble)
         self.has_asked_all = bool(led and self._leaders)
         if not self.has_asked_all:
             time.sleep(_PAUSE_S)
@@ -160,12 +170,16 @@ class Worker:
             self._note_locked(asked_at)
             for answer in answers:
                 self._take(answer)
-        refused = [each for each in answers if each.error_code]
-        for answer in refused:
-            self._leaders.clear()
-            error = failure_of(answer, f"Cannot read {self._topic}-{answer.partition_index}")
-            if len(refused) == len(indexes) or not isinstance(error, UnavailableError):
+        errors = [
+            failure_of(each, f"Cannot read {self._topic}-{each.partition_index}")
+            for each in answers
+            if each.error_code
+        ]
+        for error in errors:
+            if len(errors) == len(indexes) or not isinstance(error, UnavailableError):
                 raise error
+            self._leaders.clear()
+            self.trouble = error
 
     def _session_with(self, node_id: int) -> Session:
         connection, session = self._client.connection(node_id), self._sessions.get(node_id)
@@ -177,22 +191,30 @@ class Worker:
 
     def _take(self, answer: Any) -> None:
         """The batches may hold others' records too, and the acquired offsets may hold none."""
-        index, ranges = answer.partition_index, answer.acquired_records
-        partition = TopicPartition(self._topic, index)
+        index = answer.partition_index
         records = [
             record
             for batch, header in batches.split_batches(memoryview(answer.records or b""))
             if not header.attributes & batches.CONTROL
-            for record in records_of(partition, batch, header)
+            for record in self._records_of(index, batch, header)
         ]
-        for acquired in ranges:
+        for acquired in answer.acquired_records:
             reached, last = acquired.first_offset, acquired.last_offset
-            for record in records:
-                if reached <= record.offset <= last:
-                    self._note_gap(index, reached, record.offset - 1)
-                    self._held.append((index, record))
-                    reached = record.offset + 1
+            start = bisect.bisect_left(records, reached, key=_OFFSET)
+            for record in records[start : bisect.bisect_right(records, last, key=_OFFSET)]:
+                self._note_gap(index, reached, record.offset - 1)
+                self._held.append((index, record))
+                reached = record.offset + 1
             self._note_gap(index, reached, last)
+
+    def _records_of(self, index: int, batch: memoryview, header: BatchHeader) -> list[Record]:
+        """A large batch comes whole with each fetch that takes a few of its records."""
+        key = self._topic_id, index, header
+        if key not in self._parsed:
+            self._parsed[key] = records_of(TopicPartition(self._topic, index), batch, header)
+            if len(self._parsed) > _PARSED_BATCHES:
+                del self._parsed[next(iter(self._parsed))]
+        return self._parsed[key]
 
     def _note_gap(self, index: int, first: int, last: int) -> None:
         if first <= last:

@@ -6,6 +6,7 @@ from typing import Any
 import trio
 
 from ottla.broker.api.dispatch import CloseConnectionError
+from ottla.broker.coordinators.groups.shard import GroupShard
 from ottla.broker.core import Broker
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.produce import ProduceRequest
@@ -16,6 +17,7 @@ from ottla.testing._sweep.cases import FETCHES, Kind, counted_as, positions_take
 from ottla.testing._sweep.trap import AWAITS_KILL, UNREPLICATED, Trap
 
 _ANSWER_S = 10
+_LEAVING_EPOCH = -1
 
 
 class Striker:
@@ -79,8 +81,20 @@ async def _drop_member(broker: Broker, request: Any) -> None:
     """As when its session times out. The group rebalances, and the client has to join again."""
     with contextlib.suppress(KafkaError):  # The request runs into it again.
         shard = await broker.groups.shard_of(request.group_id)
-        if request.member_id:
+        if getattr(shard.groups.get(request.group_id), "TYPE", None) == "streams":
+            _drop_streams_member(shard, request)
+        elif request.member_id:
             shard.leave(request.group_id, [(request.member_id, request.group_instance_id)])
+
+
+def _drop_streams_member(shard: GroupShard, request: Any) -> None:
+    from ottla.broker.coordinators.groups.streams.kind import StreamsKind
+    from ottla.protocol.messages.streams_group_heartbeat import StreamsGroupHeartbeatRequest
+
+    leaving = StreamsGroupHeartbeatRequest(
+        group_id=request.group_id, member_id=request.member_id, member_epoch=_LEAVING_EPOCH
+    )
+    shard.kinds.of(StreamsKind).heartbeat(leaving, 0, "", "")
 
 
 def _acknowledge_unreplicated(broker: Broker, request: ProduceRequest, version: int) -> Any:
