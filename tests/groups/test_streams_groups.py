@@ -150,8 +150,8 @@ def test_a_task_goes_to_its_standby_or_to_the_longest_state_on_disk():
 
 
 def test_standbys_go_to_other_racks():
-    tasks = [("0", index) for index in range(8)]
-    zones = dict(zip("abcd", "xxxy", strict=True))
+    tasks = [("0", index) for index in range(60)]
+    zones = {str(number): "x" if number < 50 else "y" for number in range(55)}
     members = [Candidate(m, m, racks=frozenset([("zone", zone)])) for m, zone in zones.items()]
     targets = assign(members, tasks, tasks, 1)
     for task in tasks:

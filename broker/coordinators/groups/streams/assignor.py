@@ -6,14 +6,14 @@ else goes to a member that has its state. No process has two copies of a task.
 
 import heapq
 import itertools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ottla.broker.coordinators.groups.streams.progress import Task, Tasks
 
-# How many of the least busy processes are searched for one in another rack.
-_RACK_SEARCH_WIDTH = 32
+# Bounds the work for a standby where nearly every process has tags of its own.
+_RACK_SEARCH_WIDTH = 16
 
 
 class Candidate(NamedTuple):
@@ -57,6 +57,12 @@ class _Seat:
         return (self.load, self.rank) < (other.load, other.rank)
 
 
+_Process = list[_Seat]
+"""A heap, with its idlest member first."""
+_Rack = list[_Process]
+"""A heap of the processes that have the same tags. Lists compare by their first items."""
+
+
 class _Board:
     def __init__(self, candidates: Iterable[Candidate]) -> None:
         by_process = defaultdict(list)
@@ -65,6 +71,7 @@ class _Board:
         # Every process's first thread comes before any second, so that few tasks spread out.
         in_turn = itertools.chain.from_iterable(itertools.zip_longest(*by_process.values()))
         self.seats = [_Seat(each, rank) for rank, each in enumerate(filter(None, in_turn))]
+        self._rack_count = len({seat.who.racks for seat in self.seats})
         self.processes: dict[str, list[_Seat]] = defaultdict(list)
         self._holders: dict[Task, list[_Seat]] = defaultdict(list)
         self._warm: dict[Task, list[_Seat]] = defaultdict(list)
@@ -108,37 +115,41 @@ class _Board:
         for task in tasks:
             for seat in self._warmest_first(task):
                 is_wanted = len(self._holders[task]) <= copies and seat.load < share
-                if is_wanted and self._is_apart(task, seat) and not self._shared_racks(task, seat):
+                if is_wanted and self._is_apart(task, seat) and self._is_spread(task, seat):
                     self._give(task, seat)
-        # A heap of processes, each a heap of its members. Lists compare by their first items.
-        idlest = sorted(sorted(seats) for seats in self.processes.values())
+        by_racks: dict[object, _Rack] = defaultdict(list)
+        for process in sorted(sorted(seats) for seats in self.processes.values()):
+            by_racks[process[0].who.racks].append(process)
+        racks = deque(by_racks.values())
         for task in tasks:
             while len(self._holders[task]) <= copies:
-                self._place_standby(task, idlest)
+                self._place_standby(task, itertools.islice(racks, _RACK_SEARCH_WIDTH))
+                racks.rotate(-_RACK_SEARCH_WIDTH)
 
-    def _place_standby(self, task: Task, idlest: list[list[_Seat]]) -> None:
-        seen: list[list[_Seat]] = []
-        eligible: list[list[_Seat]] = []
-        while idlest and len(eligible) < _RACK_SEARCH_WIDTH:
-            seen.append(process := heapq.heappop(idlest))
-            if self._is_apart(task, process[0]):
-                eligible.append(process)
-                if not self._shared_racks(task, process[0]):
+    def _place_standby(self, task: Task, racks: Iterable[_Rack]) -> None:
+        """Does nothing if every process in these racks has the task."""
+        taken: list[tuple[_Rack, _Process]] = []
+        offers: list[_Process] = []
+        for rack in racks:
+            while rack:
+                taken.append((rack, process := heapq.heappop(rack)))
+                if self._is_apart(task, process[0]):
+                    offers.append(process)
                     break
-
-        def cost(process: list[_Seat]) -> tuple[int, float]:
-            seat = process[0]
-            return self._shared_racks(task, seat), seat.load - 1.5 * (seat in self._warm[task])
-
-        chosen = min(eligible, key=cost)
-        seat = heapq.heappop(chosen)
-        self._give(task, seat)
-        heapq.heappush(chosen, seat)
-        for process in seen:
-            heapq.heappush(idlest, process)
+        if offers:
+            chosen = min(offers, key=lambda offer: (self._shared_racks(task, offer[0]), offer[0]))
+            self._give(task, chosen[0])
+            heapq.heapreplace(chosen, chosen[0])
+        for rack, process in taken:
+            heapq.heappush(rack, process)
 
     def _is_apart(self, task: Task, seat: _Seat) -> bool:
         return all(other.who.process_id != seat.who.process_id for other in self._holders[task])
+
+    def _is_spread(self, task: Task, seat: _Seat) -> bool:
+        """Whether it is in another rack than the task's holders, or they are in every rack."""
+        covered = {other.who.racks for other in self._holders[task]}
+        return len(covered) == self._rack_count or not self._shared_racks(task, seat)
 
     def _shared_racks(self, task: Task, seat: _Seat) -> int:
         return sum(len(seat.who.racks & other.who.racks) for other in self._holders[task])
