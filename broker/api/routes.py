@@ -88,6 +88,7 @@ _SERVED = {
     30_010: ("backup", 0),  # BackupStep
     30_011: ("backup", 0),  # BackupRead
     30_020: ("share_state", 0),  # ShareState
+    30_021: ("share_dead_letters", 0),  # WriteDeadLetters
 }
 
 

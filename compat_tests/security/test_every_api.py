@@ -43,7 +43,8 @@ EXPECTED = {
         DescribeLogDirs ElectLeaders AlterPartitionReassignments ListPartitionReassignments
         DescribeClientQuotas AlterClientQuotas AlterReplicaLogDirs DescribeUserScramCredentials
         AlterUserScramCredentials ListConfigResources
-        Control Proof BackupStep BackupRead ShareState""",
+        Control Proof BackupStep BackupRead ShareState
+        WriteDeadLetters""",
     # These leave out what the user may not see.
     None: """ApiVersions SaslHandshake SaslAuthenticate ListGroups ListTransactions DescribeCluster
         CleanOffsets ReadCopy GetTelemetrySubscriptions PushTelemetry""",

@@ -24,7 +24,7 @@ from tests.replication import cluster
 _REQUESTS_PER_BROKER = 500
 _TOPIC_ID = bytes(range(16))
 _CLUSTER_ID = "the-real-cluster-id-22"
-_ALSO_FROM_BROKERS = (24, 27, 30_000, 30_001, 30_003, 30_020)
+_ALSO_FROM_BROKERS = (24, 27, 30_000, 30_001, 30_003, 30_020, 30_021)
 _SETTINGS = {
     "max.partitions": "50",
     "offsets.topic.num.partitions": "1",

@@ -305,7 +305,7 @@ class Cluster:
 
     async def _exchange(self, sender, node, context, frame):
         api_key, version = int.from_bytes(frame[4:6]), int.from_bytes(frame[6:8])
-        kind, view = ROUTES[api_key].request_class, memoryview(bytearray(frame))[4:]
+        kind, view = ROUTES[api_key].request_class, memoryview(frame)[4:]
         _, offset = framing.parse_request_header(view, version >= kind.FIRST_FLEXIBLE)
         request = codec.decode(kind, version, view[offset:])
         channel = _channel_of(request)

@@ -3,6 +3,7 @@
 import pytest
 
 from ottla.broker.cleaning.peers import CleanOffsetsRequest
+from ottla.broker.coordinators.shares.dead_letters.request import WriteDeadLettersRequest
 from ottla.broker.coordinators.shares.state.operations import ShareStateRequest
 from ottla.broker.replication.copies import ReadCopyRequest
 from ottla.broker.transport.peer import PeerError
@@ -21,6 +22,7 @@ SENT_BY_BROKERS = [
     ListOffsetsRequest,
     ReadCopyRequest,
     ShareStateRequest,
+    WriteDeadLettersRequest,
     WriteTxnMarkersRequest,
 ]
 

@@ -6,6 +6,10 @@ from ottla.broker.cluster.controller_client import ControllerClient
 from ottla.broker.coordinators.runtime.batched_calls import BatchedCalls
 from ottla.broker.coordinators.runtime.coordinator import Runtime
 from ottla.broker.coordinators.runtime.future import Future
+from ottla.broker.coordinators.shares.dead_letters.request import (
+    WriteDeadLettersRequest,
+    WriteDeadLettersResponse,
+)
 from ottla.broker.metrics import Counters
 from ottla.broker.platform.pacing import in_thread
 from ottla.broker.replication.partition import ALL_ACKS, Append
@@ -15,15 +19,7 @@ from ottla.broker.transport.peer import Peer, Peers
 from ottla.controller.model.commands import CreateTopics, NewTopic
 from ottla.controller.model.metadata import LEGAL_TOPIC_NAME, TOPIC_CONFIGS, Topic
 from ottla.protocol.errors import ErrorCode, KafkaError
-from ottla.protocol.messages.produce import (
-    PartitionProduceData,
-    PartitionProduceResponse,
-    ProduceRequest,
-    ProduceResponse,
-    TopicProduceData,
-)
-from ottla.protocol.records.batch import BatchHeader
-from ottla.protocol.records.validation import TooSlowForLoopError, validate
+from ottla.protocol.records.validation import TooSlowForLoopError, single_batch_header, validate
 
 _ENABLE = "errors.deadletterqueue.group.enable"
 _TIMEOUT_S = 30
@@ -75,30 +71,33 @@ class Destinations:
             raise _misconfigured(f"Set {_ENABLE}=true on that topic.")
         return Destination(topic, of_topic)
 
-    async def write(self, topic: Topic, index: int, batch: memoryview, header: BatchHeader) -> None:
+    async def write(self, topic: Topic, index: int, batch: memoryview) -> None:
         """Returns once the batch is as safe as a producer's with `acks=all`."""
         leader = topic.partitions[index].leader
+        request = WriteDeadLettersRequest(
+            topic_id=topic.topic_id, partition=index, batch=bytes(batch)
+        )
         if leader == self._node_id:
-            await self._write_here(topic.name, index, batch, header)
-            return
-        data = [PartitionProduceData(index=index, records=batch)]
-        question = TopicProduceData(name=topic.name, topic_id=topic.topic_id, partition_data=data)
-        if (answer := await self.calls.ask(leader, question)) is None:
+            await self.write_here(request)
+        elif (answer := await self.calls.ask(leader, request)) is None:
             raise KafkaError(ErrorCode.LEADER_NOT_AVAILABLE)
-        if answer.error_code:
+        elif answer.error_code:
             raise KafkaError(ErrorCode(answer.error_code), answer.error_message)
 
-    async def _write_here(
-        self, name: str, index: int, batch: memoryview, header: BatchHeader
-    ) -> None:
-        partition = self._replicas.get(name, index)
+    async def write_here(self, request: WriteDeadLettersRequest) -> None:
+        topic = self._runtime.metadata.topics_by_id.get(request.topic_id)
+        if topic is None or topic.is_internal:
+            raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
+        partition = self._replicas.get(topic.name, request.partition)
+        batch = memoryview(bytearray(request.batch))
+        header = single_batch_header(batch)
         to_check = batch, header, partition.rules, self._runtime.platform.clock.wall_ms()
         try:
             batch, header = validate(*to_check, False)
         except TooSlowForLoopError:
             batch, header = await in_thread(lambda: validate(*to_check, True))
         append = _Append(batch, header, ALL_ACKS, _TIMEOUT_S * 1000, None)
-        append.outcome, traffic = Future(), self._counters.traffic[name]
+        append.outcome, traffic = Future(), self._counters.traffic[topic.name]
         partition.append(append)
         if error := await append.outcome.wait():
             raise KafkaError(error.code, error.message)
@@ -126,11 +125,7 @@ def _misconfigured(advice: str) -> KafkaError:
     return KafkaError(ErrorCode.INVALID_CONFIG, advice)
 
 
-async def _exchange(peer: Peer, writes: list[TopicProduceData]) -> list[PartitionProduceResponse]:
-    """One request for each, as a request can have only one batch for a partition."""
-    answers = []
-    for write in writes:
-        request = ProduceRequest(acks=ALL_ACKS, timeout_ms=_TIMEOUT_S * 1000, topic_data=[write])
-        response = await peer.call(request, ProduceResponse, 2 * _TIMEOUT_S)
-        answers.append(response.responses[0].partition_responses[0])
-    return answers
+async def _exchange(
+    peer: Peer, requests: list[WriteDeadLettersRequest]
+) -> list[WriteDeadLettersResponse]:
+    return [await peer.call(each, WriteDeadLettersResponse, 2 * _TIMEOUT_S) for each in requests]

@@ -45,12 +45,12 @@ class _Range:
 
 class DeadLetters:
     def __init__(self, runtime: Runtime, destinations: Destinations, turns: Turns) -> None:
-        self._runtime, self._destinations, self._turns = runtime, destinations, turns
+        self._runtime, self.destinations, self._turns = runtime, destinations, turns
         self._waiting: dict[tuple[str, Partition], list[_Range]] = {}
         self._batch_slots = trio.CapacityLimiter(_BATCHES_AT_ONCE)
 
     def on_metadata_changed(self) -> None:
-        self._destinations.calls.drop_departed()
+        self.destinations.calls.drop_departed()
 
     def is_enabled(self, group_id: str) -> bool:
         return bool(self._overrides_of(group_id).get(_TOPIC_NAME, "").strip())
@@ -99,7 +99,7 @@ class DeadLetters:
             for each in ranges:
                 each.next_offset = each.last_offset + 1
             return
-        topic, of_topic = await self._destinations.find(name)
+        topic, of_topic = await self.destinations.find(name)
         max_bytes = min(of_topic.max_message_bytes, of_topic.segment_bytes)
         ranges.sort(key=lambda each: each.next_offset)
         pending = (
@@ -119,7 +119,7 @@ class DeadLetters:
         source, now_ms = (partition.topic, partition.index), self._runtime.platform.clock.wall_ms()
         letters = letters_for(group_id, source, dead, copies, now_ms, max_bytes)
         index = partition.index % len(topic.partitions)
-        await self._destinations.write(topic, index, *build_batch(letters))
+        await self.destinations.write(topic, index, build_batch(letters)[0])
         for sent, of_range in chosen[: len(letters)]:
             of_range.next_offset = sent.offset + 1
 
