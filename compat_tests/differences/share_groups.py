@@ -79,4 +79,46 @@ DIFFERENCES = [
         "They follow the first delivery's, and include those gaps",
         "Clients take any ranges",
     ),
+    Difference(
+        "A dead-letter topic is missing, unavailable or not allowed",
+        "The letters wait, and hold up their partition",
+        "The records are archived without a letter",
+        "They would be lost",
+    ),
+    Difference(
+        "A share group's offsets are reset while a former worker is still connected",
+        "Delivery starts from the new offsets",
+        "It goes on from the old ones until that worker disconnects",
+        "The reset was confirmed",
+    ),
+    Difference(
+        "The start offset after an acknowledgement with several ranges",
+        "The first unfinished record",
+        "It can stay behind until the next acknowledgement",
+        "The lag is the same",
+    ),
+    Difference(
+        "DescribeShareGroupOffsets names a partition that its topic lacks",
+        "Start offset -1 at once",
+        "No answer for 30 seconds or more",
+        "The request would time out",
+    ),
+    Difference(
+        "DescribeShareGroupOffsets while a partition has no leader",
+        "The start offset, and a lag of -1",
+        "An error for that partition",
+        "The start offset is known",
+    ),
+    Difference(
+        "DeleteShareGroupOffsets for a group that has never read anything",
+        "UNKNOWN_TOPIC_OR_PARTITION for each topic",
+        "No entry for them",
+        "Any other group gets that error",
+    ),
+    Difference(
+        "The settings of `__share_group_state`",
+        "Compacted, with segments of 16 MiB",
+        "Pruned by the broker, with segments of 100 MiB",
+        "Queues wait while a new coordinator reads it",
+    ),
 ]

@@ -18,7 +18,10 @@ class ShareStateSettings(Settings):
         int16(1), 2, "min.insync.replicas that __share_group_state is created with."
     )
     share_coordinator_state_topic_segment_bytes: int = declare(
-        int32(1 << 20), 100 << 20, "Segment size that __share_group_state is created with."
+        int32(1 << 20),
+        16 << 20,
+        "Segment size that __share_group_state is created with. It is smaller than Kafka's, since "
+        "queues wait while a new coordinator reads what is not compacted yet.",
     )
     share_coordinator_write_timeout_ms: int = declare(
         int32(1), 5000, "Longest wait for a share group's acknowledgement to be stored."

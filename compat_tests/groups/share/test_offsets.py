@@ -34,7 +34,9 @@ def topic(client):
 
 
 def finish(worker):
+    """Kafka keeps what it has read of the state until the last worker hangs up."""
     worker.close_session()
+    worker.close()
     worker.leave()
 
 
@@ -52,9 +54,14 @@ def test_lag_counts_the_records_that_are_not_done_with(group, topic):
 
 def test_what_does_not_exist_has_no_offset_and_no_error(group, topic):
     assert describe(group) == []
-    wanted = {"no-such-topic": [0], topic.name: [0, 7]}
+    wanted = {"no-such-topic": [0], topic.name: [0, 1]}
     assert [each.topic_id for each in describe(group, wanted)] == [topic.id, ZERO_ID]
     assert list(progress(group, wanted).values()) == [(-1, -1)] * 3
+
+
+@pytest.mark.differs("Kafka keeps trying to find it")
+def test_a_partition_that_the_topic_lacks_has_no_offset(group, topic):
+    assert progress(group, {topic.name: [7]}) == {(topic.name, 7): (-1, -1)}
 
 
 def test_altering_creates_the_group_and_decides_where_it_starts(group, topic):
@@ -127,7 +134,7 @@ def test_progress_outlives_a_kill_in_records_that_kafkas_formatter_reads(start_b
     broker.kill()
     broker.start()
     group.reconnect()
-    wait_until(lambda: progress(group) == {(topic.name, 0): (2, 6)}, "the offsets")
+    assert [each.offset for each in Worker(group, topic).take()] == [2, 3, 4, 7, 8, 9]
 
     command = java_command(
         "org.apache.kafka.tools.consumer.ConsoleConsumer",
