@@ -55,6 +55,12 @@ DIFFERENCES = [
         "They would be lost",
     ),
     Difference(
+        "DeleteRecords ends within a batch that a share group has yet to get",
+        "Delivery begins at the log's start offset",
+        "It can begin with that batch's deleted records",
+        "They were deleted",
+    ),
+    Difference(
         "An acknowledgement cannot be stored in time",
         "COORDINATOR_NOT_AVAILABLE, and it is stored later",
         "The same error, and the worker still holds the records",

@@ -152,12 +152,12 @@ def test_read_committed_leaves_out_aborted_and_open_transactions(broker, open_qu
     assert acquired_in(queue.worker.fetch()) == []
 
 
-def test_delivery_goes_on_from_the_logs_start_when_records_are_deleted(queue):
+def test_delivery_goes_on_from_the_logs_start_when_records_are_deleted(broker, queue):
     worker = queue.add(2, 2, 4).worker
     assert acquire(worker, max_records=4) == [(0, 3, 1)]
     assert worker.acknowledge(batch(0, 1, RELEASE)) == ErrorCode.NONE
     assert queue.client.delete_records(queue.topic, 6).error_code == ErrorCode.NONE
-    assert [each.offset for each in worker.take()] == [6, 7]
+    assert [each.offset for each in worker.take()] == ([4, 5, 6, 7] if broker.is_kafka else [6, 7])
     assert worker.acknowledge(batch(2, 3, ACCEPT)) == ErrorCode.NONE
 
 
