@@ -5,7 +5,7 @@ from functools import partial
 
 from ottla.broker.api.dispatch import PendingReply, RequestContext, handles
 from ottla.broker.api.leader_hints import ERRORS_WITH_HINT, leader_hint
-from ottla.broker.api.needs import GROUP, TOPIC, InHandler, Operation, Whole
+from ottla.broker.api.needs import GROUP, TOPIC, InHandler, Need, Operation, Whole
 from ottla.broker.coordinators.shares.delivery.partition import SharePartition
 from ottla.broker.coordinators.shares.delivery.queues import Session
 from ottla.broker.coordinators.shares.state.client import PartitionId
@@ -26,7 +26,7 @@ from ottla.protocol.messages.share_fetch import CLOSING_EPOCH, OPENING_EPOCH, Sh
 ShareRequest = ShareAcknowledgeRequest | ShareFetchRequest
 
 # A session holds partitions that a request does not name, so each is checked as it is used.
-SHARE_NEEDS = [Whole(Operation.READ, GROUP), InHandler(Operation.READ, TOPIC)]
+SHARE_NEEDS: list[Need] = [Whole(Operation.READ, GROUP), InHandler(Operation.READ, TOPIC)]
 NO_HINT = LeaderIdAndEpoch()
 _LONGEST_MEMBER_ID = 36
 _REJECT, _RENEW = AcknowledgeType.REJECT, AcknowledgeType.RENEW

@@ -152,8 +152,8 @@ class _Fetch(Acknowledging):
         self._write_count -= 1
         if not code:
             self._confirmed.append(share)
-        elif not share.error and self._shares.pop(share.key[1:], None):
-            share.waiters.pop(self, None)
+        elif not share.error:
+            self._pass_over(share.key[1:])
         if share.waiters and not self._is_waiting:
             self._broker.scheduler.soon(self.go_on)  # After those who have waited.
         else:
@@ -252,6 +252,9 @@ class _Fetch(Acknowledging):
         answer = self._answer_for(partition_id)
         answer.error_code, answer.error_message = error.code, error.message
         self._must_answer |= error.code == ErrorCode.NOT_LEADER_OR_FOLLOWER
+        self._pass_over(partition_id)
+
+    def _pass_over(self, partition_id: PartitionId) -> None:
         if share := self._shares.pop(partition_id, None):
             share.waiters.pop(self, None)
 

@@ -79,10 +79,11 @@ DIFFERENCES = [
         "Those would stay locked, and use up a delivery",
     ),
     Difference(
-        "A batch that a share group gets again, or that compaction has thinned out",
-        "Acquired ranges end at the first batch boundary past `MaxRecords`, and leave out the gaps "
-        "between batches",
-        "They follow the first delivery's, and include those gaps",
+        "A batch that a share group gets again, that compaction has thinned out, or that has over "
+        "10,000 records",
+        "Acquired ranges end at the first batch boundary past `MaxRecords` or after 10,000 "
+        "records, and leave out the gaps between batches",
+        "They follow the first delivery's or the batch, and include those gaps",
         "Clients take any ranges",
     ),
     Difference(

@@ -34,7 +34,7 @@ class Model:
         self.rules, self.jobs, self.now_ms = rules, [], 1
         self.window = Window(rules, 0)
         self.stored, self.stored_start, self.letters = [], 0, []
-        self._found = range(0)
+        self._found, self._sifted = range(0), None
 
     @property
     def limit_offset(self):
@@ -45,7 +45,9 @@ class Model:
         return self._found.stop
 
     def sift(self, window):
-        has_news = False
+        if self._sifted == (window, self._found.stop) and len(self._found) > 1000:
+            return True
+        has_news, self._sifted = False, (window, self._found.stop)
         for offset in self._found if self.rules.is_read_committed else ():
             has_news |= self.jobs[offset].is_aborted and window.skip(offset, offset + 1)
         for offset in self._found if self.rules.waits_for_timestamp else ():
@@ -256,6 +258,22 @@ def test_retries_go_on_while_too_many_of_them_hold_up_new_records():
     for first in range(0, MOST_WAITING + 1, 2000):
         assert model.acquire("a", 2000)[0] == list(range(first, first + 2000))
         model.acknowledge("a", first, [ACCEPT] * 2000)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("waits_for_timestamp", [False, True])
+def test_a_huge_batch_cannot_outgrow_the_stored_state(waits_for_timestamp):
+    rules = Rules(1000, 5, 2000, backoff_ms=100, max_backoff_ms=100)
+    model = Model(rules._replace(waits_for_timestamp=waits_for_timestamp))
+    model.append([0, 10_000] * 2 * MOST_WAITING)
+    window, kinds = model.window, [ACCEPT] if waits_for_timestamp else [ACCEPT, RELEASE]
+    while acquired := window.acquire(("a", 500, False), 500, model, 0):
+        for each in acquired:
+            count = each.last_offset + 1 - each.first_offset
+            ack = batch(each.first_offset, each.last_offset, *(kinds * count)[:count])
+            window.acknowledge("a", [ack], 0, 1)
+    model.store()
+    assert MOST_WAITING / 2 < len(model.stored) <= 3 * MOST_WAITING
 
 
 def test_what_finishes_behind_a_waiting_record_is_stored_as_one_range():

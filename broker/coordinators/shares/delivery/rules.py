@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ottla.broker.settings.group import GroupSettings
 
 MOST_WAITING = 10_000
-"""Ranges in one window, and records that wait for a retry. One state record has to hold them."""
+"""Unfinished ranges, and delivered records that are unfinished. One state record holds them."""
 
 
 class Rules(NamedTuple):

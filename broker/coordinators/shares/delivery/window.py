@@ -87,7 +87,7 @@ class Window:
 
     def next_offset(self, limit_offset: int) -> int | None:
         """The first that `acquire` would look at, if any."""
-        first, room = self._next(self.spans.retrying_count < MOST_WAITING)[1:]
+        first, room = self._next(self._takes_new())[1:]
         return first if room > 0 and first < limit_offset else None
 
     def offered_count(self, limit_offset: int) -> int:
@@ -100,7 +100,7 @@ class Window:
         spans, rules, acquired = self.spans, self.rules, list[AcquiredRecords]()
         member_id, batch_size, is_strict = demand
         deadline_s = now_s + rules.lock_ms / 1000
-        takes_new = spans.retrying_count < MOST_WAITING
+        takes_new, max_records = self._takes_new(), min(max_records, MOST_WAITING)
         last_batch, is_throttled = None, False
         while max_records > 0:
             span, first, room = self._next(takes_new)
@@ -122,6 +122,7 @@ class Window:
             span = span or spans.ordered[-1]
             if is_strict or is_throttled:
                 end = min(end, wanted_end)
+            end = min(end, first + MOST_WAITING)
             if end < span.end:
                 spans.split(span, end)
             spans.change(span, HELD, deadline_s, member_id)
@@ -140,11 +141,19 @@ class Window:
             self.next_expiry_s = deadline_s
         return acquired
 
+    def _takes_new(self) -> bool:
+        return self.spans.retrying_count + self.spans.record_counts[HELD] < MOST_WAITING
+
     def _next(self, takes_new: bool) -> tuple[Span | None, int, int]:
         """The span to deliver, or None for what follows `end`; its offset; and the room for it."""
         spans, rules = self.spans, self.rules
         has_delays = rules.backoff_ms or rules.waits_for_timestamp
         for span in spans.ready:
+            if (
+                len(spans.ordered) > MOST_WAITING
+                and span.first >= spans.ordered[MOST_WAITING].first
+            ):
+                break
             if takes_new or span.count:
                 room = rules.max_locks - spans.record_counts[HELD] if has_delays else INT32_MAX
                 return span, span.first, min(room, span.end - span.first)
