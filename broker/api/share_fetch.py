@@ -280,7 +280,9 @@ class _Fetch(Acknowledging):
     def _answer_for(self, partition_id: PartitionId) -> PartitionData:
         answer = self._answers.get(partition_id)
         if answer is None:
-            answer = PartitionData(partition_index=partition_id[1], current_leader=NO_HINT)
+            answer = PartitionData(
+                partition_index=partition_id[1], current_leader=NO_HINT, records=b""
+            )
             self._answers[partition_id] = answer
         return answer
 

@@ -63,9 +63,12 @@ class Coordinators:
     @cached_property
     def queues(self) -> "Queues":
         from ottla.broker.coordinators.shares.delivery.queues import Queues
+        from ottla.broker.coordinators.shares.delivery.services import Services
 
         states, searches = self.share_states, self._inflations.searches
-        return Queues(self.runtime, self._replicas, states, lambda: self.dead_letters, searches)
+        return Queues(
+            Services(self.runtime, self._replicas, states, lambda: self.dead_letters, searches)
+        )
 
     def on_role_change(self, partition: Partition) -> None:
         if partition.topic == SHARE_STATE_TOPIC:

@@ -4,11 +4,13 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import trio
 
 from ottla.broker.coordinators.runtime.future import Future
+from ottla.broker.coordinators.shares.delivery.rules import Rules
+from ottla.broker.coordinators.shares.delivery.services import Services
 from ottla.broker.coordinators.shares.delivery.source import LogSource, due_times
 from ottla.broker.coordinators.shares.delivery.spans import DYING
 from ottla.broker.coordinators.shares.delivery.window import Demand, Letter, Window
@@ -17,13 +19,11 @@ from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_
 from ottla.broker.log.reading.timestamps import first_at_or_after
 from ottla.broker.platform.scheduler import Timer
 from ottla.broker.replication.partition import Partition
+from ottla.broker.settings import GroupSettings
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.share_acknowledge import AcknowledgementBatch
 from ottla.protocol.messages.share_fetch import AcquiredRecords
 from ottla.protocol.schema import Records
-
-if TYPE_CHECKING:
-    from ottla.broker.coordinators.shares.delivery.queues import Queue
 
 logger = logging.getLogger(__name__)
 
@@ -50,13 +50,25 @@ class Waiter(Protocol):
         """Something has changed. Returns how many records it is about to take, if not at once."""
 
 
+class Group(Protocol):
+    settings: GroupSettings
+    rules: Rules
+
+    @property
+    def has_sessions(self) -> bool: ...
+
+    def forget(self, share: "SharePartition") -> None: ...
+
+
 class SharePartition:
     window: Window
     """Once it is loaded."""
 
-    def __init__(self, queue: "Queue", key: ShareKey, partition: Partition) -> None:
-        self._queue, self.key, self.partition = queue, key, partition
-        self._states, runtime = queue.owner.states, queue.owner.runtime
+    def __init__(
+        self, services: Services, group: Group, key: ShareKey, partition: Partition
+    ) -> None:
+        self._services, self._group, self.key, self.partition = services, group, key, partition
+        self._states, runtime = services.states, services.runtime
         self._scheduler, self._nursery = runtime.scheduler, runtime.nursery
         self._wall_ms = runtime.platform.clock.wall_ms
         self._leader_epoch, self._state_epoch = partition.leader_epoch, -1
@@ -105,7 +117,7 @@ class SharePartition:
                 self._states.write(self.key, *epochs, start_offset, (), writing)
                 if not await self._must_retry(await writing.wait()):
                     break
-        self.window, self.is_loaded = Window(self._queue.rules, start_offset, state.ranges), True
+        self.window, self.is_loaded = Window(self._group.rules, start_offset, state.ranges), True
         letters, self.window.letters = self.window.letters, []
         self._send(letters)
         self._on_time()
@@ -115,19 +127,19 @@ class SharePartition:
             self.end(_FINAL_ERRORS[code], "No member of the group has been assigned it yet.")
         elif code in _FINAL_ERRORS:
             self.end(_FINAL_ERRORS[code])
-        elif code and not self._queue.sessions:
+        elif code and not self._group.has_sessions:
             self.end(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         elif code:
             await trio.sleep(_RETRY_S)
         return bool(code) and not self.error
 
     async def _first_offset(self, latest: int) -> int:
-        settings, partition = self._queue.settings, self.partition
+        settings, partition = self._group.settings, self.partition
         if settings.share_auto_offset_reset == "earliest":
             return partition.log.start_offset
         if (duration_ms := settings.share_reset_duration_ms) is None:
             return latest
-        since_ms, turns = max(self._wall_ms() - duration_ms, 0), self._queue.owner.searches
+        since_ms, turns = max(self._wall_ms() - duration_ms, 0), self._services.searches
         found = await first_at_or_after(partition.log, since_ms, turns)
         return min(found.offset, latest) if found else latest
 
@@ -157,14 +169,14 @@ class SharePartition:
         ):
             self._leader_epoch += 1  # Nobody else has led, so the locks hold.
             self.store()
-        if partition.leader_epoch != self._leader_epoch or not self._queue.owner.has(partition):
+        if partition.leader_epoch != self._leader_epoch or not self._services.hosts(partition):
             self.end(ErrorCode.NOT_LEADER_OR_FOLLOWER)
-        elif self.is_loaded and self.window.rules != self._queue.rules:
-            self.window.configure(self._queue.rules)
+        elif self.is_loaded and self.window.rules != self._group.rules:
+            self.window.configure(self._group.rules)
             self.wake()
 
     def end_if_idle(self) -> None:
-        is_used = self._queue.sessions or self._write_count or self._is_working
+        is_used = self._group.has_sessions or self._write_count or self._is_working
         if not (is_used or (self.is_loaded and self.window.spans.record_counts[DYING])):
             self.end(ErrorCode.NOT_LEADER_OR_FOLLOWER)
 
@@ -174,7 +186,7 @@ class SharePartition:
             if self._timer:
                 self._timer.cancel()
             self.partition.watchers.discard(self.wake)
-            self._queue.forget(self)
+            self._group.forget(self)
             self.wake()
 
     # Delivering
@@ -259,7 +271,7 @@ class SharePartition:
 
     async def _read_timestamps(self, batches: list[memoryview]) -> None:
         for batch in batches:
-            runs = await due_times(batch, self._wall_ms(), self._queue.owner.searches)
+            runs = await due_times(batch, self._wall_ms(), self._services.searches)
             for first, end, due_ms in runs if self.window.rules.waits_for_timestamp else ():
                 self.window.defer(first, end, due_ms)
         self._on_time()
@@ -385,7 +397,7 @@ class SharePartition:
 
     def _send(self, letters: list[Letter]) -> None:
         for letter in letters if not self.error else ():
-            self._queue.owner.dead_letters().send(
+            self._services.dead_letters().send(
                 self.key.group_id,
                 self.partition,
                 letter.first,

@@ -1,25 +1,18 @@
 """A broker's share sessions and share partitions, by group."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
-from ottla.broker.coordinators.runtime.coordinator import Runtime
 from ottla.broker.coordinators.shares.delivery.partition import SharePartition
 from ottla.broker.coordinators.shares.delivery.rules import Rules
-from ottla.broker.coordinators.shares.state.client import PartitionId, ShareStates
+from ottla.broker.coordinators.shares.delivery.services import Services
+from ottla.broker.coordinators.shares.state.client import PartitionId
 from ottla.broker.coordinators.shares.state.model import ShareKey
 from ottla.broker.platform.limits import over_limit
-from ottla.broker.platform.pacing import Turns
-from ottla.broker.replication.partition import Partition
-from ottla.broker.replication.replicas import Replicas
 from ottla.broker.settings import GroupSettings
 from ottla.controller.model.group_configs import GROUP_CONFIGS, group_config_name
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.share_fetch import CLOSING_EPOCH
 from ottla.protocol.schema import INT32_MAX
-
-if TYPE_CHECKING:
-    from ottla.broker.coordinators.shares.dead_letters.sender import DeadLetters
 
 Closers = dict[Callable[[], None], None]
 """What a connection calls when it ends."""
@@ -80,6 +73,10 @@ class Queue:
         self.shares: dict[PartitionId, SharePartition] = {}
         self.configure()
 
+    @property
+    def has_sessions(self) -> bool:
+        return bool(self.sessions)
+
     def configure(self) -> None:
         runtime = self.owner.runtime
         overrides = runtime.metadata.config(GROUP_CONFIGS, group_config_name(self.group_id))
@@ -90,10 +87,11 @@ class Queue:
         """Begins to load it if need be. Raises unless this broker leads the partition."""
         share = self.shares.get(partition_id)
         if share is None:
-            partition = self.owner.replicas.get(topic, partition_id[1])
+            partition = self.owner.services.replicas.get(topic, partition_id[1])
             partition.check_leader()
             key = ShareKey(self.group_id, *partition_id)
-            share = self.shares[partition_id] = SharePartition(self, key, partition)
+            share = SharePartition(self.owner.services, self, key, partition)
+            self.shares[partition_id] = share
         return share
 
     def forget(self, share: SharePartition) -> None:
@@ -111,19 +109,11 @@ class Queue:
 
 
 class Queues:
-    def __init__(
-        self,
-        runtime: Runtime,
-        replicas: Replicas,
-        states: ShareStates,
-        dead_letters: Callable[[], "DeadLetters"],
-        searches: Turns,
-    ) -> None:
-        self.runtime, self.replicas, self.states = runtime, replicas, states
-        self.dead_letters, self.searches = dead_letters, searches
+    def __init__(self, services: Services) -> None:
+        self.services, self.runtime = services, services.runtime
         self.by_group: dict[str, Queue] = {}
         self.session_count = self.partition_count = 0
-        states.on_reset = self._on_reset
+        services.states.on_reset = self._on_reset
 
     def open_session(self, group_id: str, member_id: str, closers: Closers) -> Session:
         """It takes the place of the member's last one, and keeps that one's locks."""
@@ -149,9 +139,6 @@ class Queues:
         elif epoch != CLOSING_EPOCH:
             raise KafkaError(ErrorCode.INVALID_SHARE_SESSION_EPOCH)
         return session
-
-    def has(self, partition: Partition) -> bool:
-        return self.replicas.partitions.get((partition.topic, partition.index)) is partition
 
     def on_metadata_changed(self) -> None:
         for queue in list(self.by_group.values()):
