@@ -210,6 +210,29 @@ DIFFERENCES = [
         "Clients keep to their interval",
     ),
     Difference(
+        "Pushes of telemetry after the one that ends it",
+        "All are INVALID_REQUEST",
+        "Only the first is",
+        "A client that has ended sends none",
+    ),
+    Difference(
+        "Batches that lie between those that a ShareFetch acquires",
+        "Are left out",
+        "Are sent",
+        "Clients skip what they have not acquired",
+        lambda m: (
+            (m.api, m.path) == ("ShareFetch", "responses.partitions.records")
+            and all(each in m.theirs for each in m.ours)
+            and (m.ours[:1], m.ours[-1:]) == (m.theirs[:1], m.theirs[-1:])
+        ),
+    ),
+    Difference(
+        "AlterShareGroupOffsets that names only missing partitions of a topic that is new to it",
+        "Changes nothing",
+        "The group later starts at offset 0 in that topic",
+        "An administrator sees the error, and gives the right partitions",
+    ),
+    Difference(
         "A partition without acknowledgements in ShareAcknowledge",
         "Is in the reply, without an error",
         "Is left out",

@@ -247,7 +247,7 @@ class Episode:
         key, sides, reply = request.API_KEY, self._sides, None
         connections = connections or [side.connection_for(key, version) for side in sides]
         for side, connection in zip(sides, connections, strict=True):
-            connection.send(self._ids.request_for(request, side.is_kafka), version)
+            connection.send(self._request_for(request, side.is_kafka), version)
         self.sent.append((request, version))
         if key in _MAY_WAIT:
             self.transcript.append(f"{self._seed} Sent {request}")
@@ -312,7 +312,7 @@ class Episode:
         if not isinstance(ours, str) and not isinstance(theirs, str):
             self._ids.pair(ours, theirs)
             self._world.learn(request, version, ours)
-        reply = ours
+        reply, self._kafkas_reply = ours, theirs
         ours = Normalizer(self._world, key, version, lambda kind, own: own).plain(ours)
         theirs = Normalizer(self._world, key, version, self._ids.as_ours).plain(theirs)
         found = [
@@ -331,6 +331,9 @@ class Episode:
             self._world.session = (0, 0)
         self._has_diverged |= key in _WRITES and any(_is_outcome(each) for each in found)
         return reply
+
+    def _request_for(self, request, is_kafka):
+        return self._ids.request_for(request, is_kafka)
 
     def _is_compared(self, path):
         return True

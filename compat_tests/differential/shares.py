@@ -224,12 +224,15 @@ class ShareEpisode(ScriptedEpisode):
     def _alter_offsets(self):
         if self._chance.random() < 0.7:
             self._leave_all()
-        partition = alter.AlterShareGroupOffsetsRequestPartition(
-            partition_index=self._pick([0, 0, 1], [9]),
-            start_offset=self._chance.randint(0, self._end_offset),
-        )
+        # Given only partitions that do not exist, Kafka would count the topic as one it has read.
+        partitions = [
+            alter.AlterShareGroupOffsetsRequestPartition(
+                partition_index=index, start_offset=self._chance.randint(0, self._end_offset)
+            )
+            for index in self._pick([[0], [1], [0, 1]], [[0, 9]])
+        ]
         topics = [
-            alter.AlterShareGroupOffsetsRequestTopic(topic_name=name, partitions=[partition])
+            alter.AlterShareGroupOffsetsRequestTopic(topic_name=name, partitions=partitions)
             for name in self._topics()
         ]
         self._send(alter.AlterShareGroupOffsetsRequest(group_id=self._group(), topics=topics))

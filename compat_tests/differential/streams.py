@@ -23,6 +23,10 @@ _SETTINGS = {
 }
 
 
+def _tasks_in(reply):
+    return {role: tasks for role in _ROLES if (tasks := getattr(reply, role, None)) is not None}
+
+
 class StreamsEpisode(ScriptedEpisode):
     REQUESTS = 50
 
@@ -30,6 +34,7 @@ class StreamsEpisode(ScriptedEpisode):
         world = self._world
         self._last = {world.prefix + name: {} for name in self._pick(["m", "m", "mn"])}
         """By member, its epoch and its tasks."""
+        self._kafkas_tasks = {member: {} for member in self._last}
         self._instance_ids = {
             member: self._pick([None, None, f"{member}i"]) for member in self._last
         }
@@ -44,6 +49,15 @@ class StreamsEpisode(ScriptedEpisode):
     def _is_compared(self, path):
         """Each broker chooses for itself which of two members gets a task."""
         return len(self._last) == 1 or "_tasks" not in path
+
+    def _request_for(self, request, is_kafka):
+        """A member claims the tasks that this broker gave it."""
+        own = super()._request_for(request, is_kafka)
+        if is_kafka and isinstance(request, StreamsGroupHeartbeatRequest):
+            for role, tasks in self._kafkas_tasks.get(request.member_id, {}).items():
+                if getattr(request, role) is self._last[request.member_id].get(role):
+                    setattr(own, role, tasks)
+        return own
 
     def _new_topology(self):
         a, b, absent = self._world.topics
@@ -97,7 +111,8 @@ class StreamsEpisode(ScriptedEpisode):
             return
         if request.group_id == self._world.groups[0]:
             last["member_epoch"] = max(reply.member_epoch, 0)
-            last |= {role: tasks for role in _ROLES if (tasks := getattr(reply, role)) is not None}
+            last |= _tasks_in(reply)
+            self._kafkas_tasks[member_id] |= _tasks_in(self._kafkas_reply)
         if any(each.status_code == _MISSING_INTERNAL_TOPICS for each in reply.status or ()):
             self._wait_for_internal_topics(request.group_id)
 

@@ -5,7 +5,6 @@ Kafka offers these requests only with a plug-in that receives the metrics, but a
 
 import threading
 
-from compat_tests.differential.generator import UNKNOWN_ID
 from compat_tests.differential.scripted import CLIENT_METRICS, ScriptedEpisode
 from ottla.protocol.messages.get_telemetry_subscriptions import GetTelemetrySubscriptionsRequest
 from ottla.protocol.messages.list_config_resources import ListConfigResourcesRequest
@@ -38,8 +37,8 @@ class TelemetryEpisode(ScriptedEpisode):
     def _subscribe(self):
         prefix = self._world.prefix
         settings = {
-            # No interval is so short that it could pass during the episode.
-            "interval.ms": self._pick(["200000", "3600000"], ["99", "3600001", "soon"]),
+            # It is always a change, and never so short that it could pass during the episode.
+            "interval.ms": self._pick([str(200_000 + len(self.sent))], ["99", "3600001", "soon"]),
             "metrics": self._pick(["*", "org.apache.kafka.", "a,b", ""]),
             "match": self._pick(
                 [f"client_id={prefix}", f"client_id={prefix}.*", f"client_id={prefix}other"],
@@ -58,12 +57,15 @@ class TelemetryEpisode(ScriptedEpisode):
             self._instance_id = reply.client_instance_id if instance_id == ZERO_ID else instance_id
 
     def _push(self):
-        own_stranger = self._world.prefix.encode().ljust(len(UNKNOWN_ID), b"-")
+        stranger = f"{self._world.prefix}{len(self.sent)}".encode().ljust(len(ZERO_ID))
         request = PushTelemetryRequest(
-            client_instance_id=self._pick([self._instance_id], [ZERO_ID, own_stranger]),
+            client_instance_id=self._pick([self._instance_id], [ZERO_ID, stranger]),
             subscription_id=self._pick([self._subscription_id], [7]),
             terminating=self._chance.random() < 0.1,
             compression_type=self._pick([0], [9, -1]),
             metrics=self._pick([b""], [bytes((1 << 20) + 1)]),
         )
         self._step(request, 0, self._connections)
+        if request.terminating:
+            self._step(request, 0, self._connections)
+            self._instance_id = ZERO_ID
