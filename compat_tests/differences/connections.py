@@ -11,6 +11,12 @@ DIFFERENCES = [
         lambda m: m.path == "api_keys",
     ),
     Difference(
+        "The first push of telemetry after a client was made to ask for its subscription again",
+        "Is taken",
+        "May be THROTTLING_QUOTA_EXCEEDED",
+        "The client sends it at a random time in the interval, like its very first",
+    ),
+    Difference(
         "Features in ApiVersions",
         "Only those that clients need, for groups and transactions",
         "Also those of KRaft",

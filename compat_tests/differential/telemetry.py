@@ -6,6 +6,7 @@ Kafka offers these requests only with a plug-in that receives the metrics, but a
 import threading
 
 from compat_tests.differential.scripted import CLIENT_METRICS, ScriptedEpisode
+from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.get_telemetry_subscriptions import GetTelemetrySubscriptionsRequest
 from ottla.protocol.messages.list_config_resources import ListConfigResourcesRequest
 from ottla.protocol.messages.push_telemetry import PushTelemetryRequest
@@ -13,6 +14,7 @@ from ottla.protocol.schema import ZERO_ID
 
 # A change to any subscription makes Kafka start afresh with every client.
 _TURN = threading.Lock()
+_ASK_AGAIN = ErrorCode.UNKNOWN_SUBSCRIPTION_ID, ErrorCode.UNSUPPORTED_COMPRESSION_TYPE
 
 
 class TelemetryEpisode(ScriptedEpisode):
@@ -24,7 +26,7 @@ class TelemetryEpisode(ScriptedEpisode):
 
     def _begin(self):
         self._connections = self._connect(client_id=self._world.prefix)
-        self._instance_id, self._subscription_id = ZERO_ID, 0
+        self._instance_id, self._subscription_id, self._was_refused = ZERO_ID, 0, False
         self._subscribe()
         return {
             self._subscribe: 1,
@@ -55,6 +57,9 @@ class TelemetryEpisode(ScriptedEpisode):
         if not reply.error_code:
             self._subscription_id = reply.subscription_id
             self._instance_id = reply.client_instance_id if instance_id == ZERO_ID else instance_id
+            if self._was_refused and instance_id != ZERO_ID:
+                self._instance_id = ZERO_ID  # Its next push would be a listed difference.
+            self._was_refused = False
 
     def _push(self):
         stranger = f"{self._world.prefix}{len(self.sent)}".encode().ljust(len(ZERO_ID))
@@ -65,7 +70,7 @@ class TelemetryEpisode(ScriptedEpisode):
             compression_type=self._pick([0], [9, -1]),
             metrics=self._pick([b""], [bytes((1 << 20) + 1)]),
         )
-        self._step(request, 0, self._connections)
+        self._was_refused |= self._step(request, 0, self._connections).error_code in _ASK_AGAIN
         if request.terminating:
             self._step(request, 0, self._connections)
             self._instance_id = ZERO_ID

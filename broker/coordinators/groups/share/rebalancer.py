@@ -78,7 +78,7 @@ class Rebalancer:
         batch = [
             group.target_record(member_id, target)
             for member_id, target in assign(subscriptions, partitions, group.targets).items()
-            if target != group.targets.get(member_id)
+            if frozenset(target) != group.targets.get(member_id)
         ]
         self._write([*batch, group.assignment_epoch_record(group.epoch, now_ms)])
 
