@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from confluent_kafka import Producer
 
 from harness.commands import Ottla
 from ottla._client.shares import redrive
@@ -131,6 +132,19 @@ def test_a_copy_stands_in_for_a_deleted_original_and_a_loss_needs_consent(queue)
         (b"0:2", HEADERS),
     ]
     assert "no dead letters" in queue.redrive("--yes").errors
+
+
+@pytest.mark.long
+def test_an_aborted_record_does_not_come_back_as_a_committed_one(queue):
+    producer = Producer(queue.cluster.client_settings() | {"transactional.id": queue.group})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(queue.topic, "0:3", "key 3", partition=0)
+    assert producer.flush(60) == 0
+    producer.abort_transaction(60)
+    queue.give_up((0, 3), has_copy=True)
+    assert "was aborted" in queue.redrive("--yes", "--skip-lost").errors
+    assert queue.sent_back() == []
 
 
 @pytest.mark.long

@@ -54,19 +54,30 @@ def _parse(record: Record, group: str) -> DeadLetter | None:
     return letter if letter.origin.partition >= 0 and 0 <= letter.origin_offset < 1 << 63 else None
 
 
-def originals(client: Client, letters: list[DeadLetter]) -> list[Record | None]:
-    """For letters from one partition. None where the original is gone."""
-    origin, found = letters[0].origin, dict[int, Record]()
-    left = sorted({each.origin_offset for each in letters})
+def originals(client: Client, letters: list[DeadLetter]) -> tuple[list[Record | None], set[int]]:
+    """For letters from one partition. None where the original is gone.
+
+    It also returns the offsets of those that are in an aborted or open transaction.
+    """
+    origin, offsets = letters[0].origin, {each.origin_offset for each in letters}
+    found = _records_at(client, origin, offsets, committed=True)
+    uncommitted = _records_at(client, origin, offsets - found.keys(), committed=False)
+    return [_if_same(each, found.get(each.origin_offset)) for each in letters], set(uncommitted)
+
+
+def _records_at(
+    client: Client, origin: TopicPartition, offsets: set[int], committed: bool
+) -> dict[int, Record]:
+    left, found = sorted(offsets), dict[int, Record]()
     while left:
-        chunk = reading.fetch(client, {origin: left[0]}, committed=False)[origin]
+        chunk = reading.fetch(client, {origin: left[0]}, committed)[origin]
         for batch, header in chunk.batches:
             if any(header.base_offset <= offset < header.next_offset for offset in left):
                 records = reading.records_of(origin, batch, header)
                 # The batch may begin with records that were deleted.
                 found |= {each.offset: each for each in records if each.offset in left}
         left = [offset for offset in left[1:] if offset >= chunk.next_offset]
-    return [_if_same(each, found.get(each.origin_offset)) for each in letters]
+    return found
 
 
 def _if_same(letter: DeadLetter, found: Record | None) -> Record | None:

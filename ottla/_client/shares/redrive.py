@@ -20,6 +20,8 @@ from ottla.protocol.records.record import Record
 _WRITTEN = (ErrorCode.NONE, ErrorCode.DUPLICATE_SEQUENCE_NUMBER)
 _TOO_LARGE = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
 _LETTERS_PER_STEP = 200
+_GONE = "was deleted or replaced, and its dead letter holds no copy"
+_UNCOMMITTED = "belongs to a transaction that was aborted, or waits behind one that is open"
 
 
 @dataclass
@@ -174,19 +176,19 @@ class Redrive:
             tally.lost += len(letters)
             tally.why_lost = f"There is no partition {origin} any more."
             return []
-        originals = dead_letters.originals(self._client, letters)
+        originals, uncommitted = dead_letters.originals(self._client, letters)
         for letter, original in zip(letters, originals, strict=True):
-            if record := original or letter.copy:
+            is_withheld = letter.origin_offset in uncommitted  # Or it would pass for committed.
+            if not is_withheld and (record := original or letter.copy):
                 tally.originals += original is not None
                 tally.copies += original is None
                 # With its old timestamp, retention might delete it at once.
                 records.append(record._replace(offset=letter.record.offset, timestamp=now_ms))
             else:
                 tally.lost += 1
-                tally.why_lost = tally.why_lost or (
-                    f"The record at offset {letter.origin_offset} of {origin} was deleted or "
-                    "replaced, and its dead letter holds no copy."
-                )
+                fate = _UNCOMMITTED if is_withheld else _GONE
+                place = f"offset {letter.origin_offset} of {origin}"
+                tally.why_lost = tally.why_lost or f"The record at {place} {fate}."
         return records
 
     def _send(self, route: Route, records: list[Record]) -> None:
