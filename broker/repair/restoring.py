@@ -72,7 +72,7 @@ def check_topics(site: Site, stored: StoreContent, folders: PartitionFolders) ->
     if plan.fault:
         lines.append(
             "A partition gets a leader once all its replicas are back, so repair every broker. "
-            "Users, ACLs, quotas and brokers' settings stay as the store has them."
+            "Users, ACLs, quotas, and brokers' and groups' settings stay as the store has them."
         )
     return [Finding("\n".join(lines), lambda: _restore(site))]
 
