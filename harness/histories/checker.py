@@ -1,12 +1,12 @@
 """Holds a history against what the replicas finally store. It uses none of ottla's code."""
 
 from collections import defaultdict
-from itertools import pairwise
+from itertools import pairwise, starmap
 from math import inf
 from typing import NamedTuple
 
 from harness.histories import history as events
-from harness.histories import renumbering
+from harness.histories import queues, renumbering
 from harness.histories.history import name_of
 from harness.requests.batches import CONTROL, TRANSACTIONAL
 
@@ -35,6 +35,7 @@ class Contents:
     """What a `read_committed` reader would get from one replica's batches."""
 
     def __init__(self, batches):
+        self.start_offset = batches[0].base_offset if batches else inf
         self.end_offset = 0
         self.unfinished = {}
         """The records of each producer's open transaction."""
@@ -137,6 +138,10 @@ class _Checker:
         yield from self._check_transactional_offsets()
         yield from check_scans(self._history)
         yield from check_offsets(self._history)
+        firsts = {name: next(iter(each.values())) for name, each in self._contents.items()}
+        yield from starmap(
+            Violation, queues.violations(self._history, firsts, self._outcome.compacted)
+        )
 
     def _check_replicas(self, partition, replicas):
         (first_id, first), *others = replicas.items()

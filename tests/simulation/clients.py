@@ -5,7 +5,7 @@ import itertools
 import trio
 
 from harness.histories import history as events
-from harness.histories import offsets
+from harness.histories import offsets, queues
 from harness.requests import batches
 from harness.requests import client as requests
 from ottla.controller.model.metadata import NO_LEADER, OFFSETS_TOPIC
@@ -14,6 +14,7 @@ from ottla.protocol.messages import delete_records
 from ottla.protocol.messages.init_producer_id import InitProducerIdRequest
 
 LEDGER, TABLE, BRIEF, SCRATCH = "ledger", "table", "brief", "scratch"
+DEAD_LETTERS = "dlq.ledger"
 GROUPS = OFFSETS_TOPIC, 0
 PASSING = {
     ErrorCode.CONCURRENT_TRANSACTIONS,
@@ -105,8 +106,17 @@ class Client:
             )
             headers = [(events.NAME_HEADER.encode(), name.encode())]
             value = value and events.value_of(name, len(value))
-            records.append(batches.Record(value, key and key.encode(), None, headers))
+            records.append(batches.Record(value, key and key.encode(), self._due_ms(name), headers))
         return names, batches.build(*records, **header)
+
+    def _due_ms(self, name):
+        """A timestamp to come, for some records of a queue that waits for them."""
+        queue = self.world.plan.queue
+        if not (queue and queue.waits_for_timestamps and self.random.random() < 0.3):
+            return None
+        wait_ms = self.random.randrange(2000)
+        self.world.history.add(queues.Due(name, trio.current_time() + wait_ms / 1000))
+        return batches.now_ms() + wait_ms
 
     def produce_request(self, partition, batch, transactional_id=None):
         request = requests.produce_request({(_topic(partition), partition[1]): batch})

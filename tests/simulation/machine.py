@@ -36,7 +36,7 @@ class Machine:
         on_zookeeper = settings | own | {"zookeeper.connect": "127.0.0.1:1"}
         self._repair_settings = BrokerSettings({k: str(text) for k, text in on_zookeeper.items()})
         self.needs_repair = False
-        self.boot_count = 0
+        self.boot_count = self.start_count = 0
         self.process = self.stop = self.platform = None
         self.broker = None
         """The last one that got as far as joining."""
@@ -80,6 +80,7 @@ class Machine:
         if self.process is None and world.kernel.now >= self._down_until:
             world.note(f"Broker {self.node_id} starts.")
             self.disk.has_dropped_writes = False
+            self.start_count += 1
             self.process, self.stop = world.kernel.new_process(self), trio.Event()
             self.platform = platform_of(self, world.random)
             world.kernel.spawn(self._run(self.stop), self.process, None, self._on_exit)

@@ -92,5 +92,18 @@ class Link:
         network.send(sender, machine.node_id, arrive, not_before)
         return reply
 
+    @property
+    def was_served(self):
+        return self._served is not None
+
+    def hang_up(self):
+        """As when a client's process is killed, and its system tells the broker."""
+
+        def arrive():
+            if self._machine.process is self._process and self._served:
+                self._served.hang_up()
+
+        self._network.send(CLIENTS, self._machine.node_id, arrive)
+
     def close(self):
         """The broker does not hear of it, as when the packet that says so is lost."""

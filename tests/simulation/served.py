@@ -22,6 +22,9 @@ class Served:
         self._answer, self._unanswered[answer] = answer, None
         self._soon(partial(self._take, memoryview(bytearray(frame))[4:]))
 
+    def hang_up(self):
+        self._soon(self._reset)
+
     def add(self, correlation_id, has_tags, body):
         parts = (part.read() if type(part) is Region else part for part in body)
         self._reply(bytearray(4 + has_tags) + b"".join(parts))

@@ -20,6 +20,8 @@ USUAL = {
     *("power cut", "full disk", "committed transaction", "rebalance", "compaction"),
     *("rolled back store", "repair", "topic deleted and created again", "only folder lost"),
     *("store outage", "cut off from the store", "service without the store"),
+    *("confirmed accept", "confirmed release", "confirmed reject", "confirmed renew"),
+    *("refused answer", "silent death of a worker"),
 }
 
 

@@ -20,6 +20,7 @@ from tests.simulation import members
 from tests.simulation.churn import Churner
 from tests.simulation.clients import (
     BRIEF,
+    DEAD_LETTERS,
     LEDGER,
     SCRATCH,
     TABLE,
@@ -35,6 +36,7 @@ from tests.simulation.machine import Machine
 from tests.simulation.network import Network
 from tests.simulation.oracle import Oracle
 from tests.simulation.outages import Straggler, check_service_goes_on
+from tests.simulation.share_group import QueuePlan, ShareGroup
 from tests.simulation.store import StoreServer
 from tests.simulation.substitutes import substituted
 from tests.simulation.transactor import Transactor
@@ -58,6 +60,8 @@ class Plan(NamedTuple):
     has_table: bool
     compacts_internal_topics: bool
     has_churn: bool
+    queue: QueuePlan | None
+    """If a share group takes the readers' place."""
 
     @classmethod
     def chosen(cls, choose):
@@ -65,6 +69,7 @@ class Plan(NamedTuple):
         load = choose.choice(
             ["writes"] * 4 + ["transactions"] * 3 + ["classic", "consumer", "trims"]
         )
+        may_be_queue = load not in ("classic", "consumer")
         return cls(
             broker_count,
             min(broker_count, 3),
@@ -76,6 +81,7 @@ class Plan(NamedTuple):
             load in ("writes", "transactions") and choose.random() < 0.4,
             choose.random() < 0.25,
             choose.random() < 0.25,
+            QueuePlan.chosen(choose) if may_be_queue and choose.random() < 0.3 else None,
         )
 
     @property
@@ -115,7 +121,7 @@ class Plan(NamedTuple):
             settings["write.caching"] = "true"
         if self.compacts_internal_topics:
             settings["log.cleaner.max.compaction.lag.ms"] = 2000
-        return settings
+        return settings | (self.queue.settings(self.min_insync_replicas) if self.queue else {})
 
 
 class World:
@@ -184,8 +190,10 @@ class World:
         await self.until(self._is_formed, "the cluster to form", 0.02)
         self.store.back_up()
         partitions = await self._create_topics()
+        if share_group := self.plan.queue and ShareGroup(self, partitions):
+            await share_group.set_up()
         self.store.back_up()
-        kept = [each for each in partitions if each[0] != BRIEF]
+        kept = [each for each in partitions if each[0] != BRIEF and not share_group]
         readers = {each: Reader(self, f"reader-{label(each)}") for each in kept}
         group_positions = Counter()
         async with trio.open_nursery() as reading:
@@ -196,6 +204,8 @@ class World:
                 )
                 for number in (1, 2):
                     reading.start_soon(kind(self, f"member-{number}").run, group_positions, owners)
+            if share_group:
+                await share_group.start_workers(reading)
             for partition, reader in readers.items():
                 reading.start_soon(reader.run, partition)
             transactors = await self._write_through_faults(partitions)
@@ -207,6 +217,8 @@ class World:
                 return (readers[each].position if readers else group_positions[each]) >= ends[each]
 
             await self.until(lambda: all(map(has_read, ends)), "readers to reach the end")
+            if share_group:
+                await share_group.wait_until_done(_RECOVERY_S)
             reading.cancel_scope.cancel()
         with trio.fail_after(_RECOVERY_S):
             asker = Client(self, "asker")
@@ -223,7 +235,8 @@ class World:
         for flip in reversed(self.flips):
             flip.undo_if_deleted()
         replicas = {label(name): self._stored_batches(name) for name in self.oracle.states}
-        compacted = {name for name in replicas if not name.startswith((LEDGER, BRIEF))}
+        whole = LEDGER, BRIEF, DEAD_LETTERS
+        compacted = {name for name in replicas if not name.startswith(whole)}
         read = [(readers[each].name if readers else members.GROUP, label(each)) for each in kept]
         self._outcome = checker.Outcome(replicas, compacted, offsets, read)
 
@@ -245,7 +258,8 @@ class World:
             self.topic_ids[created.name] = created.topic_id
         self.ledger_indexes = range(counts[LEDGER])
         self._commits_offsets = plan.load == "transactions" and self.random.random() < 0.6
-        needs = {OFFSETS_TOPIC: self._commits_offsets or plan.load in ("classic", "consumer")}
+        has_group = plan.queue or plan.load in ("classic", "consumer")
+        needs = {OFFSETS_TOPIC: self._commits_offsets or has_group}
         needs[TRANSACTIONS_TOPIC] = plan.load == "transactions"
         for key_type, is_needed in enumerate(needs.values()):
             if is_needed:
