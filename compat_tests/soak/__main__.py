@@ -61,6 +61,7 @@ def summarise(soak):
     print(f"Faults: {counts(fault.kind for fault in soak.faults)}.")
     print(f"ZooKeeper's replies to {soak.lost_reply_count} writes were lost.")
     print(f"Events: {counts(type(event).__name__ for _, event in history.events)}.")
+    print(f"Workers of the share group were killed {soak.killed_worker_count} times.")
     if causes := counts(event.cause for event in history.of(events.Renumbered)):
         print(f"librdkafka renumbered its records after {causes}.")
     begun = {write.transaction for write in history.of(events.Sent)} - {None}

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import psutil
 
 from compat_tests.clients.segments import segment_files
-from compat_tests.soak import clients, faults, probe
+from compat_tests.soak import clients, faults, probe, share_group
 from compat_tests.soak.clients import LEDGER, PARTITIONS, TABLE
 from compat_tests.soak.disks import SizeLimit
-from harness.histories import checker
+from harness.histories import checker, queues
 from harness.histories.history import History
 from harness.requests import batches
 from harness.waiting import wait_until
@@ -26,6 +26,8 @@ SURVIVOR = 1
 ALLOWED_GROWTH_MIB = 5
 _WARM_UP_S = 60
 _PATIENCE_S = 120
+_WORKER_COUNT = 4
+"""More than the partitions, so that some share one."""
 _SETTINGS = {
     "min.insync.replicas": 2,
     "zookeeper.session.timeout.ms": 3000,
@@ -44,6 +46,7 @@ _SETTINGS = {
     "log.flush.offset.checkpoint.interval.ms": 5000,
     "log.retention.check.interval.ms": 5000,
     "log.segment.delete.delay.ms": 5000,
+    **share_group.SETTINGS,
 }
 _TOPICS = {
     LEDGER: {"internal.segment.bytes": 1 << 17},
@@ -85,7 +88,7 @@ class Soak:
         self.faults = []
         self.memory = []
         """The time, the broker and its resident MiB."""
-        self.lost_reply_count = 0
+        self.lost_reply_count = self.killed_worker_count = 0
         self._clients = []
 
     def run(self, rounds):
@@ -103,6 +106,7 @@ class Soak:
                 self._wait_for_recovery()
             self.lost_reply_count = zookeeper.lost_count
             violations = checker.check(self.history, self._finish())
+            self.killed_worker_count = sum(each.kill_count for each in self._workers)
             if self.history.now() > 4 * _WARM_UP_S:
                 violations = [*violations, *check_memory(self.memory)]
             return [*violations, *self._internal_errors()]
@@ -110,6 +114,7 @@ class Soak:
     def _start_clients(self):
         for topic, config in _TOPICS.items():
             self._cluster.create_topic(topic, PARTITIONS, config=config)
+        share_group.set_up(self._cluster, self.history)
         shared, rate = (self._cluster, self.history, self._seed), self._records_per_s
         self._transactors = [
             clients.Transactor(f"transactor-{n}", 10 / rate, self._walks_away, *shared)
@@ -120,13 +125,15 @@ class Soak:
             for protocol, progress in [("classic", Counter()), ("consumer", Counter())]
             for number in (1, 2)
         ]
+        progress = Counter()
+        self._workers = [share_group.Worker(n, progress, *shared) for n in range(_WORKER_COUNT)]
         self._writers = [
             clients.Writer(LEDGER, rate, *shared),
             clients.Writer(TABLE, rate / 2, *shared),
             probe.Probe([each.name for each in self._transactors], *shared),
             *self._transactors,
         ]
-        self._clients = self._writers + self._members
+        self._clients = self._writers + self._members + self._workers
         for client in self._clients:
             client.thread.start()
 
@@ -137,12 +144,29 @@ class Soak:
             self._wait(self._have_preferred_leaders, "the last change of leaders")
             self._wait_for_progress()
         with contextlib.ExitStack() as stack:
+            if not kinds:
+                stack.enter_context(self._noted_if_steady())
             for kind, node_id in kinds:
                 stack.enter_context(self._noted(kind, node_id))
             end = time.monotonic() + hold_s
             self._wait(lambda: time.monotonic() >= end, "the fault's time to pass")
             if is_mere_outage:
                 self._wait_for_progress()
+
+    @contextlib.contextmanager
+    def _noted_if_steady(self):
+        def leaders():
+            return {
+                (each.partition_index, each.leader_id, each.leader_epoch)
+                for node_id in self._cluster.brokers
+                for each in self._cluster.partitions(LEDGER, via=node_id)
+            }
+
+        before, since = leaders(), self.history.now()
+        yield
+        until = self.history.now()
+        if len(before) == PARTITIONS and leaders() == before:
+            self.history.add(queues.Steady(since, until))
 
     def _have_preferred_leaders(self):
         """A change that is under way when the store goes cannot be finished."""
@@ -203,7 +227,8 @@ class Soak:
         # If these never come true, the checker tells why.
         with contextlib.suppress(TimeoutError):
             self._wait(self._have_groups_read_all, "the groups to reach the end")
-        self._stop(self._members)
+        self._wait(lambda: share_group.has_no_lag(self._cluster), "the share group to finish")
+        self._stop(self._members + self._workers)
         offsets = {
             each.name: self._wait(lambda group=each.name: self._stable_offset(group), "an offset")[
                 0
@@ -214,7 +239,7 @@ class Soak:
             self._wait(self._freeze_if_settled, "the replicas to settle")
         self._cluster.kill()
         replicas = self._read_replicas()
-        compacted = {name for name in replicas if not name.startswith(LEDGER)}
+        compacted = {name for name in replicas if LEDGER not in name}
         groups = sorted({each.group for each in self._members})
         read = [(group, f"{LEDGER}-{index}") for group in groups for index in range(PARTITIONS)]
         return checker.Outcome(replicas, compacted, offsets, read)
@@ -262,6 +287,7 @@ class Soak:
 
     def _read_replicas(self):
         topics = [*_TOPICS, "__consumer_offsets", "__transaction_state"]
+        topics += [share_group.DEAD_LETTERS, "__share_group_state"]
         return {
             f"{topic}-{index}": {
                 node_id: [

@@ -14,6 +14,7 @@ ROUNDS = [
     ([("wipe", 3), ("unreachable", 2)], 1),
     ([("freeze", 1), ("deaf to ZooKeeper", 2)], 3.5),
     ([("stop", 2), ("new authority", 1), ("broken certificate", 3)], 0),
+    ([], 2),
 ]
 
 
@@ -25,5 +26,6 @@ def test_a_short_soak_breaks_no_guarantee(tmp_path):
     soak = Soak(tmp_path, seed=1, walks_away=False)
     assert soak.run(ROUNDS) == []
     assert {fault.kind for fault in soak.faults} == {*faults.ENDING, *faults.PASSING}
+    assert soak.killed_worker_count
     picture = ElementTree.fromstring(timeline.draw(soak.history, soak.faults, soak.memory))
     assert len(picture.findall("{*}rect[@x]")) == len(soak.faults)
