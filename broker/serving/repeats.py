@@ -25,6 +25,7 @@ _SUBJECTS: dict[str, Callable[[Any], Sequence[Hashable]]] = {
     "DescribeConfigsRequest": lambda request: [
         (each.resource_type, each.resource_name) for each in request.resources
     ],
+    "ShareGroupDescribeRequest": lambda request: request.group_ids,
     "StreamsGroupDescribeRequest": lambda request: request.group_ids,
     "DescribeGroupsRequest": lambda request: request.groups,
     "DescribeProducersRequest": lambda request: [

@@ -13,6 +13,7 @@ from harness.waiting import wait_until
 from ottla.protocol.errors import ErrorCode
 from ottla.protocol.messages.api_versions import ApiVersionsRequest
 from ottla.protocol.messages.create_partitions import CreatePartitionsRequest, CreatePartitionsTopic
+from ottla.protocol.messages.share_group_describe import ShareGroupDescribeRequest
 
 
 def test_a_member_is_assigned_partitions_once_they_have_a_state(group, new_topic):
@@ -154,3 +155,20 @@ def test_members_keep_their_place_through_a_restart(start_broker, open_group):
     assert [(member.epoch, member.assigned) for member in members] == before
     members[0].leave()
     members[1].wait_for(2)
+
+
+@pytest.mark.long
+@pytest.mark.differs("Kafka has no such limits")
+def test_share_groups_count_towards_the_limits_on_groups(start_broker, open_group):
+    broker = start_broker({**SETTINGS, "max.groups": 2, "groups.max.bytes": 1 << 20})
+    group, refused = open_group(broker), ErrorCode.POLICY_VIOLATION
+    member = Sharer(group, "t")
+    member.beat()
+    many = [f"topic-{n}" for n in range(10_000)]
+    assert member.send(subscribed_topic_names=many).error_code == refused
+    assert Sharer(group, *many).send().error_code == refused
+    assert [each.subscribed_topic_names for each in describe(group).members] == [["t"]]
+    Sharer(open_group(broker), "t").beat()
+    assert Sharer(open_group(broker), "t").send().error_code == refused
+    with pytest.raises(ConnectionError):
+        group.call(ShareGroupDescribeRequest(group_ids=[group.name] * 34))

@@ -1,7 +1,7 @@
 """What groups whose members send heartbeats with epochs have in common: names and deadlines."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -15,7 +15,7 @@ _SESSION = "was not heard from within its session timeout"
 _REBALANCE = "did not follow a rebalance within its rebalance timeout"
 
 
-class _Member(Protocol):
+class _Member(Hashable, Protocol):
     member_id: str
 
 
