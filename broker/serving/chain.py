@@ -93,7 +93,7 @@ class Chain:
             self._must_drain, self.is_open = True, False
             return False
         known, offset = client.known_headers[plan.is_flexible]
-        if frame[CLIENT_ID_POSITION:offset] != known:
+        if not known or frame[CLIENT_ID_POSITION:offset] != known:
             offset = client.read_header(frame, api_key, plan.is_flexible)
         context.version, context.is_over_quota = version, False
 

@@ -13,7 +13,7 @@ from ottla.protocol.security.errors import AuthenticationError
 
 CLIENT_ID_POSITION = 8
 _MAX_KNOWN_HEADER_BYTES = 256
-_NO_HEADER: tuple[bytes | None, int] = None, 0
+_NO_HEADER = b"", 0
 
 
 class Client:
