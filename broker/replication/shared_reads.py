@@ -35,11 +35,10 @@ class SharedReads:
             if region is None:
                 return None, offset, available
             # Only a reply's first, so that a fetch that goes on waiting holds little.
-            is_loaded = at_least_one and region.size <= _MOST_LOADED_AT_ONCE
-            read = region.read() if is_loaded else region, region.next_offset, available
-        elif isinstance(shared := read[0], Region) and self._has_room_for(shared):
-            read = shared.read(), read[1], read[2]
-            self._loaded_bytes += shared.size
+            records = self._load(region) if at_least_one else region
+            read = records, region.next_offset, available
+        elif isinstance(shared := read[0], Region):
+            read = self._load(shared), read[1], read[2]
         else:
             return read
         if self._scheduler.is_in_turn:
@@ -48,8 +47,15 @@ class SharedReads:
             self._reads[key] = read
         return read
 
-    def _has_room_for(self, region: Region) -> bool:
-        return region.size <= min(_MOST_LOADED_AT_ONCE, _MOST_LOADED_IN_A_TURN - self._loaded_bytes)
+    def _load(self, region: Region) -> Region | bytes:
+        """Its bytes, if there is room to keep them until the turn ends."""
+        size = region.size
+        if size > _MOST_LOADED_AT_ONCE or self._loaded_bytes + size > _MOST_LOADED_IN_A_TURN:
+            return region
+        records = region.read()
+        if self._scheduler.is_in_turn:
+            self._loaded_bytes += size
+        return records
 
     def _forget(self) -> None:
         self._reads.clear()
