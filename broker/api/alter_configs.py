@@ -16,6 +16,7 @@ from ottla.broker.settings import (
     GroupSettings,
     TopicSettings,
     inert_broker_settings,
+    inert_group_settings,
     inert_topic_settings,
     validate_broker_overrides,
     validate_group_overrides,
@@ -158,7 +159,8 @@ async def _alter(broker: Broker, resource: _Resource, validate_only: bool, repla
             inert = inert_broker_settings(changes)
         case ResourceType.GROUP:
             entity_type, name = GROUP_CONFIGS, group_config_name(resource.name)
-            changes, inert = _group_changes(broker, name, resource, replace), []
+            changes = _group_changes(broker, name, resource, replace)
+            inert = inert_group_settings(changes)
         case ResourceType.CLIENT_METRICS:
             entity_type, name = CLIENT_METRICS_CONFIGS, escape_name(resource.name)
             changes, inert = _subscription_changes(name, resource), []

@@ -25,6 +25,7 @@ from ottla.broker.settings.load import load_settings
 from ottla.broker.settings.topic import TopicSettings
 from ottla.broker.settings.validate import (
     inert_broker_settings,
+    inert_group_settings,
     inert_topic_settings,
     validate_broker_overrides,
     validate_group_overrides,
@@ -48,6 +49,7 @@ __all__ = [
     "describe_group",
     "describe_topic",
     "inert_broker_settings",
+    "inert_group_settings",
     "inert_topic_settings",
     "listen_overrides",
     "load_settings",

@@ -10,6 +10,7 @@ from typing import Any
 
 from ottla.broker.settings.broker import BrokerSettings, limit_names
 from ottla.broker.settings.declaration import InvalidValueError, Setting, declare
+from ottla.broker.settings.subjects.coordinators import assignor_offload
 from ottla.broker.settings.subjects.shares import ShareGroupSettings
 from ottla.broker.settings.subjects.streams import StreamsGroupSettings
 from ottla.broker.settings.values import int32
@@ -25,6 +26,7 @@ class GroupSettings(ShareGroupSettings, StreamsGroupSettings):
     consumer_assignment_interval_ms: int = declare(
         int32(0), None, "Least time between two assignments of the group."
     )
+    consumer_assignor_offload_enable: bool = assignor_offload()
 
     def __init__(self, broker: BrokerSettings, overrides: Mapping[str, str]) -> None:
         """What was stored may come from anywhere, or predate the limits, so it never raises."""

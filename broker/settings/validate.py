@@ -137,6 +137,11 @@ def inert_topic_settings(overrides: Mapping[str, str | None]) -> list[str]:
     return _inert(TopicSettings.declared, overrides)
 
 
+def inert_group_settings(overrides: Mapping[str, str | None]) -> list[str]:
+    """Those of a group's configs that do not do what they do in Kafka, for a warning."""
+    return _inert(GroupSettings.declared, overrides)
+
+
 def inert_broker_settings(overrides: Mapping[str, str | None]) -> list[str]:
     """Those of a broker's live configs that do not do what they do in Kafka, for a warning."""
     return [name for name in _inert(BrokerSettings.declared, overrides) if not is_live_tls(name)]

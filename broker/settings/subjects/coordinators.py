@@ -1,9 +1,18 @@
 """Groups, their offsets, and transactions."""
 
+from typing import Any
+
 from ottla.broker.settings.declaration import Settings, declare
-from ottla.broker.settings.values import STRING, any_of, int16, int32, int64
+from ottla.broker.settings.values import BOOLEAN, STRING, any_of, int16, int32, int64
 
 _HOUR_MS = 3_600_000
+
+
+def assignor_offload(live: bool = False) -> Any:
+    """Kafka has this for each kind of group, on the broker and on the group."""
+    about = "Whether assignments are computed in a background thread."
+    why = "there is no such thread"
+    return declare(BOOLEAN, True, about, live=live, internal=True, inert=why)
 
 
 class CoordinatorSettings(Settings):
@@ -46,6 +55,7 @@ class CoordinatorSettings(Settings):
     group_consumer_max_assignment_interval_ms: int = declare(
         int32(0), 15_000, "Highest consumer.assignment.interval.ms that a group may set."
     )
+    group_consumer_assignor_offload_enable: bool = assignor_offload(live=True)
     group_consumer_max_size: int = declare(int32(1), 10_000, "Most members in a consumer group.")
     group_consumer_assignors: tuple[str, ...] = declare(
         any_of("uniform", "range").only(bool, "one or both of: uniform, range"),

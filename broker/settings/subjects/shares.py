@@ -3,6 +3,7 @@
 import re
 
 from ottla.broker.settings.declaration import Settings, declare
+from ottla.broker.settings.subjects.coordinators import assignor_offload
 from ottla.broker.settings.values import BOOLEAN, STRING, any_of, int32, one_of
 
 _BY_DURATION = "by_duration:"
@@ -42,6 +43,7 @@ class ShareSettings(Settings):
     group_share_max_assignment_interval_ms: int = declare(
         int32(0), 15_000, "Highest share.assignment.interval.ms that a group may set."
     )
+    group_share_assignor_offload_enable: bool = assignor_offload(live=True)
     group_share_record_lock_duration_ms: int = declare(
         int32(1000, 3_600_000), 30_000, "How long a record stays with the member that fetched it."
     )
@@ -104,6 +106,7 @@ class ShareGroupSettings(Settings):
     share_assignment_interval_ms: int = declare(
         int32(0), None, "Least time between two assignments of the share group."
     )
+    share_assignor_offload_enable: bool = assignor_offload()
     share_record_lock_duration_ms: int = declare(
         int32(1000), None, "How long a record stays with the member that fetched it."
     )

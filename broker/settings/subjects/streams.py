@@ -1,10 +1,12 @@
 """Streams groups: what the broker sets for all, and what one group can set for itself."""
 
 from ottla.broker.settings.declaration import Settings, declare
+from ottla.broker.settings.subjects.coordinators import assignor_offload
 from ottla.broker.settings.values import LIST, any_of, int32, int64, one_of
 
 _DESCRIPTIONS_IN_MEMORY = "org.apache.kafka.server.streams.InMemoryTopologyDescriptionPlugin"
 _TAGS = LIST.only(all, "a comma-separated list of client tags' keys")
+_NO_WARM_UP = "no warm-up task is assigned, as in Kafka 4.4"
 
 
 class StreamsSettings(Settings):
@@ -63,6 +65,13 @@ class StreamsSettings(Settings):
     group_streams_acceptable_recovery_lag: int = declare(
         int64(0), 10_000, "The lag at which members take state for caught up.", internal=True
     )
+    group_streams_num_warmup_replicas: int = declare(
+        int32(0), 2, "Most warm-up tasks of a Streams group.", internal=True, inert=_NO_WARM_UP
+    )
+    group_streams_max_warmup_replicas: int = declare(
+        int32(0), 20, "Highest streams.num.warmup.replicas that a group may set.", internal=True
+    )
+    group_streams_assignor_offload_enable: bool = assignor_offload(live=True)
     group_streams_topology_description_plugin_class: str | None = declare(
         one_of(_DESCRIPTIONS_IN_MEMORY),
         None,
@@ -96,3 +105,7 @@ class StreamsGroupSettings(Settings):
     streams_acceptable_recovery_lag: int = declare(
         int64(0), None, "The lag at which members take state for caught up.", internal=True
     )
+    streams_num_warmup_replicas: int = declare(
+        int32(0), None, "Most warm-up tasks of the group.", internal=True, inert=_NO_WARM_UP
+    )
+    streams_assignor_offload_enable: bool = assignor_offload()
