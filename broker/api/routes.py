@@ -122,7 +122,7 @@ def usual_routes() -> Iterator[Route]:
 
 
 async def load_routes_soon() -> None:
-    """So that a broker does not depend for long on files that an upgrade may replace."""
+    """So that most brokers do not depend for long on files that an upgrade may replace."""
     await trio.sleep(_QUIET_START_S)
     for _ in usual_routes():
         await trio.lowlevel.checkpoint()
