@@ -84,7 +84,7 @@ async def _heartbeat(
     if epoch == LEAVE_EPOCH and shard.member_count(group_id) == 1:
         await broker.groups.mirror.catch_up([group_id])  # As before the last LeaveGroup.
         shard = await broker.groups.shard_of(group_id)
-    size = requests.growth(shard.groups.get(group_id), request, context.client_id)
+    size = requests.growth(shard.groups.get(group_id), request, context.client_id, broker.metadata)
     if size > 0:
         broker.groups.check_room(shard, group_id, "a member", size)
     kind = shard.kinds.of(StreamsKind)

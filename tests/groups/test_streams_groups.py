@@ -6,10 +6,11 @@ from collections import Counter
 import pytest
 
 from harness.groups.streams import as_set, owning, subtopology, topology
-from ottla.broker.coordinators.groups.streams.assignor import Candidate, assign
+from ottla.broker.coordinators.groups.streams import assignor, rebalancer, requests
+from ottla.broker.coordinators.groups.streams.assignor import Candidate
 from ottla.broker.coordinators.groups.streams.kind import StreamsKind
 from ottla.broker.coordinators.groups.streams.progress import Tasks
-from ottla.broker.coordinators.groups.streams.topology import make_plan
+from ottla.broker.coordinators.groups.streams.topology import StatusCode, check_size, make_plan
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.streams_group_heartbeat import (
     CopartitionGroup,
@@ -21,6 +22,7 @@ from tests.groups.rig import GROUP, Rig, create_topic, grow_topic
 
 SETTINGS = {"group_streams_num_standby_replicas": 1, "group_streams_initial_rebalance_delay_ms": 0}
 SHAPE = topology(subtopology("0", "t", changelogs=["log"]), subtopology("1", "u"))
+WIDE = topology(subtopology("0", "wide"))
 DAY_MS = 86_400_000
 
 
@@ -62,6 +64,15 @@ class Thread:
         return self.beat()
 
 
+def assign(*arguments):
+    steps = assignor.assign(*arguments)
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
 def new_rig(**settings):
     rig = Rig(**SETTINGS | settings)
     create_topic(rig.metadata, "log")
@@ -78,7 +89,9 @@ def check_owners(rig, threads):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_no_task_has_two_owners_and_the_group_settles(seed):
+def test_no_task_has_two_owners_and_the_group_settles(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(rebalancer, "_EFFORT_PER_TURN", 1)
     rng, rig, threads = random.Random(seed), new_rig(), []
     for number in range(250):
         event, thread = rng.random(), rng.choice(threads or [None])
@@ -93,7 +106,7 @@ def test_no_task_has_two_owners_and_the_group_settles(seed):
         elif event < 0.17:
             grow_topic(rig.metadata, "u")
         elif event < 0.3:
-            rig.advance(rng.choice([100, 1000, 15_000]))
+            rig.advance(rng.choice([10, 100, 1000, 15_000]))
             for each in threads:
                 if rig.state and each.name not in rig.group.members:
                     each.epoch, each.told, each.has = 0, Tasks(), Tasks()
@@ -135,6 +148,67 @@ def test_assignments_are_whole_balanced_and_sticky(seed):
     assert all(each.active == first[m].active for m, each in assigned(first).items())
     del processes["0"]
     assert all(each.active >= first[m].active for m, each in assigned(first).items())
+
+
+def test_a_large_assignment_is_spread_over_turns_while_members_come_and_go():
+    rig = new_rig(group_streams_initial_rebalance_delay_ms=10)
+    create_topic(rig.metadata, "wide", 1500)
+    first, leaver, late = (Thread(rig, name, name, WIDE) for name in "abc")
+    first.beat()
+    leaver.beat()
+    rig.advance(10)
+    assert [each.status_code for each in first.beat().status] == [StatusCode.ASSIGNMENT_DELAYED]
+    assert not rig.group.targets
+    leaver.send(member_epoch=-1)
+    late.beat()
+    rig.advance(100)
+    assert (list(rig.group.targets), rig.state) == (["a"], "Assigning")
+
+
+def test_an_assignment_under_way_ends_with_the_last_member_or_a_change_of_name(monkeypatch):
+    monkeypatch.setattr(rebalancer, "_EFFORT_PER_TURN", 1)
+    rig = new_rig()
+    old, new = (Thread(rig, name, "p", instance_id="one") for name in ("old", "new"))
+    old.beat()
+    old.send(member_epoch=-2)
+    new.beat()
+    rig.advance(1000)
+    new.beat()
+    rig.advance(1000)
+    assert len(new.beat() and new.has.active) == 6
+
+    grow_topic(rig.metadata, "u")
+    new.beat()
+    new.send(member_epoch=-1)
+    rig.shard.delete_group(GROUP)
+    rig.advance(1000)
+    assert rig.state is None
+
+
+def test_tasks_need_room_before_they_are_assigned():
+    def growth():
+        request = StreamsGroupHeartbeatRequest(member_id="a", member_epoch=thread.epoch)
+        return requests.growth(rig.group, request, "client", rig.metadata)
+
+    rig = new_rig()
+    thread = Thread(rig, "a", "p", WIDE)
+    thread.beat()
+    small = rig.group.size
+    create_topic(rig.metadata, "wide", 900)
+    assert growth() > 900 * 300
+    rig.advance(500)
+    thread.beat()
+    assert (growth(), rig.group.target_of(rig.group.members["a"])) == (0, Tasks())
+    assert rig.group.size > 900 * 300
+    rig.load(**SETTINGS)
+    assert growth() == 0
+    thread.send(member_epoch=-1)
+    assert rig.group.size < small
+
+
+def test_a_subtopologys_id_is_short():
+    with pytest.raises(KafkaError, match="at most 100 characters"):
+        check_size(topology(subtopology("x" * 101, "t")))
 
 
 def test_a_task_goes_to_its_standby_or_to_the_longest_state_on_disk():

@@ -2,12 +2,14 @@
 
 Members' numbers of active tasks differ by at most one. Within that, a task stays where it is, or
 else goes to a member that has its state. No process has two copies of a task.
+
+The largest groups take a second, so the work is a generator that its caller can pause.
 """
 
 import heapq
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ottla.broker.coordinators.groups.streams.progress import Task, Tasks
@@ -31,12 +33,16 @@ def assign(
     tasks: Collection[Task],
     stateful: Collection[Task],
     copies: int,
-) -> dict[str, Tasks]:
-    """`copies` is how many standbys each of the `stateful` tasks should have."""
+) -> Generator[int, None, dict[str, Tasks]]:
+    """`copies` is how many standbys each of the `stateful` tasks should have.
+
+    It yields the effort of each step, in tasks or members looked at.
+    """
     board = _Board(candidates)
     if board.seats:
-        board.place_active(tasks)
-        board.place_standbys(sorted(stateful), min(copies, len(board.processes) - 1))
+        yield from board.find_state()
+        yield from board.place_active(tasks)
+        yield from board.place_standbys(sorted(stateful), min(copies, len(board.processes) - 1))
     return {
         seat.who.member_id: Tasks(frozenset(seat.active), frozenset(seat.standby))
         for seat in board.seats
@@ -77,8 +83,13 @@ class _Board:
         self._warm: dict[Task, list[_Seat]] = defaultdict(list)
         for seat in self.seats:
             self.processes[seat.who.process_id].append(seat)
-            for task in seat.who.previous.both.union(seat.who.offsets):
+
+    def find_state(self) -> Iterator[int]:
+        for seat in self.seats:
+            known = seat.who.previous.both.union(seat.who.offsets)
+            for task in known:
                 self._warm[task].append(seat)
+            yield len(known)
 
     def _warmest_first(self, task: Task) -> list[_Seat]:
         def coldness(seat: _Seat) -> tuple[bool, bool, int, int]:
@@ -92,7 +103,7 @@ class _Board:
         (seat.standby if self._holders[task] else seat.active).append(task)
         self._holders[task].append(seat)
 
-    def place_active(self, tasks: Collection[Task]) -> None:
+    def place_active(self, tasks: Collection[Task]) -> Iterator[int]:
         share, spare = divmod(len(tasks), len(self.seats))
         # By partition, so that a member with too many keeps some of each subtopology.
         mixed = sorted(tasks, key=lambda task: task[::-1])
@@ -103,13 +114,15 @@ class _Board:
                     spare -= seat.load == share
                     self._give(task, seat)
                     break
+            yield 1 + len(self._warm[task])
         idlest = sorted(self.seats)
         for task in sorted(task for task in tasks if not self._holders[task]):
             seat = heapq.heappop(idlest)
             self._give(task, seat)
             heapq.heappush(idlest, seat)
+            yield 1
 
-    def place_standbys(self, tasks: Sequence[Task], copies: int) -> None:
+    def place_standbys(self, tasks: Sequence[Task], copies: int) -> Iterator[int]:
         total = sum(seat.load for seat in self.seats) + copies * len(tasks)
         share = -(-total // len(self.seats))
         for task in tasks:
@@ -117,6 +130,7 @@ class _Board:
                 is_wanted = len(self._holders[task]) <= copies and seat.load < share
                 if is_wanted and self._is_apart(task, seat) and self._is_spread(task, seat):
                     self._give(task, seat)
+            yield 1 + len(self._warm[task])
         by_racks: dict[object, _Rack] = defaultdict(list)
         for process in sorted(sorted(seats) for seats in self.processes.values()):
             by_racks[process[0].who.racks].append(process)
@@ -125,6 +139,7 @@ class _Board:
             while len(self._holders[task]) <= copies:
                 self._place_standby(task, itertools.islice(racks, _RACK_SEARCH_WIDTH))
                 racks.rotate(-_RACK_SEARCH_WIDTH)
+                yield 1 + min(len(racks), _RACK_SEARCH_WIDTH)
 
     def _place_standby(self, task: Task, racks: Iterable[_Rack]) -> None:
         """Does nothing if every process in these racks has the task."""

@@ -18,7 +18,7 @@ from ottla.broker.coordinators.groups.streams.topology import (
     make_plan,
     topic_names,
 )
-from ottla.broker.coordinators.runtime.room import weigh
+from ottla.broker.coordinators.runtime.room import PARTITION_BYTES, weigh
 from ottla.controller.model.metadata import ClusterMetadata, Position
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.streams_group_heartbeat import (
@@ -27,6 +27,8 @@ from ottla.protocol.messages.streams_group_heartbeat import (
     Topology,
 )
 from ottla.protocol.messages.streams_group_topology_description_update import TopologyDescription
+
+_TASK_BYTES = 3 * PARTITION_BYTES
 
 
 class Member:
@@ -71,6 +73,7 @@ class StreamsGroup(PluggedGroup):
         self.description_due_at_s = 0.0
         self.creation_due_at_s = 0.0
         self.creation_failure = ""
+        self._reserved_bytes = 0
 
     def adopt(self, topology: Topology) -> None:
         self.topology = in_order(topology)
@@ -173,6 +176,17 @@ class StreamsGroup(PluggedGroup):
         size = weigh(member.task_offsets) + weigh(member.task_end_offsets)
         self.size += size - member.offsets_size
         member.offsets_size = size
+
+    def unreserved_bytes(self, metadata: ClusterMetadata) -> int:
+        """What its tasks need beyond what has been set aside for them."""
+        count = sum(self.survey(metadata)[1].task_counts.values()) if self.members else 0
+        return _TASK_BYTES * count - self._reserved_bytes
+
+    def reserve_for_tasks(self, metadata: ClusterMetadata) -> None:
+        """Or many groups could wait for their topics, and then all grow past the limit at once."""
+        more = self.unreserved_bytes(metadata)
+        self._reserved_bytes += more
+        self.size += more
 
     def note_description(self, description: TopologyDescription) -> None:
         self.size += weigh(description) - weigh(self.description)

@@ -45,6 +45,7 @@ class StreamsKind(Kind):
         settings = self._environment.group_settings(group.group_id)
         for member in group.members.values():
             self._watch(group, member, settings)
+        group.reserve_for_tasks(self._environment.metadata)
 
     def existing(self, group_id: str) -> StreamsGroup:
         group = self.host.groups.get(group_id)
@@ -76,6 +77,7 @@ class StreamsKind(Kind):
         member = group.members[member_id]
         self._deadlines.renew_session(group, member, settings.streams_session_timeout_ms)
         group.note_offsets(member, request.task_offsets, request.task_end_offsets)
+        group.reserve_for_tasks(self._environment.metadata)
         if request.shutdown_application:
             group.shutdown_requester = group.shutdown_requester or member_id
         if was_empty and (delay_ms := settings.streams_initial_rebalance_delay_ms):
@@ -146,11 +148,10 @@ class StreamsKind(Kind):
         return group, []
 
     def _assign(self, group: StreamsGroup, settings: GroupSettings) -> str | None:
-        """Returns the setting that holds new targets back, if one does."""
+        """Returns what holds new targets back, if anything does."""
         if self._timers.is_scheduled(group):
             return "streams.initial.rebalance.delay.ms"
-        is_done = self._rebalancer.assign(group, settings)
-        return None if is_done else "streams.assignment.interval.ms"
+        return self._rebalancer.assign(group, settings)
 
     def _statuses(
         self,
@@ -203,6 +204,7 @@ class StreamsKind(Kind):
         _end_shutdown_if_done(group)
         if not group.members:
             self._timers.cancel(group)
+            group.reserve_for_tasks(self._environment.metadata)
 
 
 def _end_shutdown_if_done(group: StreamsGroup) -> None:

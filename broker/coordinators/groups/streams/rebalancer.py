@@ -3,7 +3,10 @@
 As in a consumer group, each is one atomic write that leaves a sound group.
 """
 
+import contextlib
 import copy
+import itertools
+from collections.abc import Generator, Iterator
 from functools import partial
 
 from ottla.broker.coordinators.groups.consumer.progress import AWAY_EPOCH, JOIN_EPOCH, MemberState
@@ -14,7 +17,11 @@ from ottla.broker.coordinators.groups.streams.assignor import Candidate, assign
 from ottla.broker.coordinators.groups.streams.group import Member, StreamsGroup
 from ottla.broker.coordinators.groups.streams.progress import Progress, Tasks, step, task_ids
 from ottla.broker.settings import GroupSettings
+from ottla.protocol.errors import KafkaError
 from ottla.protocol.messages.streams_group_heartbeat import KeyValue
+
+_EFFORT_PER_TURN = 5000
+_ASSIGNING = "assigning"
 
 
 class Rebalancer:
@@ -23,6 +30,7 @@ class Rebalancer:
     def __init__(self, host: Host) -> None:
         self._metadata = host.environment.metadata
         self._clock = host.environment.clock
+        self._timers = host.environment.timers
         self._write = host.write
 
     def revision(
@@ -55,6 +63,7 @@ class Rebalancer:
         batch = group.member_tombstones(member.member_id)
         batch.append((records.MetadataKey(group_id=group.group_id), facts))
         if len(group.members) == 1:
+            self._timers.cancel((group, _ASSIGNING))
             batch.append(self._assignment_epoch_record(group, facts.epoch))
         self._write(batch)
 
@@ -67,6 +76,7 @@ class Rebalancer:
 
     def rename(self, group: StreamsGroup, old: Member, member_id: str) -> None:
         """Hands a static member's place to its successor, which the others never notice."""
+        self._timers.cancel((group, _ASSIGNING))  # That target would be for the old name.
         progress = old.progress._replace(epoch=JOIN_EPOCH, previous_epoch=JOIN_EPOCH)
         batch = [
             *group.member_tombstones(old.member_id),
@@ -76,30 +86,50 @@ class Rebalancer:
         ]
         self._write(batch)
 
-    def assign(self, group: StreamsGroup, settings: GroupSettings) -> bool:
-        """Brings the targets up to date, unless the last ones are too recent."""
+    def assign(self, group: StreamsGroup, settings: GroupSettings) -> str | None:
+        """Brings the targets up to date, or returns what that waits for."""
         if group.assignment_epoch >= group.epoch:
-            return True
-        age_ms = self._clock.wall_ms() - (group.state_timestamp_ms or 0)
-        if group.targets and 0 <= age_ms < settings.streams_assignment_interval_ms:
-            return False
-        batch = [
-            _target_record(group, member_id, target)
-            for member_id, target in self._new_targets(group, settings).items()
-            if target != group.targets.get(member_id)
-        ]
-        self._write([*batch, self._assignment_epoch_record(group, group.epoch)])
-        return True
+            return None
+        if not self._timers.is_scheduled((group, _ASSIGNING)):
+            age_ms = self._clock.wall_ms() - (group.state_timestamp_ms or 0)
+            if group.targets and 0 <= age_ms < settings.streams_assignment_interval_ms:
+                return "streams.assignment.interval.ms"
+            self._work_for_a_turn(group, self._assignment(group, settings))
+        return "the assignor" if group.assignment_epoch < group.epoch else None
 
-    def _new_targets(self, group: StreamsGroup, settings: GroupSettings) -> dict[str, Tasks]:
+    def _work_for_a_turn(self, group: StreamsGroup, steps: Iterator[int]) -> None:
+        def go_on() -> None:
+            with contextlib.suppress(KafkaError):  # The next heartbeat begins again.
+                self._work_for_a_turn(group, steps)
+
+        if any(effort > _EFFORT_PER_TURN for effort in itertools.accumulate(steps)):
+            self._timers.schedule((group, _ASSIGNING), 1, go_on)
+
+    def _assignment(self, group: StreamsGroup, settings: GroupSettings) -> Iterator[int]:
+        """For the epoch at which it begins. Whatever changes meanwhile calls for another."""
+        epoch, changes = group.epoch, {}
+        targets = yield from self._new_targets(group, settings)
+        for member_id, target in targets.items():
+            if target != group.targets.get(member_id):
+                changes[member_id] = _target_record(group, member_id, target)
+                yield 1 + len(target.active) + len(target.standby)
+        batch = [record for member_id, record in changes.items() if member_id in group.members]
+        self._write([*batch, self._assignment_epoch_record(group, epoch)])
+
+    def _new_targets(
+        self, group: StreamsGroup, settings: GroupSettings
+    ) -> Generator[int, None, dict[str, Tasks]]:
         _, plan = group.survey(self._metadata)
         tasks = [(name, i) for name, count in plan.task_counts.items() for i in range(count)]
         parts = group.topology.subtopologies
         with_state = {part.subtopology_id for part in parts if part.state_changelog_topics}
         stateful = [task for task in tasks if task[0] in with_state]
-        rack_tags = frozenset(settings.streams_rack_aware_assignment_tags)
-        candidates = [_candidate(group, member, rack_tags) for member in group.members.values()]
-        return assign(candidates, tasks, stateful, settings.streams_num_standby_replicas)
+        rack_tags, candidates = frozenset(settings.streams_rack_aware_assignment_tags), []
+        for member in list(group.members.values()):
+            candidates.append(_candidate(group, member, rack_tags))
+            yield 1 + len(member.task_offsets)
+        copies = settings.streams_num_standby_replicas
+        return (yield from assign(candidates, tasks, stateful, copies))
 
     def reconcile(self, group: StreamsGroup, member: Member, owned: Tasks | None) -> None:
         if member.progress.has_reached(group.assignment_epoch):

@@ -9,6 +9,7 @@ from ottla.broker.coordinators.groups.streams.progress import Progress, Tasks, t
 from ottla.broker.coordinators.groups.streams.records import MemberMetadataValue
 from ottla.broker.coordinators.groups.streams.topology import Plan, check_shape, in_order
 from ottla.broker.coordinators.runtime.room import weigh
+from ottla.controller.model.metadata import ClusterMetadata
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.streams_group_heartbeat import StreamsGroupHeartbeatRequest
 
@@ -95,17 +96,20 @@ def updated(
     return value
 
 
-def growth(group: object, request: StreamsGroupHeartbeatRequest, client_id: str) -> int:
-    """About how many bytes the heartbeat adds. Tasks count only once they have been assigned."""
-    is_known = isinstance(group, StreamsGroup)
+def growth(
+    group: object, request: StreamsGroupHeartbeatRequest, client_id: str, metadata: ClusterMetadata
+) -> int:
+    """About how many bytes the heartbeat adds."""
     member = group.members.get(request.member_id) if isinstance(group, StreamsGroup) else None
     if request.member_epoch < JOIN_EPOCH or (member is None and request.member_epoch):
         return 0
+    if not isinstance(group, StreamsGroup):
+        return member_size([client_id], {}) + weigh(request)
+    size = max(group.unreserved_bytes(metadata), 0)
     if member is None:
-        size = member_size([client_id], {}) + weigh(request)
-        return size - weigh(request.topology) if is_known else size
+        return size + member_size([client_id], {}) + weigh(request) - weigh(request.topology)
     value = updated(member, request, client_id, member.metadata.client_host)
-    size = 0 if value == member.metadata else weigh(value) - weigh(member.metadata)
+    size += 0 if value == member.metadata else weigh(value) - weigh(member.metadata)
     for name in ("task_offsets", "task_end_offsets"):
         if (given := getattr(request, name)) is not None:
             size += weigh(given) - weigh(getattr(member, name))

@@ -9,6 +9,8 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.streams_group_heartbeat import Status, Subtopology, TopicInfo, Topology
 
 MAX_SUBTOPOLOGIES = 1000
+MAX_ID_LENGTH = 100
+"""Each member's records repeat the ids of its subtopologies. Clients use numbers."""
 MAX_TOPIC_MENTIONS = 10_000
 MAX_TASKS = 20_000
 _SHOWN_NAMES = 3
@@ -71,6 +73,8 @@ def invalid(message: str) -> KafkaError:
 def check_size(topology: Topology) -> None:
     if len(topology.subtopologies) > MAX_SUBTOPOLOGIES:
         raise invalid(f"A topology can have at most {MAX_SUBTOPOLOGIES} subtopologies.")
+    if any(len(part.subtopology_id) > MAX_ID_LENGTH for part in topology.subtopologies):
+        raise invalid(f"A subtopology's id can have at most {MAX_ID_LENGTH} characters.")
     if sum(1 for _ in topic_names(topology)) > MAX_TOPIC_MENTIONS:
         raise invalid(f"A topology can name topics at most {MAX_TOPIC_MENTIONS} times.")
 
