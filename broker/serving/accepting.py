@@ -22,6 +22,7 @@ _MAX_IDLE_CHECK_S = 30
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 # Requests in flight are not garbage, so the collector does not start for as many objects as theirs.
 _OBJECTS_PER_REQUEST = 32
+_MOST_UNCOLLECTED_OBJECTS = 50_000
 _USUAL_COLLECTION_THRESHOLD = gc.get_threshold()[0]
 
 
@@ -72,7 +73,8 @@ class Connections:
         self._pace_collector()
 
     def _pace_collector(self) -> None:
-        gc.set_threshold(max(_USUAL_COLLECTION_THRESHOLD, _OBJECTS_PER_REQUEST * len(self._open)))
+        in_flight = min(_OBJECTS_PER_REQUEST * len(self._open), _MOST_UNCOLLECTED_OBJECTS)
+        gc.set_threshold(max(_USUAL_COLLECTION_THRESHOLD, in_flight))
 
     def _put_on_trial(self, connection: Connection, host: str, exceeded_limit: str) -> None:
         """It may be a broker's, which its first requests will tell."""
