@@ -99,12 +99,6 @@ DIFFERENCES = [
         "The reset was confirmed",
     ),
     Difference(
-        "The start offset after an acknowledgement with several ranges",
-        "The first unfinished record",
-        "It can stay behind until the next acknowledgement",
-        "The lag is the same",
-    ),
-    Difference(
         "DescribeShareGroupOffsets names a partition that its topic lacks",
         "Start offset -1 at once",
         "No answer for 30 seconds or more",
