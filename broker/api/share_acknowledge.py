@@ -89,11 +89,12 @@ class Acknowledging(PendingReply):
 
     def acknowledge(self, request: ShareRequest) -> None:
         """Also ends the session, if the request says so."""
-        by_partition: dict[PartitionId, Sequence[AcknowledgementBatch]] = {
-            (topic.topic_id, each.partition_index): each.acknowledgement_batches
-            for topic in request.topics
-            for each in topic.partitions
-        }
+        # A partition may be named twice, and its one answer stands for all of its batches.
+        by_partition: dict[PartitionId, list[AcknowledgementBatch]] = {}
+        for topic in request.topics:
+            for each in topic.partitions:
+                batches = by_partition.setdefault((topic.topic_id, each.partition_index), [])
+                batches += each.acknowledgement_batches
         is_answered = type(request) is ShareAcknowledgeRequest or any(by_partition.values())
         for partition_id, batches in by_partition.items() if is_answered else ():
             self._outcomes[partition_id] = None

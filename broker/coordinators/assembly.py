@@ -48,7 +48,13 @@ class Coordinators:
     def share_states(self) -> "ShareStates":
         from ottla.broker.coordinators.shares.state.client import ShareStates
 
-        return ShareStates(self.runtime, self._replicas, self._peers)
+        return ShareStates(
+            self.runtime,
+            self._replicas,
+            self._peers,
+            self.groups.room,
+            lambda key, topic: self.queues.send_letters(key, topic),
+        )
 
     @cached_property
     def dead_letters(self) -> "DeadLetters":
@@ -62,12 +68,16 @@ class Coordinators:
 
     @cached_property
     def queues(self) -> "Queues":
+        from ottla.broker.coordinators.shares.delivery.budget import Budget
         from ottla.broker.coordinators.shares.delivery.queues import Queues
         from ottla.broker.coordinators.shares.delivery.services import Services
 
         states, searches = self.share_states, self._inflations.searches
+        budget = Budget(self.runtime.settings.static)
         return Queues(
-            Services(self.runtime, self._replicas, states, lambda: self.dead_letters, searches)
+            Services(
+                self.runtime, self._replicas, states, lambda: self.dead_letters, searches, budget
+            )
         )
 
     def on_role_change(self, partition: Partition) -> None:

@@ -98,7 +98,7 @@ class Model:
         return self.window.end - self.window.start >= self.rules.max_locks
 
     def acknowledge(self, member, first, kinds):
-        offsets = range(max(first, self.window.start), first + len(kinds))
+        offsets = range(max(first, self.window.start, self.window.log_start), first + len(kinds))
         jobs = self.jobs[offsets.start : offsets.stop]
         is_valid = sum((job.state, job.holder) == ("held", member) for job in jobs) == len(offsets)
         ack = batch(first, offsets.stop - 1, *(kinds if len(set(kinds)) > 1 else kinds[:1]))
@@ -141,14 +141,14 @@ class Model:
     def delete_before(self, offset):
         self.window.drop_before(offset)
         for job in self.jobs[:offset]:
-            job.state = "done"
+            job.state = "dying" if job.state == "dying" else "done"
 
     def bury_letters(self):
         while self.letters:
             letter = self.letters.pop()
             self.window.bury(letter)
             for job in self.jobs[letter.first : letter.end]:
-                assert job.state in ("dying", "done")
+                assert job.state == "dying"
                 job.state = "done"
         assert not any(job.state == "dying" for job in self.jobs)
 
@@ -236,6 +236,7 @@ def test_each_record_goes_as_the_model_says_and_is_finished_in_the_end(seed):
         take_random_step(model, rng)
         model.store()
         model.check()
+    model.window.is_crowded = seed % 2 == 1
     for _ in range(10 + 2 * len(model.jobs)):
         model.pass_time(5000)
         for offset in model.acquire("a", 100)[0]:

@@ -77,6 +77,18 @@ class ShareSettings(Settings):
     group_share_max_share_sessions: int = declare(
         int32(1), 2000, "Most share sessions on one broker."
     )
+    group_share_max_partitions: int = declare(
+        int32(1),
+        20_000,
+        "ottla only: most partitions that share groups read on one broker, counted once for each "
+        "group.",
+    )
+    group_share_max_records: int = declare(
+        int32(1),
+        400_000,
+        "ottla only: most records that all share groups have in flight on one broker. Beyond it, "
+        "each partition delivers only a few at a time.",
+    )
     group_share_assignors: tuple[str, ...] = declare(
         any_of("simple").only(bool, "simple"), ("simple",), "The assignor of share groups."
     )

@@ -18,7 +18,7 @@ async def read_copies(
 ) -> tuple[dict[int, Copy], int]:
     """Stops at about `max_bytes`, so it also returns how many of the sorted offsets it sought.
 
-    A record that is gone, or is larger than that, has no copy. Raises KafkaError.
+    A record that is gone, cannot be read or is larger than that, has no copy. Raises KafkaError.
     """
     copies: dict[int, Copy] = {}
     wanted, room, count = set(offsets), max_bytes, 0
@@ -43,7 +43,10 @@ async def read_copies(
 
         if not header.record_count or header.attributes & CONTROL:
             return header.next_offset
-        return await turns.take(skim)
+        try:
+            return await turns.take(skim)
+        except ValueError:  # Which may be why its workers gave up on it.
+            return header.next_offset
 
     while count < len(offsets) and room > 0:
         reached = offsets[count] + 1

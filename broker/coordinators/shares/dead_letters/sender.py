@@ -1,7 +1,7 @@
 """Sends each share partition's dead letters, and keeps trying for as long as they are wanted."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -30,7 +30,6 @@ logger = logging.getLogger(__name__)
 _LETTERS_PER_BATCH = 500
 _BATCHES_AT_ONCE = 16
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
-_TOPIC_NAME = "errors.deadletterqueue.topic.name"
 
 
 @dataclass(slots=True)
@@ -51,9 +50,6 @@ class DeadLetters:
 
     def on_metadata_changed(self) -> None:
         self.destinations.calls.drop_departed()
-
-    def is_enabled(self, group_id: str) -> bool:
-        return bool(self._overrides_of(group_id).get(_TOPIC_NAME, "").strip())
 
     def send(
         self,
@@ -124,10 +120,8 @@ class DeadLetters:
             of_range.next_offset = sent.offset + 1
 
     def _settings_of(self, group_id: str) -> GroupSettings:
-        return GroupSettings(self._runtime.settings.static, self._overrides_of(group_id))
-
-    def _overrides_of(self, group_id: str) -> Mapping[str, str]:
-        return self._runtime.metadata.config(GROUP_CONFIGS, group_config_name(group_id))
+        overrides = self._runtime.metadata.config(GROUP_CONFIGS, group_config_name(group_id))
+        return GroupSettings(self._runtime.settings.static, overrides)
 
     def _warn(self, group_id: str, partition: Partition, error: KafkaError) -> None:
         name = self._settings_of(group_id).errors_deadletterqueue_topic_name

@@ -1,6 +1,5 @@
 """One share group's progress through one partition, for as long as this broker leads it."""
 
-import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -9,12 +8,18 @@ from typing import Protocol
 import trio
 
 from ottla.broker.coordinators.runtime.future import Future
-from ottla.broker.coordinators.shares.delivery.rules import Rules
+from ottla.broker.coordinators.shares.delivery.rules import MOST_WAITING, MOST_WHEN_CROWDED, Rules
 from ottla.broker.coordinators.shares.delivery.services import Services
 from ottla.broker.coordinators.shares.delivery.source import LogSource, due_times
 from ottla.broker.coordinators.shares.delivery.spans import DYING
 from ottla.broker.coordinators.shares.delivery.window import Demand, Letter, Window
-from ottla.broker.coordinators.shares.state.model import NO_OFFSET, Range, ShareKey, ShareState
+from ottla.broker.coordinators.shares.state.model import (
+    NO_OFFSET,
+    Range,
+    ShareKey,
+    ShareState,
+    merged,
+)
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
 from ottla.broker.log.reading.timestamps import first_at_or_after
 from ottla.broker.platform.scheduler import Timer
@@ -24,8 +29,6 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.share_acknowledge import AcknowledgementBatch
 from ottla.protocol.messages.share_fetch import AcquiredRecords
 from ottla.protocol.schema import Records
-
-logger = logging.getLogger(__name__)
 
 Outcome = Callable[[ErrorCode], None]
 
@@ -67,6 +70,8 @@ class SharePartition:
     def __init__(
         self, services: Services, group: Group, key: ShareKey, partition: Partition
     ) -> None:
+        services.budget.add_partition()
+        self._budget, self._weight = services.budget, 0
         self._services, self._group, self.key, self.partition = services, group, key, partition
         self._states, runtime = services.states, services.runtime
         self._scheduler, self._nursery = runtime.scheduler, runtime.nursery
@@ -186,8 +191,18 @@ class SharePartition:
             if self._timer:
                 self._timer.cancel()
             self.partition.watchers.discard(self.wake)
+            self._budget.partition_count -= 1
+            self._reweigh()
             self._group.forget(self)
             self.wake()
+
+    def _reweigh(self) -> None:
+        weight = 0 if self.error else self.window.weight
+        self._budget.weight += weight - self._weight
+        self._weight = weight
+
+    def _is_crowded(self) -> bool:
+        return self._budget.is_spent() or self._states.is_full(self.key.group_id)
 
     # Delivering
 
@@ -200,9 +215,11 @@ class SharePartition:
         if self._is_working:
             return None
         window, log = self.window, partition.log
-        if log.start_offset > window.start:
+        if log.start_offset > window.log_start:
+            start_offset = window.start
             window.drop_before(log.start_offset)
-            self.store()
+            self._after_change(start_offset)
+        window.is_crowded = self._is_crowded()
         limit_offset, self._awaits_sync = self._visible_offset(), False
         offset = window.next_offset(limit_offset)
         if offset is not None and offset >= partition.readable_offset:
@@ -248,10 +265,13 @@ class SharePartition:
             self._may_block,
             self._wall_ms(),
         )
+        if not is_first:  # The reply's other partitions have taken memory since `next_offset`.
+            window.is_crowded = self._is_crowded()
         acquired = window.acquire(demand, max_records, source, trio.current_time())
         self._record_bytes, self._may_block = source.record_bytes, False
         if window.changes or window.start != start_offset:
             self.store()
+        self._reweigh()
         self._set_timer()
         if source.untimed:
             self._prepare(partial(self._read_timestamps, source.untimed))
@@ -269,11 +289,17 @@ class SharePartition:
         await warm_up(region)
         self._may_block = True
 
+    def _most_ranges(self) -> int:
+        return MOST_WHEN_CROWDED if self._is_crowded() else MOST_WAITING
+
     async def _read_timestamps(self, batches: list[memoryview]) -> None:
         for batch in batches:
-            runs = await due_times(batch, self._wall_ms(), self._services.searches)
+            runs = await due_times(
+                batch, self._wall_ms(), self._most_ranges, self._services.searches
+            )
             for first, end, due_ms in runs if self.window.rules.waits_for_timestamp else ():
                 self.window.defer(first, end, due_ms)
+            self._reweigh()
         self._on_time()
 
     # Waiting
@@ -319,11 +345,14 @@ class SharePartition:
             self._timer.cancel()
         self._timer_at, start_offset = math.inf, self.window.start
         self.window.pass_time(trio.current_time(), self._wall_ms())
+        if self._states.is_full(self.key.group_id):
+            self.store()  # Only the answer to a write tells that there is room again.
         self._after_change(start_offset)
 
     def _after_change(self, old_start_offset: int) -> None:
         if self.window.changes or self.window.start != old_start_offset:
             self.store()
+        self._reweigh()
         self._set_timer()
         self.wake()
 
@@ -338,6 +367,7 @@ class SharePartition:
             raise KafkaError(ErrorCode.INVALID_RECORD_STATE, "The member holds no record here.")
         self.window.acknowledge(member_id, batches, trio.current_time(), self._wall_ms())
         self.store(done)
+        self._reweigh()
         self._set_timer()
         self.wake()
 
@@ -378,7 +408,8 @@ class SharePartition:
         elif code in _FINAL_ERRORS:
             self.end(code := _FINAL_ERRORS[code])
         elif not self.error:
-            self.window.changes += changes
+            # Merged, or they would pile up for as long as the coordinator is away.
+            self.window.changes = merged((), changes + self.window.changes, self.window.start)
             self.window.letters += letters
             if not self._write_count:
                 self._write_count += 1
@@ -410,6 +441,6 @@ class SharePartition:
 
     def _on_buried(self, letter: Letter) -> None:
         if not self.error:
+            start_offset = self.window.start
             self.window.bury(letter)
-            self.store()
-            self.wake()
+            self._after_change(start_offset)

@@ -1,5 +1,6 @@
 """A broker's share sessions and share partitions, by group."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 
 from ottla.broker.coordinators.shares.delivery.partition import SharePartition
@@ -139,6 +140,13 @@ class Queues:
         elif epoch != CLOSING_EPOCH:
             raise KafkaError(ErrorCode.INVALID_SHARE_SESSION_EPOCH)
         return session
+
+    def send_letters(self, key: ShareKey, topic: str) -> None:
+        """Loads a share partition that no worker asks for. It stays until its letters are sent."""
+        queue = self.by_group.get(key.group_id) or Queue(self, key.group_id)
+        with contextlib.suppress(KafkaError):  # The reminder comes again.
+            queue.share(key[1:], topic)
+            self.by_group[key.group_id] = queue
 
     def on_metadata_changed(self) -> None:
         for queue in list(self.by_group.values()):

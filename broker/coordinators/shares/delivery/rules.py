@@ -6,6 +6,8 @@ from ottla.broker.settings.group import GroupSettings
 
 MOST_WAITING = 10_000
 """Unfinished ranges, and delivered records that are unfinished. One state record holds them."""
+MOST_WHEN_CROWDED = 5
+"""The same while memory is short, so that each share partition still moves."""
 
 
 class Rules(NamedTuple):

@@ -4,7 +4,7 @@ Records are left in their file, unseen, unless the log has gaps or aborted trans
 the group waits for timestamps.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ottla.broker.coordinators.shares.delivery.window import Window
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region
@@ -27,6 +27,7 @@ from ottla.protocol.schema import Records
 
 _LEAST_READ_BYTES = 4096
 _MOST_SIFTS = 200
+_MOST_SIFTED_BYTES = 16 << 20
 _TICK_MS = 100
 """Timestamps are rounded up to this, so that neighbours wait as one range."""
 
@@ -37,7 +38,7 @@ class LogSource:
     """It stopped at these bytes, which are not in the page cache."""
     untimed: list[memoryview] | None = None
     """It stopped at these batches, some of whose records are not due."""
-    sift_count = size = 0
+    size = _sift_count = _sifted_bytes = 0
 
     def __init__(
         self,
@@ -61,7 +62,7 @@ class LogSource:
     @property
     def has_paused(self) -> bool:
         """It has passed over so much that others should get a turn."""
-        return self.sift_count >= _MOST_SIFTS
+        return self._sift_count >= _MOST_SIFTS or self._sifted_bytes >= _MOST_SIFTED_BYTES
 
     def records(self) -> Records:
         taken = self._taken
@@ -113,7 +114,8 @@ class LogSource:
                 aborted.setdefault(each.producer_id, []).append(offsets)
             must_look = aborted or rules.waits_for_timestamp or self._log.gaps_file is not None
             if must_look and self._has_news(window, aborted):
-                self.sift_count += 1
+                self._sift_count += 1
+                self._sifted_bytes += sum(map(len, self._found))
                 return False
         except (OSError, DamagedLogError) as error:
             self.error = self._partition.storage_error(error)
@@ -150,20 +152,28 @@ class LogSource:
 
 
 async def due_times(
-    batch: memoryview, now_ms: int, turns: pacing.Turns
+    batch: memoryview, now_ms: int, most_ranges: Callable[[], int], turns: pacing.Turns
 ) -> list[tuple[int, int, int | None]]:
-    """Ranges that cover the batch, each with the time that it waits for, or None if it is due."""
+    """Ranges that cover the batch, each with the time that it waits for, or None if it is due.
+
+    After `most_ranges`, the rest waits as one for the batch's latest timestamp.
+    """
     header = read_header(batch)
+    latest_ms = _rounded_up(header.max_timestamp)
 
     async def scan(limit: int) -> list[tuple[int, int, int | None]]:
         body = await pacing.inflate(header.attributes & CODEC_MASK, batch[HEADER_BYTES:], limit)
         pace, first, due_ms = pacing.Pace(), header.base_offset, None
         runs: list[tuple[int, int, int | None]] = []
+        most = most_ranges()  # Only now, as others may have taken memory while this one waited.
         for record in skim_records(body, header.record_count, first, header.base_timestamp):
             own_due_ms = _rounded_up(record.timestamp) if record.timestamp > now_ms else None
             if own_due_ms != due_ms:
                 runs.append((first, record.offset, due_ms))
                 first, due_ms = record.offset, own_due_ms
+                if len(runs) >= most:
+                    due_ms = latest_ms
+                    break
             if pace.is_due():
                 await pace.rest()
         return [*runs, (first, header.next_offset, due_ms)]
@@ -172,7 +182,7 @@ async def due_times(
         return await turns.take(scan)
     except ValueError:
         # Its workers will say that they cannot read it.
-        return [(header.base_offset, header.next_offset, _rounded_up(header.max_timestamp))]
+        return [(header.base_offset, header.next_offset, latest_ms)]
 
 
 def _rounded_up(timestamp: int) -> int:

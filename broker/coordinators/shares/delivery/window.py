@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
-from ottla.broker.coordinators.shares.delivery.rules import MOST_WAITING, Rules
+from ottla.broker.coordinators.shares.delivery.rules import MOST_WAITING, MOST_WHEN_CROWDED, Rules
 from ottla.broker.coordinators.shares.delivery.spans import DYING, HELD, READY, WAITING, Span, Spans
 from ottla.broker.coordinators.shares.state.model import ARCHIVED, ARCHIVING, AVAILABLE, Range
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -53,6 +53,10 @@ class Window:
         """To be sent once `changes` are stored."""
         self.next_expiry_s = math.inf
         """No lock ends sooner."""
+        self.is_crowded = False
+        """Memory is short, so it takes only a few new records into flight."""
+        self.log_start = 0
+        """Only dead letters are unfinished before it."""
         for first, last, state, count, not_before_ms in stored:
             self._extend(first)
             self.end = last + 1
@@ -71,6 +75,12 @@ class Window:
         ordered = self.spans.ordered
         return ordered[0].first if ordered else self.end
 
+    @property
+    def weight(self) -> int:
+        """Its ranges, and the records that acknowledgements could turn into one each."""
+        spans = self.spans
+        return len(spans.ordered) + spans.record_counts[HELD] + spans.retrying_count
+
     def configure(self, rules: Rules) -> None:
         """Records stop waiting when the setting that they wait for is turned off."""
         old, self.rules = self.rules, rules
@@ -87,7 +97,7 @@ class Window:
 
     def next_offset(self, limit_offset: int) -> int | None:
         """The first that `acquire` would look at, if any."""
-        first, room = self._next(self._takes_new())[1:]
+        first, room = self._next(self._spare_count() > 0)[1:]
         return first if room > 0 and first < limit_offset else None
 
     def offered_count(self, limit_offset: int) -> int:
@@ -100,11 +110,14 @@ class Window:
         spans, rules, acquired = self.spans, self.rules, list[AcquiredRecords]()
         member_id, batch_size, is_strict = demand
         deadline_s = now_s + rules.lock_ms / 1000
-        takes_new, max_records = self._takes_new(), min(max_records, MOST_WAITING)
+        takes_new, max_records = self._spare_count() > 0, min(max_records, MOST_WAITING)
+        is_strict |= self.is_crowded
         last_batch, is_throttled = None, False
         while max_records > 0:
             span, first, room = self._next(takes_new)
             size = min(max_records, room)
+            if self.is_crowded and not (span and span.count):
+                size = min(size, self._spare_count())
             if is_throttled and acquired and (span is None or span.batch is not last_batch):
                 break
             if span is None:
@@ -141,8 +154,10 @@ class Window:
             self.next_expiry_s = deadline_s
         return acquired
 
-    def _takes_new(self) -> bool:
-        return self.spans.retrying_count + self.spans.record_counts[HELD] < MOST_WAITING
+    def _spare_count(self) -> int:
+        """How many more records may get their first delivery."""
+        most = MOST_WHEN_CROWDED if self.is_crowded else MOST_WAITING
+        return most - self.spans.retrying_count - self.spans.record_counts[HELD]
 
     def _next(self, takes_new: bool) -> tuple[Span | None, int, int]:
         """The span to deliver, or None for what follows `end`; its offset; and the room for it."""
@@ -157,6 +172,8 @@ class Window:
             if takes_new or span.count:
                 room = rules.max_locks - spans.record_counts[HELD] if has_delays else INT32_MAX
                 return span, span.first, min(room, span.end - span.first)
+        if self.is_crowded and (not takes_new or len(spans.ordered) >= MOST_WHEN_CROWDED):
+            return None, self.end, 0
         if not has_delays:
             return None, self.end, rules.max_locks - (self.end - self.start)
         if not takes_new or len(spans.ordered) >= MOST_WAITING:
@@ -192,10 +209,12 @@ class Window:
                     self.spans.join_earlier(span)
 
     def drop_before(self, offset: int) -> None:
-        """The log no longer has these."""
-        for span in reversed(self.spans.within(self.start, offset)):
-            self.spans.remove(span)
-        self.end = max(self.end, offset)
+        """The log no longer has these. Dead letters are still owed for those that are dying."""
+        self.log_start = max(self.log_start, offset)
+        self._extend(offset)
+        for span in self.spans.within(self.start, offset):
+            if span.state != DYING:
+                self._finish(span)
 
     # Settling
 
@@ -209,7 +228,7 @@ class Window:
             previous_last = batch.last_offset
         for batch in batches:
             for first, end, kind in _runs(batch):
-                for span in self.spans.within(first, end):
+                for span in self.spans.within(max(first, self.log_start), end):
                     if kind in (_ACCEPT, _GAP):
                         self._finish(span)
                     elif kind == _RELEASE:
@@ -222,7 +241,7 @@ class Window:
 
     def _check(self, member_id: str, batch: AcknowledgementBatch, previous_last: int) -> None:
         # As in Kafka, what is below the start passes: retention may have taken it from its holder.
-        offset, end = max(batch.first_offset, self.start), batch.last_offset + 1
+        offset, end = max(batch.first_offset, self.start, self.log_start), batch.last_offset + 1
         if offset >= end:
             return
         if end > self.end and self.spans.ordered:

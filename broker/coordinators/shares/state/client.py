@@ -5,6 +5,7 @@ from functools import partial
 
 from ottla.broker.coordinators.runtime.coordinator import Runtime
 from ottla.broker.coordinators.runtime.journal import Outcome
+from ottla.broker.coordinators.runtime.room import Room
 from ottla.broker.coordinators.shares.state.coordinator import ShareStateCoordinator
 from ottla.broker.coordinators.shares.state.model import (
     NO_OFFSET,
@@ -50,20 +51,49 @@ class ShareStates:
     After COORDINATOR_NOT_AVAILABLE, a change may or may not have been stored.
     """
 
-    def __init__(self, runtime: Runtime, replicas: Replicas, peers: Peers) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        replicas: Replicas,
+        peers: Peers,
+        room: Room,
+        on_letters: Callable[[ShareKey, str], None],
+    ) -> None:
+        """`on_letters` tells a partition's leader, with the topic's name, that letters wait."""
         self._runtime = runtime
         self.on_reset: Callable[[ShareKey], None] = lambda key: None
         """Tells a partition's leader, if it can be reached, that what it has read is outdated."""
-        self.coordinator = ShareStateCoordinator(runtime)
-        self.router = Router(self.coordinator, replicas, peers, lambda key: self.on_reset(key))
+        self.coordinator = ShareStateCoordinator(runtime, room, self._remind)
+        self.router = Router(
+            self.coordinator, replicas, peers, lambda key: self.on_reset(key), on_letters
+        )
         self._writes: dict[_Writer, _Write] = {}
+        self._full_shards: set[int] = set()
 
     def on_metadata_changed(self, were_topics_deleted: bool) -> None:
         self.router.calls.drop_departed()
         if were_topics_deleted:
             self.coordinator.on_topics_deleted()
 
+    def _remind(self, keys: list[ShareKey]) -> None:
+        by_group: dict[str, list[Entry]] = {}
+        for group_id, topic_id, index in keys:
+            by_group.setdefault(group_id, []).append(Entry(topic_id=topic_id, partition=index))
+        for group_id, entries in by_group.items():
+            ask = self.router.ask_leaders
+            self._runtime.nursery.start_soon(ask, Kind.SEND_LETTERS, group_id, entries)
+
     # For the leader of a partition
+
+    def is_full(self, group_id: str) -> bool:
+        """Whether the group's shard was short of memory at the last read or write."""
+        return bool(self._full_shards) and self.coordinator.index_of(group_id) in self._full_shards
+
+    def _note_room(self, group_id: str, result: Result) -> None:
+        if result.is_full:
+            self._full_shards.add(self.coordinator.index_of(group_id))
+        elif self._full_shards and not result.error_code:
+            self._full_shards.discard(self.coordinator.index_of(group_id))
 
     def read(
         self,
@@ -79,6 +109,7 @@ class ShareStates:
         """
 
         def on_result(result: Result) -> None:
+            self._note_room(key.group_id, result)
             if error := _error_of(result):
                 done(ShareState(error))
                 return
@@ -122,14 +153,22 @@ class ShareStates:
                 leader_epoch=leader_epoch,
                 state_epoch=state_epoch,
                 start_offset=write.start_offset,
-                batches=as_batches(merged((), write.ranges, write.start_offset)),
             )
+            if write.ranges:
+                entry.batches = as_batches(merged((), write.ranges, write.start_offset))
             entries, group_writes = by_group.setdefault(key.group_id, ([], []))
             entries.append(entry)
             group_writes.append(write)
         for group_id, (entries, group_writes) in by_group.items():
             operation = Operation(kind=Kind.WRITE, group_id=group_id, entries=entries)
-            self.router.submit(operation, partial(_report_writes, group_writes))
+            self.router.submit(operation, partial(self._report_writes, group_id, group_writes))
+
+    def _report_writes(self, group_id: str, writes: list[_Write], result: Result) -> None:
+        self._note_room(group_id, result)
+        for index, write in enumerate(writes):
+            error = ErrorCode(result.error_code or result.entries[index].error_code)
+            for outcome in write.outcomes:
+                outcome(error)
 
     # For the coordinator of a group
 
@@ -197,10 +236,3 @@ class ShareStates:
 
 def _error_of(result: Result) -> ErrorCode:
     return ErrorCode(result.error_code or max((e.error_code for e in result.entries), default=0))
-
-
-def _report_writes(writes: list[_Write], result: Result) -> None:
-    for index, write in enumerate(writes):
-        error = ErrorCode(result.error_code or result.entries[index].error_code)
-        for outcome in write.outcomes:
-            outcome(error)

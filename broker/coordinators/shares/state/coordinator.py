@@ -1,6 +1,4 @@
-"""The coordinator of `__share_group_state`: its shards, and the memory that they may take."""
-
-from sys import getsizeof
+"""The coordinator of `__share_group_state`."""
 
 import trio
 
@@ -8,23 +6,22 @@ from ottla.broker.coordinators.runtime.coordinator import Coordinator, Runtime
 from ottla.broker.coordinators.runtime.journal import Journal
 from ottla.broker.coordinators.runtime.room import Room
 from ottla.broker.coordinators.runtime.timers import Timers
-from ottla.broker.coordinators.shares.state.shard import ShareStateShard
+from ottla.broker.coordinators.shares.state.shard import Remind, ShareStateShard
 from ottla.controller.model.metadata import SHARE_STATE_TOPIC
-
-_SHARE_PARTITION_BYTES = 400
-_RANGE_BYTES = 200
 
 
 class ShareStateCoordinator(Coordinator[ShareStateShard]):
     TOPIC = SHARE_STATE_TOPIC
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, room: Room, remind: Remind) -> None:
+        """`room` is that of all groups."""
         super().__init__(runtime, runtime.settings.static.share_coordinator_write_timeout_ms)
-        self._room = Room(runtime.settings, "groups.max.bytes", self._size)
+        self._room, self._remind = room, remind
+        room.also_count(lambda: sum(shard.table.size for shard in self.loaded_shards))
 
     def new_shard(self, journal: Journal, timers: Timers) -> ShareStateShard:
         metadata, clock = self.runtime.metadata, self.runtime.platform.clock
-        return ShareStateShard(journal, timers, metadata, clock, self._take_room)
+        return ShareStateShard(journal, timers, metadata, clock, self._room, self._remind)
 
     def on_loaded(self, shard: ShareStateShard, tasks: trio.Nursery) -> None:
         """A shard has no tasks."""
@@ -35,15 +32,3 @@ class ShareStateCoordinator(Coordinator[ShareStateShard]):
     def on_topics_deleted(self) -> None:
         for shard in self.loaded_shards:
             shard.drop_deleted_topics()
-
-    def _take_room(self, group_id: str, count: int) -> None:
-        size = count * (_SHARE_PARTITION_BYTES + getsizeof(group_id))
-        self._room.take("a share group's state", size, None)
-
-    def _size(self) -> int:
-        return sum(
-            _SHARE_PARTITION_BYTES + getsizeof(group_id) + _RANGE_BYTES * len(stored.ranges)
-            for shard in self.loaded_shards
-            for group_id, group in shard.table.by_group.items()
-            for stored in group.values()
-        )

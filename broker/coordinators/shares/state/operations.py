@@ -20,6 +20,7 @@ class Kind(IntEnum):
     # Of the leader of the entries' partitions
     FIND_END = 6
     FORGET = 7
+    SEND_LETTERS = 8
 
 
 class EpochStart(Struct):
@@ -53,6 +54,8 @@ class Operation(Struct):
 
 class Result(Struct):
     error_code: int = field("int16")
+    is_full: bool = field("bool")
+    """The coordinator is short of memory, so share partitions should stop growing."""
     entries: list[Entry] = field([Entry])
 
 

@@ -39,9 +39,11 @@ class Router:
         replicas: Replicas,
         peers: Peers,
         on_reset: Callable[[ShareKey], None],
+        on_letters: Callable[[ShareKey, str], None],
     ) -> None:
         self._coordinator, self._runtime = coordinator, coordinator.runtime
         self._replicas, self._node_id, self._on_reset = replicas, peers.node_id, on_reset
+        self._on_letters = on_letters
         self._timeout_s = self._runtime.settings.static.share_coordinator_write_timeout_ms / 1000
         self.calls = BatchedCalls(self._runtime, peers, _exchange, "share-state")
 
@@ -108,7 +110,7 @@ class Router:
         """All are begun before any is waited for, so that they share a commit."""
         results: list[Future[Result]] = [Future() for _ in operations]
         for operation, result in zip(operations, results, strict=True):
-            if operation.kind in (Kind.FIND_END, Kind.FORGET):
+            if operation.kind in (Kind.FIND_END, Kind.FORGET, Kind.SEND_LETTERS):
                 result(self._answer_as_leader(operation))
             elif shard := self._coordinator.loaded_shard(operation.group_id):
                 shard.apply(operation, result)
@@ -123,7 +125,11 @@ class Router:
             partition = topic and self._replicas.partitions.get((topic.name, entry.partition))
             if operation.kind == Kind.FORGET:
                 self._on_reset(entry.key(operation.group_id))
-            elif partition and partition.is_leader:
+            elif not (partition and partition.is_leader):
+                continue
+            elif operation.kind == Kind.SEND_LETTERS:
+                self._on_letters(entry.key(operation.group_id), partition.topic)
+            else:
                 end = partition.high_watermark
                 answers.append(
                     Entry(topic_id=entry.topic_id, partition=entry.partition, end_offset=end)

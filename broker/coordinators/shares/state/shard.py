@@ -3,15 +3,22 @@
 from collections.abc import Callable
 
 from ottla.broker.coordinators.runtime.journal import RETRY_MS, Journal
+from ottla.broker.coordinators.runtime.room import Room
 from ottla.broker.coordinators.runtime.shard import Shard
 from ottla.broker.coordinators.runtime.timers import Timers
-from ottla.broker.coordinators.shares.state.model import NO_OFFSET, ShareKey, finished_count
+from ottla.broker.coordinators.shares.state.model import (
+    ARCHIVING,
+    NO_OFFSET,
+    ShareKey,
+    finished_count,
+)
 from ottla.broker.coordinators.shares.state.operations import Entry, Kind, Operation, Result
 from ottla.broker.coordinators.shares.state.records import as_batches, as_ranges
 from ottla.broker.coordinators.shares.state.table import (
     NO_LEADER_EPOCH,
     StateTable,
     Stored,
+    empty_size,
     to_records,
 )
 from ottla.broker.platform.clock import Clock
@@ -20,6 +27,10 @@ from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.schema import INT32_MAX
 
 Changes = dict[ShareKey, Stored | None]
+Remind = Callable[[list[ShareKey]], None]
+"""Tells these partitions' leaders that dead letters are waiting."""
+
+_REMINDER_MS = 2000
 
 
 class ShareStateShard(Shard):
@@ -29,19 +40,39 @@ class ShareStateShard(Shard):
         timers: Timers,
         metadata: ClusterMetadata,
         clock: Clock,
-        take_room: Callable[[str, int], None],
+        room: Room,
+        remind: Remind,
     ) -> None:
-        """`take_room` gets a group and a number of new share partitions, and may refuse them."""
         super().__init__(journal)
         self._timers, self._metadata, self._clock = timers, metadata, clock
-        self._take_room = take_room
+        self._room, self._remind = room, remind
         self.table = StateTable()
+        self._may_have_letters: dict[ShareKey, None] = {}
 
     def load(self, key: bytes, value: bytes | None, producer_id: int | None = None) -> None:
         self.table.load(key, value)
 
     def start(self) -> None:
         self.drop_deleted_topics()
+        for group in self.table.by_group.values():
+            self._may_have_letters |= dict.fromkeys(group)
+        self._remind_of_letters()
+
+    def _remind_of_letters(self) -> None:
+        """A new leader knows nothing of a group until a worker fetches, and there may be none."""
+        keys = [
+            key
+            for key in self._may_have_letters
+            if (stored := self.table.get(key)) and any(r[2] == ARCHIVING for r in stored.ranges)
+        ]
+        self._may_have_letters = dict.fromkeys(keys)
+        if keys:
+            self._remind(keys)
+            self._schedule_reminder()
+
+    def _schedule_reminder(self) -> None:
+        if not self._timers.is_scheduled(Kind.SEND_LETTERS):
+            self._timers.schedule(Kind.SEND_LETTERS, _REMINDER_MS, self._remind_of_letters)
 
     def drop_deleted_topics(self) -> None:
         keys = (key for group in self.table.by_group.values() for key in group)
@@ -63,9 +94,9 @@ class ShareStateShard(Shard):
         except KafkaError as error:
             done(Result(error_code=error.code))
             return
-        self.journal.when_committed(
-            lambda error: done(Result(error_code=error, entries=[] if error else entries))
-        )
+        result = Result(entries=entries)
+        result.is_full = self._room.is_tight("share groups more than a few records at a time")
+        self.journal.when_committed(lambda code: done(Result(error_code=code) if code else result))
 
     def _decide(self, operation: Operation, changes: Changes) -> list[Entry]:
         kind, group_id = operation.kind, operation.group_id
@@ -108,11 +139,16 @@ class ShareStateShard(Shard):
             else:
                 if entry.leader_epoch > old.leader_epoch:
                     old = old._replace(leader_epoch=entry.leader_epoch)
-                new = old.after(entry.start_offset, as_ranges(entry.batches))
+                ranges = as_ranges(entry.batches) if entry.batches else ()
+                if ranges and any(each[2] == ARCHIVING for each in ranges):
+                    self._may_have_letters[key] = None
+                    self._schedule_reminder()
+                new = old.after(entry.start_offset, ranges)
                 # An update must not build on a snapshot that it takes the place of.
                 changes[key] = new.as_snapshot() if key in changes else new
-        if new_count := len(changes.keys() - group.keys()):
-            self._take_room(group_id, new_count)
+        # Not `changes.keys() - group.keys()`, which goes through the whole group.
+        if kind != Kind.WRITE and (new_count := sum(key not in group for key in changes)):
+            self._room.take("a share group's state", new_count * empty_size(group_id), None)
         return answers
 
     def _fresh(self, start_offset: int) -> Stored:

@@ -1,6 +1,7 @@
 """The share partitions that one partition of the state topic holds, as its records give them."""
 
 from collections.abc import Sequence
+from sys import getsizeof
 from typing import NamedTuple
 
 from ottla.broker.coordinators.runtime.records import RawRecord
@@ -9,6 +10,9 @@ from ottla.broker.coordinators.shares.state.model import Range, ShareKey, merged
 from ottla.broker.coordinators.shares.state.records import SnapshotValue, UpdateValue
 
 NO_LEADER_EPOCH = -1
+_SHARE_PARTITION_BYTES = 600
+"""With what its group's coordinator notes of it."""
+_RANGE_BYTES = 200
 
 
 class Stored(NamedTuple):
@@ -35,6 +39,8 @@ class Stored(NamedTuple):
     def after(self, start_offset: int, changes: Sequence[Range]) -> "Stored":
         """Updates go on until they have cost as much as a snapshot would."""
         start_offset = max(start_offset, self.start_offset)
+        if not (self.ranges or changes):  # As usual, when records finish in order.
+            return Stored(self.state_epoch, self.leader_epoch, start_offset, [])
         ranges = merged(self.ranges, changes, start_offset)
         pending = merged(self.changes, changes, start_offset)
         spent = self.spent + len(pending) + 1
@@ -46,6 +52,8 @@ class Stored(NamedTuple):
 class StateTable:
     def __init__(self) -> None:
         self.by_group: dict[str, dict[ShareKey, Stored]] = {}
+        self.size = 0
+        """About how many bytes it holds."""
 
     def get(self, key: ShareKey) -> Stored | None:
         group = self.by_group.get(key.group_id)
@@ -53,9 +61,15 @@ class StateTable:
 
     def put(self, key: ShareKey, stored: Stored | None) -> None:
         group = self.by_group.setdefault(key.group_id, {})
+        if (old := group.get(key)) is None:
+            self.size += empty_size(key.group_id)
+        else:
+            self.size -= _RANGE_BYTES * len(old.ranges)
         if stored is not None:
             group[key] = stored
+            self.size += _RANGE_BYTES * len(stored.ranges)
             return
+        self.size -= empty_size(key.group_id)
         group.pop(key, None)
         if not group:
             del self.by_group[key.group_id]
@@ -75,6 +89,11 @@ class StateTable:
         elif snapshot := self.get(key):  # Or else the update is older than its key's snapshot.
             updated = snapshot.after(value.start_offset, ranges)
             self.put(key, updated._replace(leader_epoch=value.leader_epoch, changes=ranges))
+
+
+def empty_size(group_id: str) -> int:
+    """Of a share partition without ranges."""
+    return _SHARE_PARTITION_BYTES + getsizeof(group_id)
 
 
 def to_records(key: ShareKey, stored: Stored | None, now_ms: int) -> list[RawRecord]:
