@@ -6,6 +6,7 @@ from functools import partial
 from ottla.broker.api.dispatch import PendingReply, RequestContext, handles
 from ottla.broker.api.leader_hints import ERRORS_WITH_HINT, leader_hint
 from ottla.broker.api.needs import GROUP, TOPIC, InHandler, Need, Operation, Whole
+from ottla.broker.api.share_group import checked_member_id
 from ottla.broker.coordinators.shares.delivery.partition import SharePartition
 from ottla.broker.coordinators.shares.delivery.queues import Session
 from ottla.broker.coordinators.shares.state.client import PartitionId
@@ -28,7 +29,6 @@ ShareRequest = ShareAcknowledgeRequest | ShareFetchRequest
 # A session holds partitions that a request does not name, so each is checked as it is used.
 SHARE_NEEDS: list[Need] = [Whole(Operation.READ, GROUP), InHandler(Operation.READ, TOPIC)]
 NO_HINT = LeaderIdAndEpoch()
-_LONGEST_MEMBER_ID = 36
 _REJECT, _RENEW = AcknowledgeType.REJECT, AcknowledgeType.RENEW
 
 
@@ -53,10 +53,7 @@ def share_acknowledge(
 def identity(request: ShareRequest) -> tuple[str, str]:
     if request.group_id is None:
         raise KafkaError(ErrorCode.INVALID_REQUEST, "The request names no group.")
-    if not request.member_id or len(request.member_id) > _LONGEST_MEMBER_ID:
-        message = f"A member id has 1 to {_LONGEST_MEMBER_ID} characters."
-        raise KafkaError(ErrorCode.INVALID_REQUEST, message)
-    return request.group_id, request.member_id
+    return request.group_id, checked_member_id(request.member_id)
 
 
 def _check_form(batches: Sequence[AcknowledgementBatch], may_renew: bool) -> None:

@@ -36,6 +36,8 @@ from ottla.protocol.messages.share_fetch import (
 
 _PATIENCE_S = 5
 """How long a fetch waits for the disk or for a load, whatever its own limit."""
+_ENOUGH_RANGES = 2000
+"""A reply with so many takes no further partition, as each range is a read on the loop."""
 
 _Offers = list[tuple[PartitionId, SharePartition, int]]
 """With the offset at which each would begin."""
@@ -225,7 +227,7 @@ class _Fetch(Acknowledging):
     def _acquire(self, offers: _Offers) -> bool:
         request, session = self._request, self._session
         demand = session.member_id, request.batch_size, request.share_acquire_mode == RECORD_LIMIT
-        max_records, size = request.max_records, 0
+        max_records, size, range_count = request.max_records, 0, 0
         for partition_id, share, _ in offers:
             if share.has_rivals and share not in self._confirmed:
                 continue
@@ -244,7 +246,8 @@ class _Fetch(Acknowledging):
                 session.partitions[partition_id] = session.partitions.pop(partition_id)
                 for each in acquired:
                     max_records -= each.last_offset - each.first_offset + 1
-                if max_records <= 0 or size >= self._max_bytes:
+                range_count += len(acquired)
+                if max_records <= 0 or size >= self._max_bytes or range_count >= _ENOUGH_RANGES:
                     break
         return size > 0
 

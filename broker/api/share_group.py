@@ -38,9 +38,7 @@ async def share_group_heartbeat(
     broker: Broker, context: RequestContext, request: ShareGroupHeartbeatRequest
 ) -> ShareGroupHeartbeatResponse:
     try:
-        if not 0 < len(request.member_id) <= _LONGEST_MEMBER_ID:
-            message = f"A member id has from 1 to {_LONGEST_MEMBER_ID} characters."
-            raise KafkaError(ErrorCode.INVALID_REQUEST, message)
+        checked_member_id(request.member_id)
         for name in request.subscribed_topic_names or ():
             context.access.require(Operation.DESCRIBE, TOPIC, name)
         if problem := _problem(request):
@@ -51,6 +49,13 @@ async def share_group_heartbeat(
             limit = f"group.share.max.size is {broker.settings.group_share_max_size}"
             warn_of_limit(f"a member of the group {request.group_id[:100]!r}", limit)
         return ShareGroupHeartbeatResponse(error_code=error.code, error_message=error.message)
+
+
+def checked_member_id(member_id: str | None) -> str:
+    if not member_id or len(member_id) > _LONGEST_MEMBER_ID:
+        message = f"A member id has from 1 to {_LONGEST_MEMBER_ID} characters."
+        raise KafkaError(ErrorCode.INVALID_REQUEST, message)
+    return member_id
 
 
 def _problem(request: ShareGroupHeartbeatRequest) -> str | None:
@@ -129,10 +134,7 @@ async def delete_share_group(broker: Broker, shard: GroupShard, group_id: str) -
     """Its state goes first, so that a failure leaves a group that can be deleted again."""
     async with held_empty(broker, group_id, create=False) as readiness:
         readiness.ready.clear()
-        deleted = Future[ErrorCode]()
-        broker.coordinators.share_states.delete(group_id, None, deleted)
-        if error := await deleted.wait():
-            raise KafkaError(error)
+        await broker.coordinators.share_states.delete_topics(group_id, None)
         shard.delete_group(group_id)
 
 

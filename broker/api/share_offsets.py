@@ -1,10 +1,12 @@
 """DescribeShareGroupOffsets, AlterShareGroupOffsets and DeleteShareGroupOffsets."""
 
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
 
 from ottla.broker.api.dispatch import RequestContext, handles
 from ottla.broker.api.needs import GROUP, TOPIC, InHandler, Operation, Whole
+from ottla.broker.api.share_group import held_empty
+from ottla.broker.coordinators.groups.share.readiness import Readiness
+from ottla.broker.coordinators.shares.state.operations import Entry
 from ottla.broker.core import Broker
 from ottla.protocol.errors import ErrorCode, KafkaError
 from ottla.protocol.messages.alter_share_group_offsets import (
@@ -27,10 +29,6 @@ from ottla.protocol.messages.describe_share_group_offsets import (
     DescribeShareGroupOffsetsResponseTopic,
 )
 from ottla.protocol.schema import ZERO_ID
-
-if TYPE_CHECKING:
-    from ottla.broker.coordinators.groups.share.readiness import Readiness
-    from ottla.broker.coordinators.shares.state.operations import Entry
 
 _UNKNOWN = -1
 _MESSAGES = {
@@ -104,7 +102,7 @@ async def _describe_named(
     return known + unknown + refused
 
 
-def _progress(index: int, state: "Entry | None") -> DescribeShareGroupOffsetsResponsePartition:
+def _progress(index: int, state: Entry | None) -> DescribeShareGroupOffsetsResponsePartition:
     answer = DescribeShareGroupOffsetsResponsePartition(
         partition_index=index, start_offset=_UNKNOWN
     )
@@ -194,9 +192,7 @@ async def delete_share_group_offsets(
 
 def _held_empty(
     broker: Broker, group_id: str, create: bool
-) -> "AbstractAsyncContextManager[Readiness]":
-    from ottla.broker.api.share_group import held_empty
-
+) -> AbstractAsyncContextManager[Readiness]:
     if not group_id:
         raise KafkaError(ErrorCode.INVALID_GROUP_ID, "The group id is empty.")
     return held_empty(broker, group_id, create)

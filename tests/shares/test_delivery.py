@@ -13,6 +13,7 @@ from harness.groups.shares import (
     deliveries_in,
 )
 from harness.requests.batches import Record, build, now_ms
+from ottla.broker.api import share_fetch
 from ottla.broker.api.dispatch import RequestContext
 from ottla.broker.coordinators.runtime.future import Future
 from ottla.broker.coordinators.shares.dead_letters import copies
@@ -26,7 +27,7 @@ from ottla.controller.model import commands
 from ottla.controller.model.group_configs import GROUP_CONFIGS, group_config_name
 from ottla.controller.model.metadata import SHARE_STATE_TOPIC
 from ottla.protocol.errors import ErrorCode
-from ottla.protocol.messages.share_fetch import RECORD_LIMIT
+from ottla.protocol.messages.share_fetch import RECORD_LIMIT, FetchTopic
 from ottla.protocol.records.compression import CorruptStreamError
 from tests.replication.cluster import CONTROLLER, TOPIC, handle, in_cluster, over_the_wire, until
 from tests.shares.test_dead_letters import DLQ, ENABLED, letters
@@ -225,6 +226,24 @@ async def test_delivery_slows_while_stored_progress_leaves_groups_no_room(cluste
     await trio.sleep(1)
     await modest.acknowledge(batch(0, 0, ACCEPT))
     assert len(await modest.take(max_records=50, share_acquire_mode=RECORD_LIMIT)) == 50
+
+
+@in_cluster
+async def test_a_reply_with_many_ranges_leaves_further_partitions_to_the_next(cluster):
+    await create_topics(cluster, 1)
+    await cluster.write(1, "4")
+    await cluster[1].controller.create_topic("other", assignment=[[1]])
+    worker = await open_queue(cluster)
+    other_id = worker.broker.metadata.topics["other"].topic_id
+    cluster.replica(1, "other").append_records([(None, b"job")])
+    worker.broker.coordinators.share_states.initialize("g", [(other_id, 0)], lambda _: None)
+    await trio.sleep(1)
+    opening = worker.fetch_request(min_bytes=1 << 20, max_wait_ms=1000, batch_size=1)
+    opening.topics.append(FetchTopic(topic_id=other_id, partitions=opening.topics[0].partitions))
+    cluster.patch.setattr(share_fetch, "_ENOUGH_RANGES", 2)
+    first, second = (await worker.call(opening)).responses
+    assert [len(each.partitions[0].acquired_records) for each in (first, second)] == [2, 0]
+    assert await worker.take() == [0]
 
 
 def test_a_batch_of_scattered_timestamps_becomes_a_bounded_number_of_ranges():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from harness.groups.shares import ACCEPT, GAP, REJECT, RELEASE, RENEW, batch
-from ottla.broker.coordinators.shares.delivery.rules import MOST_WAITING, Rules
+from ottla.broker.coordinators.shares.delivery.rules import MOST_UNFINISHED, Rules
 from ottla.broker.coordinators.shares.delivery.spans import DYING, HELD, READY, WAITING
 from ottla.broker.coordinators.shares.delivery.window import Window
 from ottla.broker.coordinators.shares.state.model import merged
@@ -250,13 +250,13 @@ def test_each_record_goes_as_the_model_says_and_is_finished_in_the_end(seed):
 
 def test_retries_go_on_while_too_many_of_them_hold_up_new_records():
     model = Model(Rules(1000, 5, 2000, backoff_ms=100, max_backoff_ms=100))
-    for _ in range(MOST_WAITING // 2000 + 1):
+    for _ in range(MOST_UNFINISHED // 2000 + 1):
         model.append([0] * 2000)
     while offsets := model.acquire("a", 2000)[0]:
         model.acknowledge("a", offsets[0], [RELEASE] * len(offsets))
-    assert model.window.end == MOST_WAITING
+    assert model.window.end == MOST_UNFINISHED
     model.pass_time(100)
-    for first in range(0, MOST_WAITING + 1, 2000):
+    for first in range(0, MOST_UNFINISHED + 1, 2000):
         assert model.acquire("a", 2000)[0] == list(range(first, first + 2000))
         model.acknowledge("a", first, [ACCEPT] * 2000)
 
@@ -266,7 +266,7 @@ def test_retries_go_on_while_too_many_of_them_hold_up_new_records():
 def test_a_huge_batch_cannot_outgrow_the_stored_state(waits_for_timestamp):
     rules = Rules(1000, 5, 2000, backoff_ms=100, max_backoff_ms=100)
     model = Model(rules._replace(waits_for_timestamp=waits_for_timestamp))
-    model.append([0, 10_000] * 2 * MOST_WAITING)
+    model.append([0, 10_000] * 2 * MOST_UNFINISHED)
     window, kinds = model.window, [ACCEPT] if waits_for_timestamp else [ACCEPT, RELEASE]
     while acquired := window.acquire(("a", 500, False), 500, model, 0):
         for each in acquired:
@@ -274,7 +274,7 @@ def test_a_huge_batch_cannot_outgrow_the_stored_state(waits_for_timestamp):
             ack = batch(each.first_offset, each.last_offset, *(kinds * count)[:count])
             window.acknowledge("a", [ack], 0, 1)
     model.store()
-    assert MOST_WAITING / 2 < len(model.stored) <= 3 * MOST_WAITING
+    assert MOST_UNFINISHED / 2 < len(model.stored) <= 3 * MOST_UNFINISHED
 
 
 def test_what_finishes_behind_a_waiting_record_is_stored_as_one_range():

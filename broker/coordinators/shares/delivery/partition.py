@@ -8,7 +8,11 @@ from typing import Protocol
 import trio
 
 from ottla.broker.coordinators.runtime.future import Future
-from ottla.broker.coordinators.shares.delivery.rules import MOST_WAITING, MOST_WHEN_CROWDED, Rules
+from ottla.broker.coordinators.shares.delivery.rules import (
+    MOST_UNFINISHED,
+    MOST_WHEN_CROWDED,
+    Rules,
+)
 from ottla.broker.coordinators.shares.delivery.services import Services
 from ottla.broker.coordinators.shares.delivery.source import LogSource, due_times
 from ottla.broker.coordinators.shares.delivery.spans import DYING
@@ -191,6 +195,8 @@ class SharePartition:
             if self._timer:
                 self._timer.cancel()
             self.partition.watchers.discard(self.wake)
+            if self.is_loaded:  # An idle session may refer to it for long, outside the budget.
+                self.window = Window(self.window.rules, self.window.start)
             self._budget.partition_count -= 1
             self._reweigh()
             self._group.forget(self)
@@ -290,7 +296,7 @@ class SharePartition:
         self._may_block = True
 
     def _most_ranges(self) -> int:
-        return MOST_WHEN_CROWDED if self._is_crowded() else MOST_WAITING
+        return MOST_WHEN_CROWDED if self._is_crowded() else MOST_UNFINISHED
 
     async def _read_timestamps(self, batches: list[memoryview]) -> None:
         for batch in batches:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ottla.broker.settings.group import GroupSettings
 
-MOST_WAITING = 10_000
+MOST_UNFINISHED = 10_000
 """Unfinished ranges, and delivered records that are unfinished. One state record holds them."""
 MOST_WHEN_CROWDED = 5
 """The same while memory is short, so that each share partition still moves."""

@@ -9,7 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
-from ottla.broker.coordinators.shares.delivery.rules import MOST_WAITING, MOST_WHEN_CROWDED, Rules
+from ottla.broker.coordinators.shares.delivery.rules import (
+    MOST_UNFINISHED,
+    MOST_WHEN_CROWDED,
+    Rules,
+)
 from ottla.broker.coordinators.shares.delivery.spans import DYING, HELD, READY, WAITING, Span, Spans
 from ottla.broker.coordinators.shares.state.model import ARCHIVED, ARCHIVING, AVAILABLE, Range
 from ottla.protocol.errors import ErrorCode, KafkaError
@@ -110,7 +114,7 @@ class Window:
         spans, rules, acquired = self.spans, self.rules, list[AcquiredRecords]()
         member_id, batch_size, is_strict = demand
         deadline_s = now_s + rules.lock_ms / 1000
-        takes_new, max_records = self._spare_count() > 0, min(max_records, MOST_WAITING)
+        takes_new, max_records = self._spare_count() > 0, min(max_records, MOST_UNFINISHED)
         is_strict |= self.is_crowded
         last_batch, is_throttled = None, False
         while max_records > 0:
@@ -135,7 +139,7 @@ class Window:
             span = span or spans.ordered[-1]
             if is_strict or is_throttled:
                 end = min(end, wanted_end)
-            end = min(end, first + MOST_WAITING)
+            end = min(end, first + MOST_UNFINISHED)
             if end < span.end:
                 spans.split(span, end)
             spans.change(span, HELD, deadline_s, member_id)
@@ -156,7 +160,7 @@ class Window:
 
     def _spare_count(self) -> int:
         """How many more records may get their first delivery."""
-        most = MOST_WHEN_CROWDED if self.is_crowded else MOST_WAITING
+        most = MOST_WHEN_CROWDED if self.is_crowded else MOST_UNFINISHED
         return most - self.spans.retrying_count - self.spans.record_counts[HELD]
 
     def _next(self, takes_new: bool) -> tuple[Span | None, int, int]:
@@ -165,8 +169,8 @@ class Window:
         has_delays = rules.backoff_ms or rules.waits_for_timestamp
         for span in spans.ready:
             if (
-                len(spans.ordered) > MOST_WAITING
-                and span.first >= spans.ordered[MOST_WAITING].first
+                len(spans.ordered) > MOST_UNFINISHED
+                and span.first >= spans.ordered[MOST_UNFINISHED].first
             ):
                 break
             if takes_new or span.count:
@@ -176,7 +180,7 @@ class Window:
             return None, self.end, 0
         if not has_delays:
             return None, self.end, rules.max_locks - (self.end - self.start)
-        if not takes_new or len(spans.ordered) >= MOST_WAITING:
+        if not takes_new or len(spans.ordered) >= MOST_UNFINISHED:
             return None, self.end, 0
         # Counted from `start`, as Kafka does, one record that waits would hold up all the rest.
         counts = spans.record_counts

@@ -178,21 +178,8 @@ class ShareStates:
         operation = Operation(kind=Kind.INITIALIZE, group_id=group_id, entries=entries)
         self._submit(operation, lambda result: done(_error_of(result)))
 
-    def delete(self, group_id: str, topic_ids: Collection[bytes] | None, done: Outcome) -> None:
-        """Forgets what the group has done with those topics, or with all."""
-
-        async def delete() -> None:
-            outcome = ErrorCode.NONE
-            try:
-                await self.delete_topics(group_id, topic_ids)
-            except KafkaError as error:
-                outcome = error.code
-            self._runtime.scheduler.soon(partial(done, outcome))
-
-        self._runtime.nursery.start_soon(delete)
-
     async def delete_topics(self, group_id: str, topic_ids: Collection[bytes] | None) -> set[bytes]:
-        """`delete` for a task. Returns those that had any state, or raises KafkaError."""
+        """Forgets those topics, or all. Returns those that had any state, or raises KafkaError."""
         entries = [Entry(topic_id=topic_id) for topic_id in topic_ids or ()]
         if topic_ids is not None and not entries:
             return set()
