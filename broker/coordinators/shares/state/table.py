@@ -12,7 +12,7 @@ from ottla.broker.coordinators.shares.state.records import SnapshotValue, Update
 NO_LEADER_EPOCH = -1
 _SHARE_PARTITION_BYTES = 600
 """With what its group's coordinator notes of it."""
-_RANGE_BYTES = 200
+_RANGE_BYTES = 220
 
 
 class Stored(NamedTuple):
