@@ -7,6 +7,7 @@ from ottla.broker.coordinators.shares.dead_letters.letters import Dead, letters_
 from ottla.controller.model import commands
 from ottla.controller.model.group_configs import GROUP_CONFIGS, group_config_name
 from ottla.protocol.records.batch import build_batch
+from ottla.protocol.records.markers import Marker
 from tests.replication.cluster import content_of, in_cluster, until
 
 DLQ = "dlq.t"
@@ -87,6 +88,19 @@ async def test_a_record_that_is_gone_or_too_large_still_gets_its_letter(cluster)
     done = send(cluster, 0, 5)
     await until(lambda: done)
     assert letters(cluster) == list(enumerate([None, b"a" * 600, None, None, b"d" * 600, b"e"]))
+
+
+@in_cluster
+async def test_a_transactions_marker_gets_no_letter(cluster):
+    await cluster.create(1)
+    await cluster.create(1, topic=DLQ, **ENABLED)
+    await configure(cluster)
+    for value in "ab":
+        await cluster.write(1, value)
+        cluster.replica(1).append_marker(Marker(7, 0, True, 0), raises_epoch=False)
+    for first_offset, last_offset in (0, 2), (3, 3):
+        await until(send(cluster, first_offset, last_offset).copy)
+    assert letters(cluster) == [(0, b"a"), (2, b"b")]
 
 
 def test_a_batch_of_letters_is_as_full_as_its_limit_allows():

@@ -16,7 +16,7 @@ from harness.requests.batches import Record, build, now_ms
 from ottla.broker.api import share_fetch
 from ottla.broker.api.dispatch import RequestContext
 from ottla.broker.coordinators.runtime.future import Future
-from ottla.broker.coordinators.shares.dead_letters import copies
+from ottla.broker.coordinators.shares.dead_letters import originals
 from ottla.broker.coordinators.shares.delivery import source
 from ottla.broker.coordinators.shares.delivery.rules import MOST_WHEN_CROWDED
 from ottla.broker.coordinators.shares.state.model import ShareKey
@@ -178,7 +178,7 @@ async def test_a_record_that_cannot_be_parsed_gets_a_letter_without_a_copy(clust
     await create_topics(cluster, 1)
     await cluster.create(1, topic=DLQ, **ENABLED)
     worker = await open_queue(cluster, WITH_LETTERS)
-    cluster.patch.setattr(copies, "skim_records", fail)
+    cluster.patch.setattr(originals, "skim_records", fail)
     await worker.take()
     await worker.acknowledge(batch(0, 0, REJECT))
     await until(lambda: letters(cluster) == [(0, None)])

@@ -9,15 +9,14 @@ from itertools import islice
 import trio
 
 from ottla.broker.coordinators.runtime.coordinator import Runtime
-from ottla.broker.coordinators.shares.dead_letters.copies import read_copies
 from ottla.broker.coordinators.shares.dead_letters.destination import Destinations
 from ottla.broker.coordinators.shares.dead_letters.letters import (
     EXHAUSTED,
     REJECTED,
-    Copy,
     Dead,
     letters_for,
 )
+from ottla.broker.coordinators.shares.dead_letters.originals import read_originals
 from ottla.broker.platform.pacing import Turns
 from ottla.broker.replication.partition import Partition
 from ottla.broker.settings import GroupSettings
@@ -106,17 +105,19 @@ class DeadLetters:
         )
         if not (chosen := list(islice(pending, _LETTERS_PER_BATCH))):
             return
-        dead = [each for each, _ in chosen]
-        copies: dict[int, Copy] = {}
-        if settings.errors_deadletterqueue_copy_record_enable:
-            offsets = [each.offset for each in dead]
-            copies, count = await read_copies(partition, offsets, max_bytes, self._turns)
-            del dead[count:]
+        offsets = [each.offset for each, _ in chosen]
+        wants_copies = settings.errors_deadletterqueue_copy_record_enable
+        copies, markers, count = await read_originals(
+            partition, offsets, wants_copies, max_bytes, self._turns
+        )
+        dead = [each for each, _ in chosen[:count] if each.offset not in markers]
         source, now_ms = (partition.topic, partition.index), self._runtime.platform.clock.wall_ms()
-        letters = letters_for(group_id, source, dead, copies, now_ms, max_bytes)
-        index = partition.index % len(topic.partitions)
-        await self.destinations.write(topic, index, build_batch(letters)[0])
-        for sent, of_range in chosen[: len(letters)]:
+        if letters := letters_for(group_id, source, dead, copies, now_ms, max_bytes):
+            index = partition.index % len(topic.partitions)
+            await self.destinations.write(topic, index, build_batch(letters)[0])
+        if len(letters) < len(dead):
+            count = offsets.index(dead[len(letters)].offset)
+        for sent, of_range in chosen[:count]:
             of_range.next_offset = sent.offset + 1
 
     def _settings_of(self, group_id: str) -> GroupSettings:

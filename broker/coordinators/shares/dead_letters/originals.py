@@ -1,7 +1,10 @@
-"""Reads the keys and values that dead letters are to carry."""
+"""Reads the keys and values that dead letters are to carry, and finds offsets that need none."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import trio
 
 from ottla.broker.coordinators.shares.dead_letters.letters import Copy
 from ottla.broker.log.files import DamagedLogError
@@ -13,14 +16,27 @@ from ottla.protocol.records.batch import CODEC_MASK, CONTROL, HEADER_BYTES, Batc
 from ottla.protocol.records.record import Bytes, skim_records
 
 
-async def read_copies(
-    partition: Partition, offsets: Sequence[int], max_bytes: int, turns: pacing.Turns
-) -> tuple[dict[int, Copy], int]:
-    """Stops at about `max_bytes`, so it also returns how many of the sorted offsets it sought.
+class Originals(NamedTuple):
+    copies: dict[int, Copy]
+    markers: set[int]
+    """Offsets that end a transaction. They are delivered with the records, but are not records."""
+    sought_count: int
+    """Of the leading offsets."""
+
+
+async def read_originals(
+    partition: Partition,
+    offsets: Sequence[int],
+    wants_copies: bool,
+    max_bytes: int,
+    turns: pacing.Turns,
+) -> Originals:
+    """Takes sorted offsets, and stops once it has copied about `max_bytes`.
 
     A record that is gone, cannot be read or is larger than that, has no copy. Raises KafkaError.
     """
     copies: dict[int, Copy] = {}
+    markers: set[int] = set()
     wanted, room, count = set(offsets), max_bytes, 0
 
     async def copy_from(batch: memoryview, header: BatchHeader) -> int:
@@ -41,7 +57,10 @@ async def read_copies(
                     await pace.rest()
             return header.next_offset
 
-        if not header.record_count or header.attributes & CONTROL:
+        if header.attributes & CONTROL:
+            markers.add(header.base_offset)
+            return header.next_offset
+        if not (wants_copies and header.record_count):
             return header.next_offset
         try:
             return await turns.take(skim)
@@ -53,7 +72,8 @@ async def read_copies(
         for batch, header in await _batch_at(partition, offsets[count]):
             reached = max(reached, await copy_from(batch, header))
         count = bisect_left(offsets, reached)
-    return copies, count
+        await trio.lowlevel.checkpoint()
+    return Originals(copies, markers, count)
 
 
 async def _batch_at(partition: Partition, offset: int) -> list[tuple[memoryview, BatchHeader]]:
