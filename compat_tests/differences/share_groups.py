@@ -93,6 +93,12 @@ DIFFERENCES = [
         "They would be lost",
     ),
     Difference(
+        "A transaction's marker reaches the delivery limit with the records around it",
+        "It gets no dead letter",
+        "It gets one",
+        "It is not a record",
+    ),
+    Difference(
         "A share group's offsets are reset while a former worker is still connected",
         "Delivery starts from the new offsets",
         "It goes on from the old ones until that worker disconnects",

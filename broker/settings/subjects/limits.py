@@ -71,7 +71,7 @@ class LimitSettings(Settings):
     groups_max_bytes: int = declare(
         int64(1 << 20),
         256 << 20,
-        "ottla only: memory for groups, their members and their offsets.",
+        "ottla only: memory for groups, their members, their offsets and share groups' progress.",
         live=True,
     )
     transactions_max_bytes: int = declare(
