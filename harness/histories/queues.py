@@ -175,7 +175,7 @@ class _Checker:
             delivered = {offset for each, offset in self._locks if each == partition}
             for offset in sorted(delivered):
                 locks = self._locks[partition, offset]
-                may_be_gone = partition in self._compacted or offset < contents.start_offset
+                may_be_gone = self._may_be_gone(partition, offset)
                 found = [
                     *self._check_deliveries(locks, stored.get(offset), may_be_gone),
                     *self._check_locks(locks, offset in stored),
@@ -191,8 +191,15 @@ class _Checker:
         for (partition, offset), count in self._dead_letters.items():
             is_rejected = any(lock.may_have(REJECT) for lock in self._locks[partition, offset])
             is_spent = self._may_be_spent(partition, offset) and count >= self._queue.delivery_limit
-            if not (is_rejected or is_spent):
+            # An offset whose record was compacted away is still acquired, unseen.
+            is_gone = self._may_be_gone(partition, offset) and not any(
+                record.offset == offset for record in self._contents[partition].table().values()
+            )
+            if not (is_rejected or is_spent or is_gone):
                 yield "given up", f"offset {offset} of {partition} is a dead letter for no reason"
+
+    def _may_be_gone(self, partition, offset):
+        return partition in self._compacted or offset < self._contents[partition].start_offset
 
     def _check_deliveries(self, locks, stored_name, may_be_gone):
         for lock in locks:

@@ -45,6 +45,8 @@ class Faults(Accidents):
             self.rolled_back_store: 2,
             self.flipped_topic_id: 0.7,
         }
+        if self._plan.queue:
+            weights[self.unseen_election] = 6
         # Leaving some kinds out makes runs in which the others meet more often.
         kinds = {kind: weight * choose.choice([0.05, 1, 1]) for kind, weight in weights.items()}
         self._network.straggler_share = choose.choice([0, 0.002, 0.02])
@@ -164,12 +166,38 @@ class Faults(Accidents):
         topic, index = self._random.choice(list(self._world.oracle.states))
         target = self._random.sample(list(self._world.machines), self._plan.replica_count)
         for replicas in [target, None][: self._random.choice([1, 1, 2])]:
-            moves = [reassignments.ReassignablePartition(partition_index=index, replicas=replicas)]
-            topics = [reassignments.ReassignableTopic(name=topic, partitions=moves)]
-            request = reassignments.AlterPartitionReassignmentsRequest(topics=topics)
-            self._network.post(machine.node_id, request, 0)
+            self._reassign(machine, topic, index, replicas)
             self._world.reach("reassignment")
             await trio.sleep(seconds / 10)
+
+    def _reassign(self, machine, topic, index, replicas):
+        moves = [reassignments.ReassignablePartition(partition_index=index, replicas=replicas)]
+        topics = [reassignments.ReassignableTopic(name=topic, partitions=moves)]
+        request = reassignments.AlterPartitionReassignmentsRequest(topics=topics)
+        self._network.post(machine.node_id, request, 0)
+
+    async def unseen_election(self, machine, seconds):
+        """A leader is replaced while it keeps its session and hears nothing from the controller."""
+        world = self._world
+        controllers = [
+            m for m in world.machine_list if m.is_serving and m.broker.controller.link.local
+        ]
+        led_elsewhere = [
+            (name, state)
+            for controller in controllers[:1]
+            for name, state in world.oracle.states.items()
+            if name[0] in world.topic_ids and state.leader != controller.node_id and state.isr[1:]
+        ]
+        if not led_elsewhere:
+            return
+        controller, (name, state) = controllers[0], self._random.choice(led_elsewhere)
+        if known := controller.broker.metadata.partition(*name):
+            replicas = sorted(known.replicas, key=lambda node_id: node_id == state.leader)
+            self._reassign(controller, *name, replicas)
+            await trio.sleep(0.1)
+            await self.preferred_election(controller, seconds)
+            world.reach("unseen election")
+            await self._block([(controller.node_id, state.leader)], 1 + seconds)
 
     async def preferred_election(self, machine, seconds):
         self._network.post(machine.node_id, ElectLeadersRequest(topic_partitions=None), 2)

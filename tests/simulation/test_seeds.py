@@ -21,7 +21,7 @@ USUAL = {
     *("rolled back store", "repair", "topic deleted and created again", "only folder lost"),
     *("store outage", "cut off from the store", "service without the store"),
     *("confirmed accept", "confirmed release", "confirmed reject", "confirmed renew"),
-    *("refused answer", "silent death of a worker"),
+    *("refused answer", "silent death of a worker", "unseen election"),
 }
 
 

@@ -3,9 +3,9 @@
 docs/guarantees.md numbers the invariants.
 """
 
-from tests.invariants.mutations import cluster, coordinators, serving, storage
+from tests.invariants.mutations import cluster, coordinators, serving, shares, storage
 
 MUTATIONS = sorted(
-    cluster.MUTATIONS + coordinators.MUTATIONS + serving.MUTATIONS + storage.MUTATIONS,
+    (each for part in (cluster, coordinators, serving, shares, storage) for each in part.MUTATIONS),
     key=lambda mutation: (mutation.invariant, mutation.name),
 )
