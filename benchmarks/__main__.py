@@ -25,6 +25,7 @@ from benchmarks import (
     registry,
     report,
     scaling,
+    shares,
     small_requests,
     start,
     syncing,
@@ -38,6 +39,7 @@ from benchmarks.workloads import WORKLOADS
 SECTIONS = {
     "throughput": throughput.measure,
     "small-requests": small_requests.measure,
+    "shares": shares.measure,
     "syncing": syncing.measure,
     "checking": checking.measure,
     "latency": latency.measure,
