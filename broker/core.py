@@ -147,6 +147,7 @@ class Broker:
             self.replicas,
             self.peers,
             self.producer_ids,
+            self.witnesses,
             self.controller,
             self.counters,
             self.inflations,

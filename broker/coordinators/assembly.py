@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ottla.broker.cluster.controller_client import ControllerClient
 from ottla.broker.cluster.producer_ids import ProducerIds
+from ottla.broker.cluster.witnesses import Witnesses
 from ottla.broker.coordinators.groups.coordinator import GroupCoordinator
 from ottla.broker.coordinators.patterns import Patterns
 from ottla.broker.coordinators.runtime.coordinator import Runtime
@@ -31,6 +32,7 @@ class Coordinators:
         replicas: Replicas,
         peers: Peers,
         producer_ids: ProducerIds,
+        witnesses: Witnesses,
         controller: ControllerClient,
         counters: Counters,
         inflations: Inflations,
@@ -40,7 +42,7 @@ class Coordinators:
         self._controller, self._counters, self._inflations = controller, counters, inflations
         self.groups = GroupCoordinator(runtime)
         self.markers = Markers(runtime, replicas, peers)
-        self.transactions = TransactionCoordinator(runtime, producer_ids, self.markers)
+        self.transactions = TransactionCoordinator(runtime, producer_ids, self.markers, witnesses)
         self.verifier = Verifier(self.transactions, peers)
         self.patterns = Patterns()
 

@@ -13,7 +13,7 @@ from ottla.protocol.errors import KafkaError
 
 @pytest.mark.parametrize("held_s", [0.5, 3])
 async def test_commits_are_held_for_a_small_share_of_the_time(autojump_clock, held_s):
-    coordinator = TransactionCoordinator(MagicMock(), None, None)
+    coordinator = TransactionCoordinator(MagicMock(), None, None, None)
     coordinator.all_shards = AsyncMock(return_value=[])
     total_s = 0
     with trio.move_on_after(1000):

@@ -5,10 +5,12 @@ import trio
 
 from ottla.broker.api.cluster_view import ClusterView
 from ottla.controller.model import commands
-from ottla.controller.model.metadata import NO_LEADER, OFFSETS_TOPIC
+from ottla.controller.model.metadata import NO_LEADER, OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from ottla.controller.store.interface import Create
 from ottla.controller.znodes import layout as znodes
 from ottla.protocol.errors import ErrorCode
+from ottla.protocol.messages.end_txn import EndTxnRequest
+from ottla.protocol.messages.init_producer_id import InitProducerIdRequest
 from ottla.protocol.messages.offset_fetch import OffsetFetchRequest
 from tests.replication.cluster import CONTROLLER, LAG_S, handle, in_cluster, until
 from tests.replication.inline_store import InlineStore
@@ -80,6 +82,20 @@ async def test_deposed_coordinator_gives_no_stale_offsets(cluster):
     await cluster.create(1, 2, topic=OFFSETS_TOPIC)
     await depose_unseen(cluster)
     assert [await error_at(1), await error_at(2)] == [ErrorCode.NOT_COORDINATOR, 0]
+
+
+@in_cluster
+async def test_deposed_coordinator_refuses_no_producer_of_its_successor(cluster):
+    await cluster.create(1, 2)
+    await cluster.create(1, 2, topic=TRANSACTIONS_TOPIC)
+    await depose_unseen(cluster)
+    asking = InitProducerIdRequest(transactional_id="x", transaction_timeout_ms=60_000)
+    granted = await handle(cluster[2], asking, 4)
+    ending = EndTxnRequest(
+        transactional_id="x", producer_id=granted.producer_id, producer_epoch=granted.producer_epoch
+    )
+    answer = await handle(cluster[1], ending, 4)
+    assert (granted.error_code, answer.error_code) == (0, ErrorCode.NOT_COORDINATOR)
 
 
 @in_cluster

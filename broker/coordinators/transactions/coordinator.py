@@ -9,6 +9,7 @@ from typing import TypeVar
 import trio
 
 from ottla.broker.cluster.producer_ids import NoProducerIdError, ProducerIds
+from ottla.broker.cluster.witnesses import Witnesses
 from ottla.broker.coordinators.runtime.coordinator import Coordinator, Runtime
 from ottla.broker.coordinators.runtime.journal import RETRY_MS, Journal
 from ottla.broker.coordinators.runtime.room import Room
@@ -34,10 +35,12 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
     TOPIC = TRANSACTIONS_TOPIC
     RELOADS_FOR_EACH_EPOCH = True  # The leader epoch is the coordinator epoch of its markers.
 
-    def __init__(self, runtime: Runtime, producer_ids: ProducerIds, markers: Markers) -> None:
+    def __init__(
+        self, runtime: Runtime, producer_ids: ProducerIds, markers: Markers, witnesses: Witnesses
+    ) -> None:
         super().__init__(runtime, _COMMIT_TIMEOUT_MS)
         self._producer_ids = producer_ids
-        self._markers = markers
+        self._markers, self._witnesses = markers, witnesses
         self.room = Room(
             runtime.settings,
             "transactions.max.bytes",
@@ -90,7 +93,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         if not transactional_id:
             raise KafkaError(ErrorCode.INVALID_REQUEST)
         shard = await self.shard_of(transactional_id)
-        deadline = trio.current_time() + hold_s
+        deadline, old_end_offset = trio.current_time() + hold_s, shard.journal.end_offset
         while True:
             try:
                 result = await self._step(shard, partial(step, shard))
@@ -98,10 +101,17 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
                 is_early = error.code == ErrorCode.CONCURRENT_TRANSACTIONS
                 if is_early and await self._wait_ended(transactional_id, deadline):
                     continue
-                await shard.journal.committed()
+                await self._confirm(shard.journal, old_end_offset)
                 raise
-            await shard.journal.committed()
+            await self._confirm(shard.journal, old_end_offset)
             return result
+
+    async def _confirm(self, journal: Journal, old_end_offset: int) -> None:
+        """A replaced coordinator would fence a producer that its successor knows to be right."""
+        has_written = journal.end_offset > old_end_offset
+        await journal.committed()
+        if not has_written and await self._witnesses.unconfirmed([journal.partition]):
+            raise KafkaError(ErrorCode.NOT_COORDINATOR)
 
     async def ask_all(self, step: Callable[[TransactionShard], T]) -> list[T]:
         results = []

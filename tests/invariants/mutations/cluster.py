@@ -279,4 +279,11 @@ MUTATIONS = [
         "if True:",
         _OUTAGES + "new_session_is_no_lease_on_the_roles_of_the_old_one",
     ),
+    Mutation(
+        "26f",
+        "broker/coordinators/transactions/coordinator.py",
+        "if not has_written and await",
+        "if False and await",
+        _OUTAGES + "deposed_coordinator_refuses_no_producer_of_its_successor",
+    ),
 ]
