@@ -42,6 +42,7 @@ class AsyncCluster:
     def __init__(self, cluster: "Cluster") -> None:
         self.allow = _in_thread(cluster.allow)
         self.create_topic = _in_thread(cluster.create_topic)
+        self.configure_group = _in_thread(cluster.configure_group)
         self.seed = _in_thread(cluster.seed)
         self.records = _in_thread(cluster.records)
         self.wait_for_records = _in_thread(cluster.wait_for_records)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from ottla._client import groups, topics
+from ottla._client import configs, groups, topics
 from ottla._client.client import TopicPartition
 from ottla._client.offsets import Offsets
 from ottla._launcher import MAX_BROKERS
@@ -210,6 +210,11 @@ class Cluster:
             count, _ = topics.create(session, name, partitions, replicas, as_text(config))
             session.wait_for_leaders(name, range(count), PATIENCE_S)
         return name
+
+    def configure_group(self, group: str, config: Config) -> None:
+        """Sets a group's own settings, also before it exists."""
+        with self._session() as session:
+            configs.alter(session, configs.Resource(configs.GROUP, group), as_text(config))
 
     def seed(self, topic: str, records: Iterable[Record | bytes | str | None]) -> None:
         """Writes values or Records with acks=all. It creates the topic if there is none."""
