@@ -65,6 +65,20 @@ def test_records_are_worked_on_given_up_sent_back_and_repeated(broker, ottla):
     ottla.fails(4, "groups", "describe", "workers")
 
 
+def test_a_dead_letter_topic_that_takes_no_letters_is_pointed_out(ottla):
+    def advice(topic):
+        return ottla("groups", "set", "g", f"errors.deadletterqueue.topic.name={topic}").errors
+
+    enable = "errors.deadletterqueue.group.enable=true"
+    ottla("topics", "create", "dlq.closed")
+    ottla("topics", "create", "dlq.open", "-c", enable)
+    ottla("topics", "create", "dead", "-c", enable)
+    assert f"Create it, with {enable}" in advice("dlq.missing")
+    assert f"Set {enable} on it" in advice("dlq.closed")
+    assert "must start with 'dlq.'" in advice("dead")
+    assert not advice("dlq.open")
+
+
 @pytest.mark.long
 def test_a_streams_group_shows_its_tasks_and_lag_and_moves_once_stopped(broker, ottla):
     ottla("topics", "create", "words", "-p", 2)

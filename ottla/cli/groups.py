@@ -10,7 +10,9 @@ from ottla._client.lag import LagMeter
 from ottla._client.members import SHARE, STREAMS
 from ottla._client.offsets import locate, refuse_time_as_offset
 from ottla._client.places import PLACES
+from ottla._client.shares.dead_letters import TOPIC_SETTING
 from ottla._inert import inert
+from ottla.cli import redrive
 from ottla.cli.configs import change, require_known
 from ottla.cli.connecting import add_connection, connect
 from ottla.cli.output import confirm, counted, in_seconds, note, print_json, print_table, say
@@ -51,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     about = "send a share group's dead letters back to where they came from"
     usages = "workers --dry-run", "workers --topic jobs --yes"
-    redrive = actions.add("redrive", _redrive, about, *usages, json=True)
-    add = redrive.add_argument
+    sending = actions.add("redrive", redrive.run, about, *usages, json=True)
+    add = sending.add_argument
     add("group", metavar="GROUP")
     add("--topic", action="append", help="only those that came from it; may be repeated")
     about = "where the dead letters are (default: the group's setting)"
@@ -60,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "pass over those for good whose record is gone and has no copy"
     add("--skip-lost", action="store_true", help=about)
     add("--dry-run", action="store_true", help="show what would be sent, and change nothing")
-    add_yes(redrive)
+    add_yes(sending)
 
     delete = actions.add("delete", _delete, "delete stopped groups with their offsets", "billing")
     delete.add_argument("groups", nargs="+", metavar="GROUP")
@@ -97,6 +99,7 @@ def _describe(args: argparse.Namespace) -> None:
     with connect(args) as client:
         group = groups.describe(client, _meter(args), args.group)
         settings = _own_settings(client, args.group)
+        _check_dead_letters(client, settings)
     if args.json:
         print_json(group._asdict() | {"settings": settings})
         return
@@ -137,14 +140,19 @@ def _set(args: argparse.Namespace) -> None:
     values = {name: value or None for name, value in args.values}
     with connect(args) as client:
         resource = configs.Resource(configs.GROUP, args.group)
-        require_known(client, resource, values)
-        change(client, resource, values)
+        try:
+            change(client, resource, values)
+        except ClientError as error:
+            # Not before, as a broker lists some of a group's settings only once they are set.
+            refused = [name for name in values if str(error).rstrip(".").endswith(f": {name}")]
+            require_known(client, resource, refused)
+            raise
+        _check_dead_letters(client, values)
 
 
-def _redrive(args: argparse.Namespace) -> None:
-    from ottla.cli import redrive
-
-    redrive.run(args)
+def _check_dead_letters(client: Client, settings: dict[str, str | None]) -> None:
+    if topic := settings.get(TOPIC_SETTING):
+        redrive.warn_if_unwritable(client, topic)
 
 
 def _reset(args: argparse.Namespace) -> None:

@@ -3,11 +3,12 @@
 import argparse
 import dataclasses
 
-from ottla._client import configs
+from ottla._client import configs, groups
 from ottla._client.client import Client, TopicPartition
 from ottla._client.errors import ClientError
 from ottla._client.shares import dead_letters
 from ottla._client.shares.redrive import Redrive, Tally
+from ottla._inert import inert
 from ottla.cli.connecting import connect
 from ottla.cli.output import confirm, counted, note, print_json, print_table
 
@@ -24,6 +25,7 @@ def run(args: argparse.Namespace) -> None:
             print_table("TOPIC PARTITION> ORIGINALS> COPIES> LOST>", rows)
         _warn(client, tallies)
         if not tallies:
+            warn_if_unwritable(client, topic)
             note(f"{topic} holds no dead letters of group {args.group!r} that are yet to be sent.")
             if not args.dry_run:
                 redrive.close_books()
@@ -35,8 +37,15 @@ def run(args: argparse.Namespace) -> None:
         print_json([at._asdict() | dataclasses.asdict(t) for at, t in sorted(tallies.items())])
 
 
+def warn_if_unwritable(client: Client, topic: str) -> None:
+    if advice := dead_letters.obstacle(client, topic):
+        note(inert(f"ottla: Dead letters for {topic!r} will wait, and hold up the group. {advice}"))
+
+
 def _configured_topic(client: Client, group: str) -> str:
     if (topic := dead_letters.topic_of(client, group)) is None:
+        if not groups.roster(client, group).exists:
+            raise groups.unknown_group(client, group)
         raise ClientError(
             f"Group {group!r} has no {dead_letters.TOPIC_SETTING}. "
             "If it had one, name that topic with --from."

@@ -34,6 +34,15 @@ def test_a_refused_share_request_changes_nothing_and_its_session_goes_on(kafka_b
     assert ottla("consume", "jobs", "--share", "workers", "--exit").text == "a\n"
 
 
+def test_the_delays_can_be_set_though_a_broker_does_not_list_them(kafka_broker):
+    ottla = Ottla("-b", kafka_broker.bootstrap_servers)
+    delays = "share.redelivery.backoff.ms=10000", "share.deliver.at.timestamp.enable=true"
+    assert "Set share.redelivery" in ottla("groups", "set", "g", *delays).text
+    assert "number" in ottla.fails(1, "groups", "set", "h", "share.redelivery.backoff.ms=1s")
+    misspelt = ottla.fails(4, "groups", "set", "h", delays[0], "share.isolation.levl=x")
+    assert "Did you mean 'share.isolation.level'" in misspelt
+
+
 def test_the_sweep_finds_work_that_is_not_safe_to_repeat(tmp_path):
     source = f"""
 import pytest
@@ -42,9 +51,8 @@ from confluent_kafka import ShareConsumer
 @pytest.mark.kafka_config({PROMPT})
 @pytest.mark.kafka_faults(skip=["ShareFetch"])
 def test_each_job_is_done_once(kafka_broker):
-    from ottla.cli.main import main
     kafka_broker.seed("jobs", ["a"])
-    main(["groups", "set", "g", "share.auto.offset.reset=earliest", "-b", kafka_broker.address(1)])
+    kafka_broker.configure_group("g", {{"share.auto.offset.reset": "earliest"}})
     worker, done = ShareConsumer(kafka_broker.client_settings() | {{"group.id": "g"}}), []
     worker.subscribe(["jobs"])
     while kafka_broker.committed_offsets("g") != {{("jobs", 0): 1}}:

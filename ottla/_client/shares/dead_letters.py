@@ -1,15 +1,20 @@
 """What a share group has given up on, and the records that those dead letters stand for."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ottla._client import configs, reading
 from ottla._client.client import Client, TopicPartition
+from ottla._client.errors import ClientError
 from ottla._client.offsets import Offsets
+from ottla.protocol.errors import ErrorCode
 from ottla.protocol.records.record import Record
 
 TOPIC_SETTING = "errors.deadletterqueue.topic.name"
 
+_ENABLE_SETTING = "errors.deadletterqueue.group.enable"
+_PREFIX_SETTING = "errors.deadletterqueue.topic.name.prefix"
 _PREFIX = b"__dlq.errors."
 # A record cannot be younger than its dead letter, but the producer's clock may be a little ahead.
 _CLOCK_SKEW_MS = 5000
@@ -32,6 +37,20 @@ class DeadLetter(NamedTuple):
 def topic_of(client: Client, group: str) -> str | None:
     settings = configs.describe(client, configs.Resource(configs.GROUP, group))
     return next((each.value for each in settings if each.name == TOPIC_SETTING), None) or None
+
+
+def obstacle(client: Client, topic: str) -> str | None:
+    """Why the broker cannot write dead letters to it, as far as this client may find out."""
+    with contextlib.suppress(ClientError):
+        if client.metadata([topic]).topics[0].error_code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION:
+            return f"Create it, with {_ENABLE_SETTING}=true."
+        settings = configs.describe(client, configs.Resource(configs.TOPIC, topic))
+        if not any((each.name, each.value) == (_ENABLE_SETTING, "true") for each in settings):
+            return f"Set {_ENABLE_SETTING}=true on it."
+        for prefix in configs.of_each_broker(client, _PREFIX_SETTING):
+            if not topic.startswith(prefix):
+                return f"Its name must start with {prefix!r}."
+    return None
 
 
 def read(

@@ -129,7 +129,7 @@ class DeadLetters:
         logger.warning(
             "Share group %r cannot write its dead letters to %r, so they hold up %s. %s",
             *(group_id, name, partition, error),
-            extra={"repeats": f"dead letters: {error.code.name}"},
+            extra={"repeats": f"dead letters to {name}: {error.code.name}"},
         )
 
 

@@ -26,6 +26,7 @@ from ottla.broker.coordinators.shares.state.model import (
 )
 from ottla.broker.log.files import ColdReadError, DamagedLogError, Region, warm_up
 from ottla.broker.log.reading.timestamps import first_at_or_after
+from ottla.broker.platform.limits import warn_of_limit
 from ottla.broker.platform.scheduler import Timer
 from ottla.broker.replication.partition import Partition
 from ottla.broker.settings import GroupSettings
@@ -231,6 +232,11 @@ class SharePartition:
         if offset is not None and offset >= partition.readable_offset:
             partition.flusher.sync_now()
             offset, self._awaits_sync = None, True
+        elif offset is None and len(window.spans.ordered) >= MOST_UNFINISHED:
+            warn_of_limit(
+                f"new records of {partition} to share group {self.key.group_id!r} for now",
+                f"it has {MOST_UNFINISHED:,} ranges there that wait or are unfinished",
+            )
         return offset
 
     def _visible_offset(self) -> int:

@@ -60,8 +60,9 @@ def merged(ranges: Sequence[Range], changes: Iterable[Range], start_offset: int)
 
 
 def finished_count(ranges: Iterable[Range]) -> int:
-    """How many of their records will not be delivered again."""
-    return sum(last - first + 1 for first, last, state, _, _ in ranges if state != AVAILABLE)
+    """As in Kafka, a record whose dead letter is yet to be written still counts as lag."""
+    unfinished = AVAILABLE, ARCHIVING
+    return sum(last - first + 1 for first, last, state, _, _ in ranges if state not in unfinished)
 
 
 def _overlay(ranges: list[Range], change: Range) -> list[Range]:
