@@ -69,6 +69,20 @@ def test_room_is_made_and_no_retry_is_stored_twice(besiege, timestamp_type):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("compression", ["producer", "gzip"])
+def test_no_retry_is_stored_twice_when_clocks_run_ahead_of_log_append_time(besiege, compression):
+    client = besiege(max_producer_ids_per_partition=LIMIT).normal
+    settings = {"message.timestamp.type": "LogAppendTime", "compression.type": compression}
+    topic, ahead_ms = client.new_topic(settings), now_ms() + 600_000
+    batches = [batch_of(number, timestamp=ahead_ms + number) for number in range(50)]
+    for batch in batches:
+        client.append(topic, batch)
+    wait_until(lambda: len(remembered(client, topic)) <= LIMIT, "room to be made")
+    assert client.produce(topic, batches[0]).error_code == ErrorCode.POLICY_VIOLATION
+    assert client.append(topic, batch_of(0, 1, ahead_ms + 1000)) == 50
+
+
+@pytest.mark.long
 def test_the_brokers_limit_takes_from_the_partition_that_has_most(besiege):
     siege = besiege(max_producer_ids=LIMIT)
     client, quiet = siege.normal, siege.normal.new_topic()

@@ -14,6 +14,8 @@ from ottla.protocol.records.markers import Marker, read_marker
 REMEMBERED_BATCHES = 5
 _SEQUENCE_MASK = (1 << 31) - 1
 _MAX_EPOCH = (1 << 15) - 1
+# As far as other topics let a timestamp lie ahead by default. A wild one must not stay for ever.
+_MOST_AHEAD_MS = 3_600_000
 _new = tuple.__new__  # A third of the time that a named tuple's own constructor takes.
 
 
@@ -40,6 +42,7 @@ _NO_MARKER = StoredMarker()
 class Producer(NamedTuple):
     epoch: int
     last_write_ms: int
+    """With LogAppendTime, by the producer's clock if that is ahead: a retry is known by it."""
     batches: tuple[StoredBatch, ...]
     """The last few of this epoch. There are none after a marker that raised it."""
     marker: StoredMarker = _NO_MARKER
@@ -54,9 +57,11 @@ class Forgotten(NamedTuple):
 
     def may_have_stored(self, header: BatchHeader) -> bool:
         """A retry has the timestamps of its first try."""
-        is_restamped = header.attributes & LOG_APPEND_TIME
-        timestamp = header.base_timestamp if is_restamped else header.max_timestamp
-        return header.producer_id <= self.producer_id and timestamp <= self.timestamp
+        if header.producer_id > self.producer_id:
+            return False
+        if header.attributes & LOG_APPEND_TIME:
+            return header.base_timestamp <= max(self.timestamp, self.last_write_ms)
+        return header.max_timestamp <= self.timestamp
 
 
 class Verification:
@@ -145,6 +150,9 @@ class Producers:
         earlier = known.batches if known and known.epoch == epoch else ()
         batches = (*earlier[1 - REMEMBERED_BATCHES :], _new(StoredBatch, stored))
         marker = known.marker if known else _NO_MARKER
+        if header.attributes & LOG_APPEND_TIME:
+            claimed_ms = min(header.base_timestamp, header.max_timestamp + _MOST_AHEAD_MS)
+            now_ms = max(now_ms, claimed_ms, known.last_write_ms if known else 0)
         self.by_id[header.producer_id] = _new(Producer, (epoch, now_ms, batches, marker))
         if self.verifications:
             self.verifications.pop(header.producer_id, None)
