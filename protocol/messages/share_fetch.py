@@ -26,7 +26,7 @@ class PartitionData(Struct):
     acknowledge_error_code: int = field("int16")
     acknowledge_error_message: str | None = field("string", nullable="0+", default=None)
     current_leader: LeaderIdAndEpoch = field(LeaderIdAndEpoch)
-    records: Records | None = field("records")
+    records: Records | None = field("records", nullable="0")
     acquired_records: list[AcquiredRecords] = field([AcquiredRecords])
 
 

@@ -133,7 +133,7 @@ async def test_follower_acknowledges_by_its_next_fetch_and_consumers_wait_for_it
     cluster.release("Fetch reply", 2)
     await until(lambda: answers)
     assert answers[0].error_code == 0
-    assert batches.records_in((await cluster.fetch(1, 0)).records.read())[0].value == b"a"
+    assert batches.records_in((await cluster.fetch(1, 0)).records)[0].value == b"a"
 
 
 @in_cluster
