@@ -11,8 +11,11 @@ from harness.requests import batches
 from ottla.broker.conversion import upward
 from ottla.broker.coordinators.groups import records as group_records
 from ottla.broker.coordinators.groups.classic import consumer_protocol
+from ottla.broker.coordinators.groups.share.kind import ShareKind
+from ottla.broker.coordinators.groups.streams.kind import StreamsKind
 from ottla.broker.coordinators.groups.zookeeper import consumers_tree, self_managed
 from ottla.broker.coordinators.patterns import Patterns
+from ottla.broker.coordinators.shares.state import records as share_records
 from ottla.broker.coordinators.transactions import records as transaction_records
 from ottla.broker.security import mechanisms, principals
 from ottla.broker.transport.receiver import BadFrameError, BufferPool, Receiver
@@ -193,7 +196,7 @@ def kernel_seeds():
 
 def internal_records(data):
     size, rest = split(data, range(256))
-    for module in (group_records, transaction_records):
+    for module in (group_records, transaction_records, share_records):
         with suppress(codec.MalformedError, KafkaError):
             if record := module.from_raw(rest[:size], rest[size:] or None):
                 assert module.from_raw(*module.to_raw(*record))[0] == record[0]
@@ -204,7 +207,11 @@ def internal_records(data):
 
 
 def internal_record_seeds():
-    types = [*group_records._TYPES._by_type.items(), *transaction_records._TYPES._by_type.items()]
+    types = [
+        *{**group_records.TYPES, **ShareKind.RECORDS, **StreamsKind.RECORDS}.items(),
+        *transaction_records._TYPES._by_type.items(),
+        *share_records._TYPES._by_type.items(),
+    ]
     seeds = [b"\0" + subscription("a", "b"), b"\0" + assignment("a", 0, 1)]
     for kind, (key, value, _) in types:
         head = kind.to_bytes(2) + codec.encode(next(samples(key, 0, 1)), 0)
@@ -275,15 +282,14 @@ def _plain(text):
     assert text.endswith("\0user\0password")
 
 
-class _NoTokens:
-    async def check(self, token):
-        raise AuthenticationError("no token is good")
+async def _refuse_token(token):
+    raise AuthenticationError("no token is good")
 
 
 def _bearer(text):
     from ottla.broker.security.bearer import Bearer
 
-    conversation = Bearer(_NoTokens())
+    conversation = Bearer(_refuse_token)
     finish(conversation.answer(text))
     assert conversation.verified is None
 
