@@ -23,6 +23,9 @@ _MAX_SYNCS = 40
 _WARM_UPS = 8
 _READ_AHEAD_FACTOR = 4
 _READ_AHEAD_BYTES = 16 << 20
+# From here up, a cold read costs more in CPU than in waiting for the disk.
+_LARGE_READ_BYTES = 256 << 10
+_NOTHING = range(-1, -1)
 
 
 class DamagedLogError(ExplainedError):
@@ -91,7 +94,7 @@ class Folder:
 
 
 class LogFile:
-    __slots__ = ("_handle", "folder", "is_dirty", "name", "truncations")
+    __slots__ = ("_handle", "folder", "is_dirty", "name", "truncations", "warmed")
 
     def __init__(self, folder: Folder, name: str) -> None:
         self._handle = _CLOSED
@@ -100,6 +103,8 @@ class LogFile:
         self.is_dirty = False
         """Changed since it was last handed to a sync."""
         self.truncations = 0
+        self.warmed = _NOTHING
+        """The bytes that a thread last read for a reader of a backlog."""
 
     @property
     def path(self) -> Path:
@@ -204,6 +209,13 @@ class LogFile:
             self.folder.disk.sync(copy.handle())
         self.folder.disk.sync_paths(self.folder.path)
 
+    def runs_past_warm_up(self, position: int, size: int) -> bool:
+        """To touch such bytes would have the loop, and not a thread, do the reading ahead."""
+        warmed = self.warmed
+        return (
+            size >= _LARGE_READ_BYTES and warmed.start <= position <= warmed.stop < position + size
+        )
+
     def is_cached(self, position: int, size: int) -> bool:
         try:
             return self.folder.disk.is_cached(self.handle(), position, size)
@@ -253,6 +265,8 @@ class Region:
             handle = disk.dup(self.handle())
             try:
                 await disk.in_thread(disk.cache, handle, self.position, size)
+                if bytes_ahead and self.size >= _LARGE_READ_BYTES:
+                    self._file.warmed = range(self.position, self.position + size)
             finally:
                 disk.close(handle)
 
@@ -272,9 +286,10 @@ class ColdReadError(Exception):
 async def warm_up(*regions: Region, reads_ahead: bool = True) -> None:
     """Has threads pull the regions into the page cache, with some of what follows each."""
     most_ahead = _READ_AHEAD_BYTES // max(len(regions), _WARM_UPS // 2) if reads_ahead else 0
-    waiting = list(reversed(regions))
+    large = [region for region in reversed(regions) if region.size >= _LARGE_READ_BYTES]
+    small = [region for region in reversed(regions) if region.size < _LARGE_READ_BYTES]
 
-    async def work() -> None:
+    async def work(waiting: list[Region]) -> None:
         while waiting:
             region = waiting.pop()
             # The read that follows runs into any error again, and knows whom to tell.
@@ -282,5 +297,7 @@ async def warm_up(*regions: Region, reads_ahead: bool = True) -> None:
                 await region.warm_up(min(region.size * _READ_AHEAD_FACTOR, most_ahead))
 
     async with trio.open_nursery() as nursery:
-        for _ in regions[:_WARM_UPS]:
-            nursery.start_soon(work)
+        if large:  # In turn, or their threads would take the processors from the loop.
+            nursery.start_soon(work, large)
+        for _ in small[:_WARM_UPS]:
+            nursery.start_soon(work, small)

@@ -6,6 +6,7 @@ Most are the system's own functions under another name, so going through a `Disk
 import contextlib
 import errno
 import fcntl
+import math
 import mmap
 import os
 import shutil
@@ -20,6 +21,8 @@ from ottla import _disk
 
 _IS_LINUX = sys.platform == "linux"
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
+_DROPPED_BYTES = 64 << 10
+_MOST_BUFFERS = 512
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -134,11 +137,16 @@ class Disk:
         return True
 
     def cache(self, handle: int, position: int, size: int) -> None:
-        """Waits until these bytes are in the page cache, without copying them out of it."""
+        """Reads these bytes and drops them. In a virtual machine, a page's first use is slow."""
         if _IS_LINUX:
-            with Path(os.devnull).open("wb", buffering=0) as nowhere:
-                os.posix_fadvise(handle, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-                os.sendfile(nowhere.fileno(), handle, position, size)
+            os.posix_fadvise(handle, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+        nowhere, end = bytearray(min(size, _DROPPED_BYTES)), position + size
+        while position < end:
+            # Few calls, as each waits for the interpreter's lock.
+            times = min(math.ceil((end - position) / len(nowhere)), _MOST_BUFFERS)
+            if not (count := os.preadv(handle, [nowhere] * times, position)):
+                break
+            position += count
 
     def uncache(self, handle: int, position: int, size: int) -> None:
         if _IS_LINUX:

@@ -249,8 +249,9 @@ class Segment:
             entry = self.offsets.floor(0, offset - self.base_offset)
             position = min(max(entry[1], 0), self.size) if entry else 0
         size = min(max(max_bytes, 1), self.size - position)
-        if size and not self.file.is_cached(position, size):
-            raise ColdReadError(Region(self.file, position, size))
+        file = self.file
+        if size and (file.runs_past_warm_up(position, size) or not file.is_cached(position, size)):
+            raise ColdReadError(Region(file, position, size))
 
     def indexed_before(self, offset: int) -> tuple[int, int]:
         """The base offset and position of the first batch, or of one close below `offset`."""
