@@ -39,6 +39,39 @@ _NO_STATE = PartitionState((), NO_LEADER, NO_EPOCH, ())
 
 
 class Replica:
+    # With this many attributes, Python would give each partition a dict of 1.5 KB.
+    __slots__ = (
+        "_clock",
+        "_commit_waiters",
+        "_heal",
+        "_logged_error",
+        "_metadata",
+        "_nursery",
+        "_report",
+        "_scheduler",
+        "_settings",
+        "_standing",
+        "_sync_waiters",
+        "append_watchers",
+        "durability",
+        "flusher",
+        "followers",
+        "holes",
+        "index",
+        "is_following",
+        "is_healing",
+        "is_under_min_isr",
+        "lacks_sound_copy",
+        "leader_epoch",
+        "log",
+        "reserve",
+        "rules",
+        "state",
+        "topic",
+        "watchers",
+        "write_failed_at",
+    )
+
     def __init__(
         self,
         topic: str,
