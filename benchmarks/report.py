@@ -6,6 +6,7 @@ import re
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import confluent_kafka
@@ -85,6 +86,11 @@ def _verdict(figure, lowest, highest, unit):
 
 
 def table(rows):
+    """Rows that compare something else start a table with their own headings."""
+    return "\n\n".join(_table(list(run)) for _, run in groupby(rows, lambda row: row.contenders))
+
+
+def _table(rows):
     contenders = [HEADINGS.get(name, name) for name in rows[0].contenders]
     lines = [["Measure", "Unit", *contenders, "Ratio", "Target"], *(row.cells() for row in rows)]
     if any(row.client_share is not None for row in rows):

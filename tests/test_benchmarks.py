@@ -32,6 +32,14 @@ def test_a_row_compares_medians(bound, ratio, verdict):
     assert cells[2:] == ["2.00 (1.00 to 9.00)", "4.00 (4.00 to 5.00)", ratio, verdict]
 
 
+def test_a_row_stands_under_the_names_of_what_it_compares():
+    other = Row("Other", "s", contenders=("ottla", "loop"), samples={"ottla": [1], "loop": [2]})
+    first, second = report.table([row([1], [4]), other]).split("\n\n")
+    assert "| ottla | Apache Kafka |" in first
+    assert "| ottla | The loop |" in second
+    assert "| Other |" in second
+
+
 def test_the_chart_draws_less_time_and_more_speed_on_the_same_side():
     page = report.table([row([1], [4], max_ratio=0.5), row([1], [4], min_ratio=1), row([1], [4])])
     assert list(chart.bars(page)) == [("Work", 4, 2, True), ("Work", 0.25, 1, False)]
