@@ -83,6 +83,16 @@ def test_no_retry_is_stored_twice_when_clocks_run_ahead_of_log_append_time(besie
 
 
 @pytest.mark.long
+def test_a_producer_whose_clock_is_ahead_expires_by_the_brokers(besiege):
+    siege = besiege(producer_id_expiration_ms=200, producer_id_expiration_check_interval_ms=50)
+    client = siege.normal
+    topic = client.new_topic({"message.timestamp.type": "LogAppendTime"})
+    client.append(topic, batch_of(1, timestamp=now_ms() + 600_000))
+    wait_until(lambda: not remembered(client, topic), "the producer to expire")
+    assert client.append(topic, batch_of(1, 7)) == 1
+
+
+@pytest.mark.long
 def test_the_brokers_limit_takes_from_the_partition_that_has_most(besiege):
     siege = besiege(max_producer_ids=LIMIT)
     client, quiet = siege.normal, siege.normal.new_topic()

@@ -14,7 +14,7 @@ from ottla.protocol.records.markers import Marker, read_marker
 REMEMBERED_BATCHES = 5
 _SEQUENCE_MASK = (1 << 31) - 1
 _MAX_EPOCH = (1 << 15) - 1
-# As far as other topics let a timestamp lie ahead by default. A wild one must not stay for ever.
+# As far as other topics let a timestamp lie ahead by default. A wild one must not count for ever.
 _MOST_AHEAD_MS = 3_600_000
 _new = tuple.__new__  # A third of the time that a named tuple's own constructor takes.
 
@@ -42,7 +42,6 @@ _NO_MARKER = StoredMarker()
 class Producer(NamedTuple):
     epoch: int
     last_write_ms: int
-    """With LogAppendTime, by the producer's clock if that is ahead: a retry is known by it."""
     batches: tuple[StoredBatch, ...]
     """The last few of this epoch. There are none after a marker that raised it."""
     marker: StoredMarker = _NO_MARKER
@@ -57,11 +56,9 @@ class Forgotten(NamedTuple):
 
     def may_have_stored(self, header: BatchHeader) -> bool:
         """A retry has the timestamps of its first try."""
-        if header.producer_id > self.producer_id:
-            return False
-        if header.attributes & LOG_APPEND_TIME:
-            return header.base_timestamp <= max(self.timestamp, self.last_write_ms)
-        return header.max_timestamp <= self.timestamp
+        is_restamped = header.attributes & LOG_APPEND_TIME
+        timestamp = header.base_timestamp if is_restamped else header.max_timestamp
+        return header.producer_id <= self.producer_id and timestamp <= self.timestamp
 
 
 class Verification:
@@ -79,7 +76,7 @@ class Verification:
 
 
 class Producers:
-    __slots__ = ("by_id", "forgotten", "verifications")
+    __slots__ = ("by_id", "claimed_ms", "forgotten", "verifications")
 
     def __init__(
         self, by_id: Iterable[tuple[int, Producer]] = (), forgotten: Forgotten | None = None
@@ -87,6 +84,8 @@ class Producers:
         self.by_id = dict(by_id)
         self.forgotten = forgotten
         self.verifications: dict[int, Verification] = {}
+        self.claimed_ms: dict[int, int] = {}
+        """By producer: its own timestamp, where that was ahead of the LogAppendTime it got."""
 
     def check(self, header: BatchHeader) -> StoredBatch | None:
         """Returns the original if the batch is a retry, and raises if it is out of turn."""
@@ -150,12 +149,13 @@ class Producers:
         earlier = known.batches if known and known.epoch == epoch else ()
         batches = (*earlier[1 - REMEMBERED_BATCHES :], _new(StoredBatch, stored))
         marker = known.marker if known else _NO_MARKER
-        if header.attributes & LOG_APPEND_TIME:
-            claimed_ms = min(header.base_timestamp, header.max_timestamp + _MOST_AHEAD_MS)
-            now_ms = max(now_ms, claimed_ms, known.last_write_ms if known else 0)
         self.by_id[header.producer_id] = _new(Producer, (epoch, now_ms, batches, marker))
         if self.verifications:
             self.verifications.pop(header.producer_id, None)
+        if header.attributes & LOG_APPEND_TIME and header.base_timestamp > header.max_timestamp:
+            claimed_ms = min(header.base_timestamp, header.max_timestamp + _MOST_AHEAD_MS)
+            earlier_ms = self.claimed_ms.get(header.producer_id, -1)
+            self.claimed_ms[header.producer_id] = max(claimed_ms, earlier_ms)
 
     def note_marker(self, marker: Marker, offset: int, timestamp: int, now_ms: int) -> None:
         known = self.by_id.get(marker.producer_id)
@@ -171,13 +171,15 @@ class Producers:
             key: max(each.last_write_ms, each.batches[-1].max_timestamp if each.batches else 0)
             for key, each in by_id.items()
         }
+        times |= {key: max(ms, times[key]) for key, ms in self.claimed_ms.items() if key in times}
         times |= {key: max(each.began_ms, times.get(key, 0)) for key, each in asking.items()}
         times.pop(REGISTRY_PRODUCER_ID, None)
         idlest = sorted((key for key in times if key not in in_transaction), key=times.__getitem__)
         for producer_id in idlest[: max(len(times) - most, 0)]:
             asking.pop(producer_id, None)
+            claimed_ms = self.claimed_ms.pop(producer_id, -1)
             if producer := by_id.pop(producer_id, None):
-                timestamp = max((each.max_timestamp for each in producer.batches), default=-1)
+                timestamp = max([claimed_ms, *(each.max_timestamp for each in producer.batches)])
                 bounds = Forgotten(producer_id, timestamp, producer.last_write_ms)
                 self.forgotten = Forgotten(*map(max, bounds, self.forgotten or bounds))
 
@@ -191,6 +193,7 @@ class Producers:
             or producer_id in in_transaction
             or producer_id == REGISTRY_PRODUCER_ID
         }
+        self.claimed_ms = {key: ms for key, ms in self.claimed_ms.items() if key in self.by_id}
         self.verifications = {
             producer_id: verification
             for producer_id, verification in self.verifications.items()
