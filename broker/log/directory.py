@@ -120,7 +120,7 @@ class LogDirectory:
             pass
         except OSError:
             # A full disk may have no room for the longer name.
-            self._remove([path / checkpoint.FILE_NAME, path])
+            self._remove_in_place(path)
 
     def set_aside(self, name: PartitionName, reason: str) -> None:
         """For a log that cannot be served, but that nobody is known to have deleted."""
@@ -217,6 +217,14 @@ class LogDirectory:
         aside = put_away(path, STRAY, self._random)
         self._disk.rename(path, aside)
         return aside
+
+    def _remove_in_place(self, path: Path) -> None:
+        """Its identity goes last, so that what a power cut leaves is still known to be deleted."""
+        with contextlib.suppress(OSError):  # Removing the folder runs into it again.
+            names = sorted(self._disk.listdir(path), key=lambda name: name != checkpoint.FILE_NAME)
+            self._remove([path / name for name in names if name != identity.FILE_NAME])
+            self._disk.sync_paths(path)
+        self._remove([path])
 
     def _remove(self, paths: list[Path]) -> None:
         for path in paths:

@@ -1,5 +1,6 @@
 """Many logs in one folder: whose they are, how they go, and what they cost."""
 
+import errno
 import gc
 import resource
 import shutil
@@ -11,7 +12,7 @@ import pytest
 from harness.requests.batches import Record, build, values_in
 from ottla.broker.log.files import SCRATCH_BYTES, DamagedLogError
 from ottla.broker.log.folders.identity import read_identity
-from tests.log.rig import NAME, TOPIC_ID, append_to
+from tests.log.rig import NAME, TOPIC_ID, append_to, fail_with
 
 
 async def test_empty_partition_has_nothing_on_disk(rig):
@@ -155,3 +156,19 @@ def test_memory_does_not_grow_with_the_backlog(new_rig, monkeypatch):
     # The two indexes alone come to 200 KB.
     assert 0 < written < 20_000 + SCRATCH_BYTES  # One buffer serves all of a broker's logs.
     assert 0 < recovered < 20_000 + SCRATCH_BYTES
+
+
+async def test_a_folder_that_cannot_be_renamed_loses_its_records_durably_before_its_identity(
+    rig, monkeypatch
+):
+    rig.fill(20)
+    await rig.durability.checkpoint()
+    folder, synced = rig.log.folder, []
+    path = folder.path
+    monkeypatch.setattr(folder.disk, "rename", fail_with(errno.ENOSPC))
+    monkeypatch.setattr(
+        folder.disk, "sync_paths", lambda at: synced.append([p.name for p in at.iterdir()])
+    )
+    rig.logs.delete(NAME)
+    assert synced == [["partition.metadata"]]
+    assert not path.exists()
