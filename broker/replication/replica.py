@@ -206,6 +206,8 @@ class Replica:
             # A successor may have other records at the offsets that they wait for.
             self._commit_waiters.fail(ErrorCode.NOT_LEADER_OR_FOLLOWER)
             self._sync_waiters.fail(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if state.leader_epoch != self.leader_epoch:
+            self.lacks_sound_copy = False  # Other replicas may be up by now.
         self.state, self.leader_epoch = state, state.leader_epoch
         self.is_following = is_current and not is_leader and state.leader != NO_LEADER
         if is_current and (state.leader == NO_LEADER or self.should_leave_isr_for_damage):

@@ -71,6 +71,21 @@ async def test_last_replica_in_sync_heals_from_one_that_is_not(cluster):
 
 
 @in_cluster
+async def test_damage_is_not_called_final_on_what_was_known_before_an_election(cluster):
+    await write_three(cluster, 1, 2)
+    await cluster.kill(2)
+    damage(cluster, 1, 1)
+    await cluster.fetch(1, 1)
+    await trio.sleep(30)  # Healing now asks only every few seconds.
+    assert (await cluster.fetch(1, 1)).error_code == ErrorCode.CORRUPT_MESSAGE
+    replica = cluster.replica(1)
+    replica.update(replica.state._replace(leader_epoch=replica.leader_epoch + 1), True)
+    assert (await cluster.fetch(1, 1)).error_code == ErrorCode.KAFKA_STORAGE_ERROR
+    await trio.sleep(6)
+    assert (await cluster.fetch(1, 1)).error_code == ErrorCode.CORRUPT_MESSAGE
+
+
+@in_cluster
 async def test_another_history_is_no_copy(cluster):
     await write_three(cluster, 1, 2, 3)
     await cluster.cut_fetches(2, 3)
