@@ -96,12 +96,16 @@ class Oracle:
             assert self._leaders[name, partition.leader_epoch] == node_id, f"{who} usurps."
         assert log.high_watermark <= log.end_offset, f"{who} has committed what it lacks."
         committed_count = len(committed)
-        assert log.start_offset <= committed_count, f"{who} deletes what is not committed."
+        if partition.is_leader and log.start_offset <= log.high_watermark:
+            # One turn can commit records and delete them, before their epochs were seen.
+            committed += [None] * (log.start_offset - committed_count)
+        assert log.start_offset <= len(committed), f"{who} deletes what is not committed."
         for offset in range(max(checked_offset, log.start_offset), log.high_watermark):
             epoch = log.epochs.epoch_at(offset)
             if offset == len(committed):
                 committed.append(epoch)
-            assert committed[offset] == epoch, f"{who} commits another record at offset {offset}."
+            is_same = committed[offset] in (epoch, None)
+            assert is_same, f"{who} commits another record at offset {offset}."
         if len(committed) > committed_count and self._world.plan.syncs_every_write:
             self._check_synced(name)
         self._check_trusted(name)
@@ -114,7 +118,7 @@ class Oracle:
             log, _ = machine.broker.logs.logs.get(name, (None, None))
             has_all = log and log.end_offset > last
             if has_all and last >= log.start_offset:
-                has_all = log.epochs.epoch_at(last) == committed[last]
+                has_all = committed[last] in (log.epochs.epoch_at(last), None)
             assert has_all, f"Broker {machine.node_id} lacks offset {last} of {name}: {state}."
 
     def _check_synced(self, name):

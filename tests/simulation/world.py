@@ -232,6 +232,7 @@ class World:
                 await self.network.call(node_id, InitProducerIdRequest(transactional_id=None), 4)
             except ConnectionError:  # It served on, and has only now read the harmed store.
                 await self.until(self._has_settled, "the repaired cluster to settle")
+        await self.until(self._has_settled, "what was written meanwhile to be copied")
         for flip in reversed(self.flips):
             flip.undo_if_deleted()
         replicas = {label(name): self._stored_batches(name) for name in self.oracle.states}
