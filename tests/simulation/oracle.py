@@ -125,6 +125,9 @@ class Oracle:
         for machine in self._known_among(self.states[name].isr):
             if any(flip.machine is machine and flip.is_on_disk() for flip in self._world.flips):
                 continue
+            log, _ = machine.broker.logs.logs.get(name, (None, None))
+            if log and log.is_damaged:  # Its files cannot be read past a hole that healing left.
+                continue
             synced_offset = 0
             for file in machine.segments(name):
                 for _, header in split_batches(memoryview(file.stored)):
