@@ -3,10 +3,13 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 import trio
 from kazoo.client import KazooClient
+from kazoo.protocol.serialization import Sync
+from kazoo.protocol.states import KeeperState
 from kazoo.security import make_digest_acl
 
 from harness.zookeeper import ZooKeeper
@@ -19,7 +22,9 @@ from ottla.controller.store.interface import (
     StoreUnavailableError,
 )
 from ottla.controller.store.zookeeper import open_zookeeper
+from ottla.controller.store.zookeeper.client import OneSessionClient
 from ottla.controller.store.zookeeper.connect_string import parse_connect
+from ottla.controller.store.zookeeper.security import ZooKeeperSecurity
 from tests.store.sessions import open_at, soon, wait_gone
 
 GET_DATA, MULTI, MULTI_READ = 4, 14, 22
@@ -177,6 +182,24 @@ async def test_a_busy_session_is_given_up_while_the_network_is_still_cut(proxy, 
             await store.multi([Create("/late")])
         await wait_gone(other, "/mine")
         assert await other.children("/") == []
+
+
+def test_requests_that_broken_connections_dropped_never_make_a_later_one_block():
+    heard = Mock()
+    client = OneSessionClient("127.0.0.1:1", 2000, ZooKeeperSecurity(), heard)
+    kazoo, (reader, writer) = client._kazoo, socket.socketpair()
+    # Never started, so that nothing takes requests off the queue.
+    kazoo._state, kazoo._connection._read_sock = KeeperState.CONNECTED, reader
+    kazoo._connection._write_sock = writer
+    with reader, writer:
+        writer.setblocking(False)
+        for _ in range(20):
+            heard.reset_mock()
+            for _ in range(100):
+                client.send(Sync("/"), heard)
+            kazoo._notify_pending(KeeperState.CONNECTING)
+            names = [name for name, _, _ in heard.mock_calls]
+            assert names == ["on_disconnected", *["set_exception"] * 100]
 
 
 @pytest.mark.java

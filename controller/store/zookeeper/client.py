@@ -20,6 +20,7 @@ from ottla.controller.store.zookeeper.security import LoginRefusedError, ZooKeep
 
 # The least that a server is given to answer, when there is no other to turn to.
 _LEAST_SOLE_ATTEMPT_S = 2
+_MOST_WAKE_UPS = 4096
 
 
 class Listener(Protocol):
@@ -101,6 +102,8 @@ class OneSessionClient:
         self._kazoo.add_listener(self._on_state)
         self._kazoo_connect = self._kazoo._connection._connect
         self._kazoo._connection._connect = self._connect
+        self._kazoo_fail_pending = self._kazoo._notify_pending
+        self._kazoo._notify_pending = self._fail_pending
 
     def start(self, patience_s: float) -> None:
         self._share_out(min(patience_s, self._timeout_s))
@@ -150,6 +153,16 @@ class OneSessionClient:
         self._listener.on_connected(self._kazoo._session_id, timeout_s, asked_at)
         return read_timeout_ms, connect_timeout_ms
 
+    def _fail_pending(self, state: str) -> None:
+        """kazoo leaves a wake-up byte for each request that it drops, until `send` blocks."""
+        self._listener.on_disconnected()  # First, or retries would fill the queue as it empties.
+        self._kazoo_fail_pending(state)
+        if (wake_ups := self._kazoo._connection._read_sock) is not None:
+            with suppress(OSError):
+                count = len(wake_ups.recv(_MOST_WAKE_UPS, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+                if (stale := count - len(self._kazoo._queue)) > 0:
+                    wake_ups.recv(stale)
+
     def _log_in(self, user: str, password: str, timeout_s: float) -> None:
         connection = self._kazoo._connection
 
@@ -167,9 +180,7 @@ class OneSessionClient:
             raise AuthFailedError from None
 
     def _on_state(self, state: str) -> None:
-        if state == KazooState.SUSPENDED:
-            self._listener.on_disconnected()
-        elif state == KazooState.LOST:
+        if state == KazooState.LOST:
             # Otherwise kazoo opens a new session, and sends the old one's requests in it.
             self._kazoo._stopped.set()
             self._listener.on_ended("the server ended it")
