@@ -55,7 +55,7 @@ def test_a_waiting_write_fails_if_the_isr_falls_below_the_minimum(start_cluster)
     # The high watermark stands still, so Kafka lets the request time out.
     allowed = (ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, ErrorCode.REQUEST_TIMED_OUT)
     assert answer.error_code in allowed
-    assert cluster.isr(topic) == {assignment[0][0]}
+    wait_for_isr(cluster, topic, {assignment[0][0]})  # Other brokers hear of it a moment later.
     assert read_values(cluster, topic) == [b"by both"]
 
 
